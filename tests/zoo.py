@@ -1,0 +1,133 @@
+"""Tiny, random, real ComfyUI diffusion models, and inputs that fit them.
+
+Activations, gates and residual branches are of order one, because small weights hide wrong gradients.
+"""
+
+import json
+import math
+import pkgutil
+from contextlib import ExitStack
+from pathlib import Path
+from unittest.mock import patch
+
+import comfy.clip_model
+import comfy.ldm.krea2.model
+import comfy.model_management
+import comfy.model_patcher
+import comfy.nested_tensor
+import comfy.ops
+import comfy.supported_models
+import torch
+from safetensors.torch import save_file
+from zoo_families import CORE, FAMILIES, FILE_CONFIGS, Family
+
+__all__ = ["CORE", "FAMILIES", "Family", "build", "conditioning", "latent", "save", "save_clip_l"]
+
+
+@torch.inference_mode()
+def build(name, seed=0, dtype=torch.float32, **config_overrides):
+    """A MODEL as a loader node would give it. One seed gives the same weights, rounded, in every dtype.
+
+    It computes in `dtype` even where a loader would cast up; only 8-bit weights are cast.
+    """
+    family = FAMILIES[name]
+    device = comfy.model_management.get_torch_device()
+    kind = getattr(comfy.supported_models, family.model)
+    sizes = {**family.config, **config_overrides}
+    config = kind({**kind.unet_config, **sizes})
+    config.unet_config.update(sizes)  # The constructor lays full-size `unet_extra_config` over ours.
+    cast = None
+    if dtype.itemsize == 1:
+        cast = comfy.model_management.unet_manual_cast(dtype, device, config.supported_inference_dtypes)
+    config.set_inference_dtype(dtype, cast, device=device)
+
+    with ExitStack() as stack:
+        stack.enter_context(torch.random.fork_rng(devices=[]))  # Some constructors draw numbers.
+        for path, arguments in family.parts.items():
+            stack.enter_context(patch(path, _with_arguments(pkgutil.resolve_name(path), arguments)))
+        model = config.get_model(family.checkpoint())
+    _fill(model, seed, skip=model.model_sampling)
+
+    offload = comfy.model_management.unet_offload_device()
+    return comfy.model_patcher.ModelPatcher(model.to(offload), load_device=device, offload_device=offload)
+
+
+def latent(name, seed, wide=False):
+    """One sample as the VAE would give it. `wide` stretches the last axis, but not a nested audio stream."""
+    family = FAMILIES[name]
+    generator = _generator(seed, stream=1)
+    *leading, last = family.latent
+    sample = torch.randn(1, *leading, last * 3 // 2 if wide else last, generator=generator)
+    if family.audio is None:
+        return sample
+    return comfy.nested_tensor.NestedTensor((sample, torch.randn(1, *family.audio, generator=generator)))
+
+
+def conditioning(name, seed, tokens=6, width=None):
+    """What the family's text encoder would give. `width` is for a model whose text width was overridden."""
+    family = FAMILIES[name]
+    generator = _generator(seed, stream=2)
+    text = torch.randn(1, tokens, width or family.text, generator=generator)
+    pooled = torch.randn(1, family.pooled, generator=generator) if family.pooled else None
+    extras = {key: make(tokens, generator) for key, make in family.extras.items()}
+    return [[text, {"pooled_output": pooled, **extras}]]
+
+
+def save(name, path, **config_overrides):
+    """Write an "sd15" or "flux" file for the stock UNETLoader. The former reads text of width 768."""
+    config = {**FILE_CONFIGS[name], **config_overrides}
+    if name == "flux":
+        config["num_heads"] = config["hidden_size"] // sum(config["axes_dim"])
+    _write(build(name, **config).model.diffusion_model, path)
+
+
+@torch.inference_mode()
+def save_clip_l(path):
+    """Write a CLIP-L for the stock CLIPLoader, which takes it only at full size (247 MB)."""
+    config = json.loads(Path(comfy.clip_model.__file__).with_name("sd1_clip_config.json").read_text())
+    encoder = comfy.clip_model.CLIPTextModel(config, torch.float16, "cpu", comfy.ops.manual_cast)
+    _fill(encoder, seed=0)
+    _write(encoder, path)
+
+
+def _with_arguments(kind, arguments):
+    return lambda *args, **kwargs: kind(*args, **{**kwargs, **arguments})
+
+
+def _write(module, path):
+    save_file({key: tensor.contiguous() for key, tensor in module.state_dict().items()}, str(path))
+
+
+def _generator(seed, stream):
+    """Keeps weights, latents and text of one seed apart, and from noise that a test draws with that seed."""
+    return torch.Generator().manual_seed(1_000_003 * (stream + 1) + seed)
+
+
+def _fill(root, seed, skip=None):
+    """Give a value to everything that a checkpoint would."""
+    generator = _generator(seed, stream=0)
+    for module in root.modules():
+        if module is skip:
+            continue
+        for name, tensor in [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]:
+            if name in module._non_persistent_buffers_set:
+                continue
+            if name == "inv_freq":
+                tensor.copy_(10000.0 ** -(torch.arange(len(tensor)) / len(tensor)))
+            else:
+                mean, std = _moments(module, name, tensor)
+                tensor.copy_(torch.randn(tensor.shape, generator=generator) * std + mean)
+
+
+def _moments(module, name, tensor):
+    if isinstance(module, torch.nn.Embedding):
+        return 0.0, 1.0
+    if name == "weight" and tensor.ndim > 1:
+        transposed = getattr(module, "transposed", False)
+        return 0.0, (tensor.shape[0] if transposed else math.prod(tensor.shape[1:])) ** -0.5
+    if name in ("weight", "scale", "gamma") and tensor.ndim == 1:
+        stored_minus_one = isinstance(module, comfy.ldm.krea2.model.RMSNorm)
+        return 0.0 if stored_minus_one else 1.0, 0.1
+    if name in ("bias", "beta"):
+        return 0.0, 0.2
+    return 0.0, 0.5  # Modulation tables, position tables and learned tokens.
