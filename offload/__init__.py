@@ -1,0 +1,1 @@
+"""Frozen layers, recomputation and the memory plan. Plain PyTorch."""
