@@ -1,0 +1,1 @@
+"""Finding, decoding, caching and ordering what is trained on. Plain PyTorch and Pillow."""

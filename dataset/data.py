@@ -1,0 +1,98 @@
+"""Encoded data: what Train LoRA takes."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, Protocol, get_args
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .storage import digest
+
+Role = Literal["train", "regularisation", "validation"]
+ROLES: tuple[Role, ...] = get_args(Role)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One thing to learn from. Tensors have a batch axis of one."""
+
+    name: str
+    latent: Tensor  # as the VAE gives it, of any rank
+    conditioning: tuple[Tensor | None, dict[str, Any]]  # one entry of a CONDITIONING
+    streams: tuple[torch.Size, ...] | None = None  # the shapes, if the latent packs audio and video
+    mask: Tensor | None = None  # [height, width] of the latent: how much each place counts in the loss
+    first_frame_given: bool = False
+
+
+class Stored(Protocol):
+    @property
+    def key(self) -> str:
+        """Names the content."""
+
+    @property
+    def size(self) -> int:
+        """Grows with the content."""
+
+    def load(self) -> Any: ...
+
+
+@dataclass(frozen=True)
+class Held:
+    """A value that another node made, and that stays in memory."""
+
+    value: Any
+    size: int
+
+    @cached_property
+    def key(self) -> str:
+        return digest(self.value)
+
+    def load(self) -> Any:
+        return self.value
+
+
+@dataclass(frozen=True, slots=True)
+class Variant:
+    """One way to show an example, such as mirrored."""
+
+    visual: Stored  # a dict of `Sample`'s fields, and "extras" to add to the conditioning
+    texts: tuple[Stored, ...]  # conditioning entries, one for each wording of the caption
+    no_text: Stored | None = None  # the same for the empty caption
+
+    def sample(self, name: str, text: Stored) -> Sample:
+        fields = dict(self.visual.load())
+        tokens, extras = text.load()
+        return Sample(name, conditioning=(tokens, extras | fields.pop("extras", {})), **fields)
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    name: str
+    variants: tuple[Variant, ...]
+    bucket: tuple[int, ...]  # examples that share it can run as one batch
+    role: Role = "train"
+    repeats: int = 1
+    caption_dropout: float = 0
+
+    def draw(self, rng: np.random.Generator) -> Sample:
+        variant = self.variants[rng.integers(len(self.variants))]
+        text = variant.texts[rng.integers(len(variant.texts))]
+        dropped = rng.random() < self.caption_dropout
+        return variant.sample(self.name, variant.no_text if dropped and variant.no_text else text)
+
+
+@dataclass(frozen=True, eq=False)
+class Data:
+    examples: tuple[Example, ...]
+    keeps: tuple[object, ...] = ()  # caches, which drop no entry of data that is alive
+
+    def with_role(self, role: Role) -> list[Example]:
+        return [example for example in self.examples if example.role == role]
+
+    def largest(self) -> Sample:
+        """The sample that needs the most memory."""
+        choices = ((e.name, e.variants[0], text) for e in self.examples for text in e.variants[0].texts)
+        name, variant, text = max(choices, key=lambda choice: (choice[1].visual.size, choice[2].size))
+        return variant.sample(name, text)

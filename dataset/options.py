@@ -1,0 +1,72 @@
+"""How a dataset is to be prepared. Each field is a widget: its type, default, range and help."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+from . import limits
+from .data import Role
+
+
+def advanced(description: str, **bounds: Any) -> Any:
+    """A widget that the editor folds away, and that an API workflow may leave out."""
+    return Field(description=description, json_schema_extra={"advanced": True}, **bounds)
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    trigger: Annotated[str, Field(max_length=1000, description="Put before each caption that lacks it.")] = ""
+    repeats: Annotated[
+        int, Field(ge=1, le=limits.REPEATS, description="Times that each picture is shown in an epoch.")
+    ] = 1
+    resolution: Annotated[
+        int,
+        Field(
+            ge=limits.SMALLEST_SIDE,
+            le=limits.RESOLUTION,
+            description="Larger pictures shrink to the area of a square with this side, keeping their shape.",
+        ),
+    ] = 1024
+    role: Annotated[
+        Role,
+        Field(
+            description="train: learn it. regularisation: keep the model able to draw it. validation: only score it."
+        ),
+    ] = "train"
+    more_resolutions: Annotated[str, advanced("Also train at these, such as 512, 768.")] = ""
+    upscale: Annotated[bool, advanced("Enlarge pictures that are smaller than the resolution.")] = False
+    flip: Annotated[bool, advanced("Mirror pictures half of the time.")] = False
+    class_words: Annotated[str, advanced("The caption of pictures that have none.", max_length=1000)] = ""
+    caption_dropout: Annotated[float, advanced("The share of steps with an empty caption.", ge=0, le=1)] = 0.05
+    shuffle_tags: Annotated[bool, advanced("Vary the order of a caption's comma-separated tags.")] = False
+    keep_tags: Annotated[int, advanced("Leading tags that shuffling leaves in place.", ge=0, le=1000)] = 1
+    alpha_mask: Annotated[bool, advanced("Learn nothing where a picture is transparent.")] = False
+    control_folder: Annotated[str, advanced("For edit models: a folder of input pictures with the same names.")] = ""
+    frames: Annotated[int, advanced("The longest clip to take from a video.", ge=1, le=limits.FRAMES)] = 81
+    fps: Annotated[
+        float, advanced("Convert videos to this frame rate (Wan: 16, LTX: 25). 0 keeps theirs.", ge=0, le=240)
+    ] = 0
+    clips: Annotated[Literal["first", "all"], advanced("Take a video's first clip, or cut all of it up.")] = "first"
+    first_frame: Annotated[bool, advanced("For image-to-video: give the model each clip's first frame.")] = False
+
+    @field_validator("more_resolutions")
+    @classmethod
+    def _whole_numbers(cls, text: str) -> str:
+        for word in re.findall(r"[^\s,;]+", text):
+            if not (word.isdecimal() and limits.SMALLEST_SIDE <= int(word) <= limits.RESOLUTION):
+                raise ValueError(f"{word!r} is not a number from {limits.SMALLEST_SIDE} to {limits.RESOLUTION}")
+        return text
+
+    @property
+    def resolutions(self) -> list[int]:
+        return sorted({self.resolution, *map(int, re.findall(r"\d+", self.more_resolutions))})
+
+    def changed(self, where: str, **changes: Any) -> Self:
+        """A checked copy. `where` names the file or input that asked for the changes."""
+        try:
+            return self.model_validate(self.model_dump() | changes)
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise ValueError(f"{where}: {first['loc'][0]} cannot be {first['input']!r}. {first['msg']}.") from None
