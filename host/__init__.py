@@ -1,0 +1,1 @@
+"""All that knows ComfyUI's internals: the one place to mend when ComfyUI changes."""

@@ -1,0 +1,45 @@
+"""The device that ComfyUI runs on, and the dtype that is best there."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import comfy.model_management as management
+import torch
+
+from .kernels import differentiable_kernels, replaced
+
+
+def compute_dtype(view: Any, device: torch.device) -> torch.dtype:
+    """What the user generates in, which ComfyUI chose for this card, but bf16 where fp16 gains nothing."""
+    if device.type == "cpu":
+        return torch.float32
+    dtype = view.get_dtype_inference()
+    cast_anyway = view.get_dtype() != torch.float16 or view.model_config.quant_config is not None
+    has_bf16 = torch.bfloat16 in view.model_config.supported_inference_dtypes and management.should_use_bf16(device)
+    return torch.bfloat16 if dtype == torch.float16 and cast_anyway and has_bf16 else dtype
+
+
+def free_bytes(device: torch.device) -> int:
+    return int(management.get_free_memory(device) - management.extra_reserved_memory())
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return bool(management.is_oom(error))
+
+
+def empty_cache() -> None:
+    management.soft_empty_cache()
+
+
+@contextmanager
+def training_mode(device: torch.device) -> Iterator[None]:
+    """Every switch of the thread and the process that training needs, put back on the way out."""
+    with (
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        management.cuda_device_context(device),
+        replaced(torch.backends.cuda.matmul, "allow_fp16_accumulation", False),
+        differentiable_kernels(),
+    ):
+        yield

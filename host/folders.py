@@ -1,0 +1,19 @@
+"""ComfyUI's folders."""
+
+from pathlib import Path
+
+import folder_paths
+
+
+def dataset_roots() -> list[Path]:
+    """The only folders under which datasets are read."""
+    return [Path(root) for root in (*folder_paths.get_folder_paths("datasets"), folder_paths.get_input_directory())]
+
+
+def output() -> Path:
+    return Path(folder_paths.get_output_directory())
+
+
+def cache() -> Path:
+    # Folders directly under the user directory belong to users, and the server hands their files out.
+    return Path(folder_paths.get_system_user_directory("graft_cache"))

@@ -1,0 +1,185 @@
+"""The nodes that find, show and encode what is trained on."""
+
+from typing import Any, get_args
+
+import numpy as np
+import torch
+from comfy_api.latest import io, ui
+
+from ..dataset.cache import Cache
+from ..dataset.data import Data, Role
+from ..dataset.encode import encode
+from ..dataset.items import Dataset, from_images
+from ..dataset.load import fingerprint, load
+from ..dataset.options import Options
+from ..dataset.roots import Roots
+from ..dataset.sheet import PAGE, preview
+from ..host import folders
+from ..host.encoders import EditStyle, Encoders, geometry
+from ..host.latents import pair
+from ..host.progress import progress_bar, say
+from .widgets import CATEGORY, DATA, DATASET, widgets
+
+CACHE_GB = 20
+
+
+def _chain() -> Any:
+    return DATASET.Input("dataset", optional=True, tooltip="Another dataset, to train together with this one.")
+
+
+def _read(folder: str, options: dict[str, Any]) -> Dataset:
+    return load(folder, Options().changed("Load Dataset", **options), Roots(folders.dataset_roots()))
+
+
+class LoadDataset(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        folder = io.String.Input(
+            "folder",
+            default="",
+            tooltip="A folder under ComfyUI's datasets or input folder, or a dataset TOML, JSONL or CSV there.",
+        )
+        return io.Schema(
+            node_id="GraftLoadDataset",
+            display_name="Load Dataset (Graft)",
+            category=CATEGORY,
+            description="Finds the pictures, videos, captions, masks and control pictures in a folder.",
+            inputs=[folder, _chain(), *widgets(Options)],
+            outputs=[DATASET.Output(display_name="dataset")],
+        )
+
+    @classmethod
+    def fingerprint_inputs(cls, folder: str | None, dataset: None = None, **options: Any) -> str | float:
+        # Linked inputs arrive as None. ComfyUI follows those itself, but only it knows where a linked folder is.
+        if folder is None or options.get("control_folder", "") is None:
+            return float("nan")
+        try:
+            return fingerprint(_read(folder, {name: value for name, value in options.items() if value is not None}))
+        except (OSError, ValueError):  # running the node reports it
+            return float("nan")
+
+    @classmethod
+    def execute(cls, folder: str, dataset: Dataset | None = None, **options: Any) -> io.NodeOutput:
+        return io.NodeOutput(Dataset.join([dataset or Dataset(), _read(folder, options)]))
+
+
+class DatasetFromImages(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="GraftDatasetFromImages",
+            display_name="Dataset From Images (Graft)",
+            category=CATEGORY,
+            description="Makes a dataset of pictures and captions from any nodes.",
+            is_input_list=True,
+            inputs=[
+                io.Image.Input("images", tooltip="A batch or a list of pictures, of any sizes."),
+                io.String.Input("captions", default="", tooltip="One caption for all, or a list with one each."),
+                *widgets(Options, "role"),
+                _chain(),
+                *widgets(Options, "trigger", "repeats", "resolution", "flip", "caption_dropout", optional=True),
+            ],
+            outputs=[DATASET.Output(display_name="dataset")],
+        )
+
+    @classmethod
+    def execute(
+        cls, images: list[torch.Tensor], captions: list[str], dataset: list[Dataset] | None = None, **options: list[Any]
+    ) -> io.NodeOutput:
+        chosen = Options().changed("Dataset From Images", **{name: values[0] for name, values in options.items()})
+        return io.NodeOutput(Dataset.join([*(dataset or []), from_images(images, captions, chosen)]))
+
+
+class PreviewDataset(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="GraftPreviewDataset",
+            display_name="Preview Dataset (Graft)",
+            category=CATEGORY,
+            description="Shows the crops, captions and masks that will be trained, and lists what is left out.",
+            is_output_node=True,
+            inputs=[
+                DATASET.Input("dataset", tooltip="From Load Dataset or Dataset From Images."),
+                io.Vae.Input("vae", tooltip="Decides the sizes and clip lengths. Nothing is encoded."),
+                io.Int.Input("page", default=1, min=1, max=100_000, tooltip=f"Each page shows {PAGE} samples."),
+            ],
+            outputs=[io.Image.Output(display_name="sheet"), io.String.Output(display_name="report")],
+        )
+
+    @classmethod
+    def execute(cls, dataset: Dataset, vae: Any, page: int) -> io.NodeOutput:
+        sheet, report = preview(dataset, geometry(vae), folders.cache(), page, progress_bar())
+        image = torch.from_numpy(np.array(sheet))[None] / 255
+        say(report)
+        return io.NodeOutput(image, report, ui=ui.PreviewImage(image).as_dict() | ui.PreviewText(report).as_dict())
+
+
+class EncodeDataset(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        extra = {"optional": True, "advanced": True}
+        return io.Schema(
+            node_id="GraftEncodeDataset",
+            display_name="Encode Dataset (Graft)",
+            category=CATEGORY,
+            description="Encodes pictures and captions once, and keeps them in a cache on disk.",
+            inputs=[
+                DATASET.Input("dataset", tooltip="From Load Dataset or Dataset From Images."),
+                io.Vae.Input("vae", tooltip="The VAE that you generate with."),
+                io.Clip.Input("clip", tooltip="The text encoder that you generate with."),
+                io.ClipVision.Input("clip_vision", optional=True, tooltip="For Wan 2.1 image-to-video."),
+                io.Combo.Input(
+                    "edit_style",
+                    options=list(get_args(EditStyle)),
+                    default="automatic",
+                    tooltip="How control pictures are shown to the model. Only the first Qwen-Image-Edit differs.",
+                    **extra,
+                ),
+                io.Int.Input(
+                    "cache_gb",
+                    default=CACHE_GB,
+                    min=0,
+                    max=100_000,
+                    tooltip="Past this size the cache drops what was read longest ago, but never data in use.",
+                    **extra,
+                ),
+            ],
+            outputs=[DATA.Output(display_name="data")],
+        )
+
+    @classmethod
+    def fingerprint_inputs(cls, **inputs: Any) -> int:
+        return Cache.losses()
+
+    @classmethod
+    def execute(cls, dataset: Dataset, cache_gb: int = CACHE_GB, **encoders: Any) -> io.NodeOutput:
+        data, summary = encode(dataset, Encoders(**encoders), folders.cache(), cache_gb * 10**9, progress_bar())
+        say(summary)
+        return io.NodeOutput(data)
+
+
+class DatasetFromLatents(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="GraftDatasetFromLatents",
+            display_name="Dataset From Latents (Graft)",
+            category=CATEGORY,
+            description="Trains on latents and conditioning from any nodes: audio, inpainting, ComfyUI's datasets.",
+            is_input_list=True,
+            inputs=[
+                io.Latent.Input("latents", tooltip="A batch or a list of latents, of any sizes."),
+                io.Conditioning.Input("conditioning", tooltip="One for all, or a list with one for each latent."),
+                *widgets(Options, "role"),
+                DATA.Input("data", optional=True, tooltip="Other data, to train together with this."),
+            ],
+            outputs=[DATA.Output(display_name="data")],
+        )
+
+    @classmethod
+    def execute(
+        cls, latents: list[Any], conditioning: list[Any], role: list[Role], data: list[Data] | None = None
+    ) -> io.NodeOutput:
+        earlier = [example for one in data or [] for example in one.examples]
+        return io.NodeOutput(Data((*earlier, *pair(latents, conditioning, role[0])), keeps=tuple(data or ())))

@@ -1,0 +1,45 @@
+"""The node that trains."""
+
+from typing import Any
+
+from comfy_api.latest import io
+
+from ..dataset.data import Data
+from ..host.lora import apply_adapter
+from ..training.loop import train
+from ..training.settings import TrainSettings
+from .widgets import CATEGORY, DATA, widgets
+
+
+class TrainLora(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="GraftTrainLora",
+            display_name="Train LoRA (Graft)",
+            category=CATEGORY,
+            description="Trains an adapter on any model, and saves it where Load LoRA finds it.",
+            is_output_node=True,
+            inputs=[
+                io.Model.Input("model", tooltip="The model that you generate with. LoRAs on it stay on, frozen."),
+                DATA.Input("data", tooltip="From Encode Dataset or Dataset From Latents."),
+                *widgets(TrainSettings),
+            ],
+            outputs=[
+                io.Model.Output(display_name="model", tooltip="With the new adapter applied."),
+                io.Custom("LORA_MODEL").Output(display_name="lora"),
+                io.Custom("LOSS_MAP").Output(display_name="loss"),
+                io.Int.Output(display_name="steps"),
+            ],
+        )
+
+    @classmethod
+    def execute(cls, model: Any, data: Data, **settings: Any) -> io.NodeOutput:
+        result = train(model, data, TrainSettings(**settings))
+        return io.NodeOutput(
+            apply_adapter(model, result.tensors),
+            result.tensors,
+            {"loss": result.losses},
+            result.steps,
+            ui={"text": [f"loras/{result.file.name}"]},
+        )

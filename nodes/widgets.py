@@ -1,0 +1,35 @@
+"""Graft's socket types, and widgets made from settings classes."""
+
+from typing import Any
+
+from comfy_api.latest import io
+from pydantic import BaseModel
+
+CATEGORY = "graft"
+DATASET = io.Custom("GRAFT_DATASET")
+DATA = io.Custom("GRAFT_DATA")
+
+
+def widgets(settings: type[BaseModel], *names: str, optional: bool = False) -> list[Any]:
+    """A widget for each of these fields, or for all. Advanced ones may be left out of an API workflow."""
+    fields = settings.model_json_schema()["properties"]
+    return [_widget(name, fields[name], optional) for name in names or fields]
+
+
+def _widget(name: str, field: dict[str, Any], optional: bool) -> Any:
+    advanced = field.get("advanced")
+    common = {
+        "default": field["default"],
+        "tooltip": field["description"],
+        "advanced": advanced,
+        "optional": optional or bool(advanced),
+    }
+    if "enum" in field:
+        return io.Combo.Input(name, options=field["enum"], **common)
+    if field["type"] in ("string", "boolean"):
+        return (io.String if field["type"] == "string" else io.Boolean).Input(name, **common)
+    common |= {"min": field["minimum"], "max": field["maximum"]}
+    if field["type"] == "number":
+        return io.Float.Input(name, step=field.get("step", 0.01), **common)
+    after = field.get("control_after_generate")
+    return io.Int.Input(name, control_after_generate=after and io.ControlAfterGenerate(after), **common)

@@ -1,0 +1,1 @@
+"""TrainingContext, the step, the loop and the run folder."""

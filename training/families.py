@@ -1,0 +1,52 @@
+"""The defaults that differ between model families. A model with no row trains on its own schedule."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Line:
+    """ln(shift) against the number of tokens, level beyond its two ends."""
+
+    tokens: tuple[int, int]
+    log_shifts: tuple[float, float]
+    patch: int  # latent cells in a token
+
+    def log_shift(self, cells: int) -> float:
+        return float(np.interp(cells / self.patch, self.tokens, self.log_shifts))
+
+
+@dataclass(frozen=True)
+class Family:
+    shift: float | Line | None = None  # of a flow model's noise levels; None is the model's own
+    spread: float = 1.0  # of the logit-normal distribution
+    uniform_share: float = 0.0  # of noise levels, drawn evenly instead
+    guidance: float = 1.0  # for models with a guidance input
+
+    def log_shift(self, cells: int) -> float | None:
+        if isinstance(self.shift, Line):
+            return self.shift.log_shift(cells)
+        return None if self.shift is None else math.log(self.shift)
+
+
+# By the name of ComfyUI's class in `supported_models`. Subclasses share their parent's row.
+FAMILIES = {
+    "SD3": Family(shift=2),
+    "Flux": Family(shift=Line((256, 4096), (0.5, 1.15), patch=4)),
+    "Flux2": Family(shift=Line((256, 4096), (0.5, 1.15), patch=1)),
+    "Chroma": Family(shift=1, spread=1.3, guidance=0),
+    "QwenImage": Family(shift=Line((256, 8192), (0.5, 0.9), patch=4)),
+    "ZImage": Family(shift=2),
+    "WAN21_T2V": Family(shift=3),
+    "HunyuanVideo": Family(shift=7),
+    "HunyuanVideo15": Family(shift=2),
+    "HunyuanImage21": Family(),
+    "LTXV": Family(shift=Line((1024, 4096), (0.95, 2.05), patch=1), uniform_share=0.1),
+}
+
+
+def family_of(lineage: Sequence[str]) -> Family:
+    return next((FAMILIES[name] for name in lineage if name in FAMILIES), Family())
