@@ -8,9 +8,7 @@ import torch
 import zoo
 from safetensors.torch import load_file
 
-EVERY_FAMILY = [
-    pytest.param(name, marks=() if name in zoo.CORE else pytest.mark.slow) for name in zoo.FAMILIES
-]
+EVERY_FAMILY = [pytest.param(name, marks=() if name in zoo.CORE else pytest.mark.slow) for name in zoo.FAMILIES]
 
 
 @torch.inference_mode()

@@ -46,7 +46,7 @@ def build(name, seed=0, dtype=torch.float32, **config_overrides):
         for path, arguments in family.parts.items():
             stack.enter_context(patch(path, _with_arguments(pkgutil.resolve_name(path), arguments)))
         model = config.get_model(family.checkpoint())
-    _fill(model, seed, skip=model.model_sampling)
+    fill(model, seed, skip=model.model_sampling)
 
     offload = comfy.model_management.unet_offload_device()
     return comfy.model_patcher.ModelPatcher(model.to(offload), load_device=device, offload_device=offload)
@@ -86,7 +86,7 @@ def save_clip_l(path):
     """Write a CLIP-L for the stock CLIPLoader, which takes it only at full size (247 MB)."""
     config = json.loads(Path(comfy.clip_model.__file__).with_name("sd1_clip_config.json").read_text())
     encoder = comfy.clip_model.CLIPTextModel(config, torch.float16, "cpu", comfy.ops.manual_cast)
-    _fill(encoder, seed=0)
+    fill(encoder, seed=0)
     _write(encoder, path)
 
 
@@ -103,7 +103,7 @@ def _generator(seed, stream):
     return torch.Generator().manual_seed(1_000_003 * (stream + 1) + seed)
 
 
-def _fill(root, seed, skip=None):
+def fill(root, seed, skip=None):
     """Give a value to everything that a checkpoint would."""
     generator = _generator(seed, stream=0)
     for module in root.modules():

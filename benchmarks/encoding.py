@@ -1,0 +1,92 @@
+"""Times the way from a folder to encoded data, through the nodes."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import comfy.sd
+import comfy.taesd.taesd
+import folder_paths
+import numpy as np
+import skimage.data
+import torch
+from comfy_extras import nodes_dataset
+from measure import peak_memory
+from PIL import Image
+
+from graft.nodes.datasets import EncodeDataset, LoadDataset
+from graft.nodes.practice import PracticeModel
+
+
+def make_pictures(base: str, count: int, width: int, height: int) -> None:
+    """A photograph with a camera's grain, different in each file, and a caption each."""
+    folder, rng = Path(base, "input", "set"), np.random.default_rng(0)
+    folder.mkdir(parents=True)
+    photograph = np.asarray(Image.fromarray(skimage.data.coffee()).resize((width, height))).clip(0, 247)
+    for number in range(count):
+        Image.fromarray(photograph + rng.integers(0, 8, photograph.shape, np.uint8)).save(
+            folder / f"{number}.jpg", quality=92
+        )
+        (folder / f"{number}.txt").write_text(f"cup {number}")
+    time.sleep(2)  # the cache does not trust the times of newer files
+
+
+def _encoders(base: str, vae_name: str) -> tuple[Any, Any]:
+    folder_paths.set_input_directory(f"{base}/input")
+    folder_paths.set_user_directory(f"{base}/user")
+    _, clip, vae, _ = PracticeModel.execute().args
+    if vae_name == "taesd":
+        torch.manual_seed(0)
+        state = comfy.taesd.taesd.TAESD().state_dict()
+        vae = comfy.sd.VAE(
+            {key: torch.randn_like(value) * 0.02 if value.ndim else value for key, value in state.items()}
+        )
+    return vae, clip
+
+
+def _timed(work: Callable[[], Any]) -> tuple[float, int]:
+    with peak_memory() as peak:
+        start = time.perf_counter()
+        work()
+        seconds = time.perf_counter() - start
+    return seconds, peak[0]
+
+
+@torch.inference_mode()
+def time_graft(base: str, stage: str, resolution: int, vae_name: str) -> tuple[float, int, int, int]:
+    """Seconds, peak bytes, and how many pictures and texts were encoded, in a process that has just started."""
+    vae, clip = _encoders(base, vae_name)
+    if "edited" in stage:
+        Path(base, "input", "set", "0.txt").write_text("a saucer")
+    counts, encode_pictures, encode_text = [0, 0], vae.encode, clip.encode_from_tokens
+
+    def pictures(pixels: torch.Tensor) -> Any:
+        counts[0] += len(pixels)
+        return encode_pictures(pixels)
+
+    def text(*args: Any, **kwargs: Any) -> Any:
+        counts[1] += 1
+        return encode_text(*args, **kwargs)
+
+    def work() -> None:
+        LoadDataset.fingerprint_inputs("set", resolution=resolution)
+        EncodeDataset.execute(LoadDataset.execute("set", resolution=resolution)[0], vae=vae, clip=clip)
+
+    with patch.object(vae, "encode", pictures), patch.object(clip, "encode_from_tokens", text):
+        return *_timed(work), counts[0], counts[1]
+
+
+@torch.inference_mode()
+def time_comfyui(base: str, longer_edge: int, vae_name: str) -> tuple[float, int]:
+    vae, clip = _encoders(base, vae_name)
+
+    def work() -> None:
+        images, texts = nodes_dataset.LoadImageTextDataSetFromFolderNode.execute("set").args
+        small = [
+            nodes_dataset.ResizeImagesByLongerEdgeNode.execute(image, longer_edge=longer_edge)[0] for image in images
+        ]
+        nodes_dataset.MakeTrainingDataset.execute(small, [vae], [clip], texts)
+
+    return _timed(work)

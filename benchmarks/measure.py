@@ -1,0 +1,59 @@
+"""Runs a measurement in a process of its own, so that its memory is its own too."""
+
+import json
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import bootstrap
+import psutil
+import torch
+
+
+def isolated(module: str, function: str, *arguments: Any) -> Any:
+    """What the function returns, or the last line of its error."""
+    finished = subprocess.run(
+        [sys.executable, __file__, module, function, json.dumps(arguments)], capture_output=True, text=True
+    )
+    if finished.returncode:
+        return "failed: " + (finished.stderr.strip().splitlines() or ["killed"])[-1][:80]
+    return json.loads(finished.stdout.splitlines()[-1])
+
+
+@contextmanager
+def peak_memory(device: str = "cpu") -> Iterator[list[int]]:
+    """Holds, on exit, the most bytes in use beyond those at the start."""
+    if device != "cpu":
+        yield (result := [0])
+        result[0] = torch.accelerator.max_memory_allocated()
+        return
+    process, done, result = psutil.Process(), threading.Event(), [0]
+    start = process.memory_info().rss
+
+    def watch() -> None:
+        while not done.wait(0.01):
+            result[0] = max(result[0], process.memory_info().rss - start)
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield result
+    finally:
+        done.set()
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    for row in (header, ["---"] * len(header), *rows):
+        print("| " + " | ".join(map(str, row)) + " |", flush=True)
+    print()
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as base:
+        Path(base, "input").mkdir()
+        bootstrap.load("--base-directory", base, "--use-pytorch-cross-attention")
+        print(json.dumps(getattr(__import__(sys.argv[1]), sys.argv[2])(*json.loads(sys.argv[3]))))

@@ -1,0 +1,32 @@
+import shutil
+import tempfile
+from pathlib import Path
+
+import bootstrap
+import pytest
+import torch
+
+BASE = tempfile.TemporaryDirectory(prefix="graft-tests-")
+bootstrap.load("--base-directory", BASE.name)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs CUDA")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    """Runs a test on the CPU, and again on CUDA in true fp32."""
+    with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+        yield torch.device(request.param, 0 if request.param == "cuda" else None)
+
+
+@pytest.fixture(autouse=True)
+def base():
+    """ComfyUI's base folder, with nothing left in it from another test."""
+    path = Path(BASE.name)
+    for name in ("input", "output", "user", "datasets"):
+        shutil.rmtree(path / name, ignore_errors=True)
+        (path / name).mkdir()
+    return path

@@ -1,0 +1,134 @@
+"""Every registered algorithm, on every kind of layer, against the stock loader and LyCORIS."""
+
+import comfy.lora
+import comfy.ops
+import kit
+import pytest
+import torch
+from comfy.model_patcher import ModelPatcher
+from lycoris.modules import DiagOFTModule, LoConModule, LohaModule, LokrModule
+from safetensors.torch import load_file
+from torch import nn
+
+from graft.adapters import ALGORITHMS
+from graft.adapters.export import export
+from graft.host.layers import freeze
+from graft.host.lora import apply_adapter
+from graft.host.view import private_view
+from graft.training.context import TrainingContext
+from graft.training.stepper import Stepper
+
+OPS = comfy.ops.disable_weight_init
+# Each layer's constructor arguments, and an input's shape.
+LAYERS = {
+    "linear": ("Linear", (96, 256), {}, (2, 5, 96)),
+    "odd linear": ("Linear", (7, 13), {"bias": False}, (3, 7)),
+    "1-D": ("Conv1d", (64, 256, 3), {"padding": 2, "dilation": 2}, (2, 64, 9)),
+    "2-D": ("Conv2d", (64, 256, (3, 2)), {"stride": 2, "padding": 1}, (2, 64, 7, 6)),
+    "2-D wrapped": ("Conv2d", (16, 24, 3), {"padding": 1, "padding_mode": "circular"}, (1, 16, 5, 5)),
+    "3-D": ("Conv3d", (64, 256, (1, 2, 3)), {"stride": (1, 2, 1)}, (2, 64, 3, 4, 5)),
+}
+
+
+class Case:
+    """One real ComfyUI layer in a patcher, with an adapter that is far from its start."""
+
+    def __init__(self, algorithm, kind, rank, device="cpu"):
+        torch.manual_seed(0)
+        name, args, kwargs, shape = LAYERS[kind]
+        self.plain = getattr(nn, name)(*args, **kwargs).requires_grad_(False)
+        root = kit.model("flux").model
+        root.diffusion_model = nn.ModuleDict({"layer": getattr(OPS, name)(*args, **kwargs)})
+        root.diffusion_model["layer"].load_state_dict(self.plain.state_dict())
+        self.patcher = ModelPatcher(root, torch.device("cpu"), torch.device("cpu"))
+        self.layer = freeze(private_view(self.patcher), self.patcher, torch.float32)["layer"]
+        self.layer.place(torch.device(device))
+        self.x = torch.randn(shape, requires_grad=True)
+        self.adapter = ALGORITHMS[algorithm](self.layer, rank, torch.Generator().manual_seed(0)).to(device)
+        self.layer.adapter = self.adapter
+        self.untrained = self.layer(self.x.to(device))
+        with torch.no_grad():
+            for parameter in self.adapter.parameters():
+                parameter += 0.2 * torch.randn_like(parameter)
+        self.output = self.layer(self.x.to(device))
+        self.file = export({"layer": self.adapter}, torch.float32)
+
+
+@pytest.mark.parametrize("rank", [1, 4, 64])
+@pytest.mark.parametrize("kind", LAYERS)
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_the_stock_loader_gives_the_trained_layer(algorithm, kind, rank, device, caplog):
+    case = Case(algorithm, kind, rank, device)
+    assert kit.distance(case.untrained, case.plain(case.x)) < 1e-5
+    assert kit.distance(case.output, case.untrained) > 0.02
+    key = "diffusion_model.layer.weight"
+    patches = comfy.lora.load_lora(case.file, {"lora_unet_layer": key})
+    case.patcher.add_patches(patches)
+    case.plain.weight.copy_(case.patcher.patch_weight_to_device(key, torch.device("cpu"), return_weight=True))
+    expected = case.plain(case.x)
+    assert not [record for record in caplog.records if record.levelname != "INFO"]
+    assert kit.distance(case.output, expected) < 1e-5
+    gradients = [torch.autograd.grad(y.sin().sum(), case.x)[0] for y in (case.output, expected)]
+    assert kit.distance(*gradients) < 1e-4
+
+
+LYCORIS = {"LoRA": LoConModule, "LoHa": LohaModule, "LoKr": LokrModule, "OFT": DiagOFTModule}
+
+
+@pytest.mark.parametrize("rank", [4, 16])
+@pytest.mark.parametrize("kind", ["linear", "1-D", "2-D", "3-D"])
+@pytest.mark.parametrize("algorithm", LYCORIS)
+def test_outputs_and_gradients_equal_lycoris(algorithm, kind, rank):
+    case = Case(algorithm, kind, rank)
+    ours = {key.partition(".")[2]: tensor for key, tensor in case.file.items() if tensor.ndim}
+    extra = {"factor": 8, "full_matrix": "lokr_w2" in ours} if algorithm == "LoKr" else {}
+    theirs = LYCORIS[algorithm]("layer", case.plain, lora_dim=rank, alpha=rank, **extra)
+    parameters = dict(theirs.named_parameters())
+    assert parameters.keys() == ours.keys()
+    with torch.no_grad():
+        for name, parameter in parameters.items():
+            parameter.copy_(ours[name].view_as(parameter))
+    theirs.apply_to()
+    expected = case.plain(case.x)
+    assert kit.distance(case.output, expected) < 1e-5
+    wanted = torch.autograd.grad(expected.sin().sum(), [parameters[name] for name in ours])
+    got = torch.autograd.grad(case.output.sin().sum(), list(case.adapter.parameters()))
+    assert kit.distance(kit.flat(got), kit.flat(wanted)) < 1e-4
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_a_higher_rank_holds_more(algorithm):
+    sizes = [sum(t.numel() for t in Case(algorithm, "linear", rank).file.values()) for rank in (2, 4, 8, 64)]
+    assert sizes == sorted(sizes)
+    assert sizes[0] < sizes[1] < sizes[2]
+
+
+@pytest.mark.parametrize("family", ["sd15", "wan21", "stable_audio"])  # with 2-, 3- and 1-D convolutions
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_the_stock_loader_gives_the_model_as_training_left_it(algorithm, family, device, caplog):
+    model, (sample, noisy) = kit.model(family, device), kit.one_sample(family)
+    with TrainingContext(model, torch.float32) as context:
+        context.attach(algorithm, 4, 0, context.layers)
+        assert {len(adapter.layer.shape) for adapter in context.adapters.values()} > {2}
+        step = Stepper(context, 5e-3)
+        for _ in range(3):
+            step(kit.batch(context, kit.data(family)))
+        trained, tensors = kit.graft_denoised(context, sample, noisy, 0.6), export(context.adapters, torch.float32)
+    assert kit.distance(kit.stock_denoised(apply_adapter(model, tensors), sample, noisy, 0.6), trained) < 1e-4
+    assert kit.distance(kit.stock_denoised(model, sample, noisy, 0.6), trained) > 1e-2
+    assert not [record for record in caplog.records if record.levelname != "INFO"]
+
+
+@pytest.mark.parametrize("family", kit.EVERY_FAMILY)
+def test_the_file_of_a_default_run_loads_whole_and_lowers_the_loss(family, caplog):
+    model, examples = kit.model(family), kit.data(family, 1)
+    tensors = load_file(kit.train(model, examples, steps=8, learning_rate=3e-3).file)
+    assert not [key for key in tensors if any(word in key for word in ("_mod", "adaLN", "embed", "refiner"))]
+    caplog.clear()
+    adapted = apply_adapter(model, tensors)
+    assert not caplog.records
+    losses = []
+    for patcher in (model, adapted):
+        with TrainingContext(patcher, torch.float32) as context:
+            losses.append(context.objective.loss(kit.batch(context, examples)).item())
+    assert losses[1] < losses[0]
