@@ -50,6 +50,22 @@ def datasets(arguments: argparse.Namespace) -> None:
     print_table(["24 JPEGs of 12 megapixels, cold", "Seconds", "Peak MiB"], photographs)
 
 
+def memory(arguments: argparse.Namespace) -> None:
+    rows = []
+    for case, limit in (("flux.1", 4), ("flux.1", 3), ("qwen-image", 6), ("qwen-image", 4)):
+        how, peak, estimate, plan = isolated("memory", "under_a_limit", case, limit)
+        rows.append((case, limit, how, f"{peak / 2**30:.2f}", f"{estimate / 2**30:.2f}", plan.rpartition(", ")[0]))
+    print_table(["fp8, 1024 px, rank 16", "Limit, GB", "How", "Peak", "Estimate", "Plan"], rows)
+    if torch.cuda.is_available():
+        times = [
+            (case, *map("{:.2f}".format, isolated("memory", "streaming", case))) for case in ("flux.1", "qwen-image")
+        ]
+        print_table(["Seconds a step", "All streamed", "None streamed", "The copies alone"], times)
+    else:
+        size, grown = isolated("memory", "growth", "flux-2gb")
+        print_table(["Weights in RAM, MiB", "Training adds"], [(f"{size / 2**20:,.0f}", f"{grown / 2**20:,.0f}")])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -59,9 +75,9 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=6)
     parser.add_argument("--rounds", type=int, default=2, help="the fastest is reported")
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--only", choices=["steps", "datasets"])
+    parser.add_argument("--only", choices=["steps", "datasets", "memory"])
     arguments = parser.parse_args()
-    for part in (steps, datasets):
+    for part in (steps, datasets, memory):
         if arguments.only in (None, part.__name__):
             part(arguments)
 

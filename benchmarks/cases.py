@@ -9,6 +9,9 @@ import comfy.supported_models
 import torch
 from torch import Tensor
 
+from graft.dataset.data import Data
+from graft.host.latents import pair
+
 
 @dataclass(frozen=True)
 class Case:
@@ -19,20 +22,37 @@ class Case:
     pooled: int
     rank: int
 
-    def build(self, **unused: Any) -> Any:
-        """The MODEL: fp32 on a CPU, bf16 on a GPU."""
-        device = management.get_torch_device()
+    def _empty(self, dtype: torch.dtype, device: torch.device, where: str) -> Any:
         kind = getattr(comfy.supported_models, self.model)
         config = kind(kind.unet_config | self.config)
-        config.set_inference_dtype(torch.float32 if device.type == "cpu" else torch.bfloat16, None)
-        model, generator = config.get_model({}), torch.Generator(device).manual_seed(0)
-        for name, parameter in model.diffusion_model.named_parameters():
+        config.unet_config.update(self.config)
+        compute = torch.float32 if device.type == "cpu" else torch.bfloat16
+        config.set_inference_dtype(dtype, None if dtype == compute else compute)
+        return comfy.model_patcher.ModelPatcher(config.get_model({}, device=where), device, torch.device("cpu"))
+
+    def build(self, dtype: torch.dtype | None = None, **unused: Any) -> Any:
+        """The MODEL. By default it is fp32 on a CPU and bf16 on a GPU."""
+        device = management.get_torch_device()
+        patcher = self._empty(dtype or (torch.float32 if device.type == "cpu" else torch.bfloat16), device, "cpu")
+        generator = torch.Generator(device).manual_seed(0)
+        for name, parameter in patcher.model.diffusion_model.named_parameters():
             noise = torch.randn(parameter.shape, generator=generator, device=device)
             scale = parameter[0].numel() ** -0.5 if parameter.ndim > 1 else 0.1
-            parameter.copy_(noise * scale + (parameter.ndim == 1 and name.endswith("weight")))
-        patcher = comfy.model_patcher.ModelPatcher(model, device, management.unet_offload_device())
+            parameter.data.copy_(noise.mul_(scale).add_(parameter.ndim == 1 and name.endswith("weight")))
         patcher.cached_patcher_init = (self.build, ())  # ComfyUI's trainer loads the model a second time
         return patcher
+
+    def outline(self, dtype: torch.dtype, device: torch.device) -> Any:
+        """A MODEL for tracing, whose weights all lie on the same zeros."""
+        patcher = self._empty(dtype, device, "meta")
+        network = patcher.model.diffusion_model
+        zeros = torch.zeros(max(parameter.nbytes for parameter in network.parameters()), dtype=torch.uint8)
+        network._apply(lambda tensor: zeros[: tensor.nbytes].view(tensor.dtype).view(tensor.shape))
+        return patcher
+
+    def data(self) -> Data:
+        latent, text, pooled = self.inputs()
+        return Data(tuple(pair([{"samples": latent}], [[[text, {"pooled_output": pooled}]]], "train")))
 
     def inputs(self) -> tuple[Tensor, Tensor, Tensor]:
         """A latent, its text and its pooled text."""
@@ -68,4 +88,6 @@ CASES = {
     "flux-small": _flux(512, 2, 4, side=52, tokens=96, rank=4),
     "flux-large": _flux(1024, 2, 4, side=72, tokens=192, rank=16),
     "flux.1": _flux(3072, 19, 38, side=128, tokens=512, rank=16),
+    "qwen-image": Case("QwenImage", {"num_layers": 60}, (16, 1, 128, 128), (256, 3584), 0, rank=16),
+    "flux-2gb": _flux(2048, 4, 8, side=16, tokens=32, rank=4),
 }

@@ -21,15 +21,20 @@ def compute_dtype(view: Any, device: torch.device) -> torch.dtype:
 
 
 def free_bytes(device: torch.device) -> int:
-    return int(management.get_free_memory(device) - management.extra_reserved_memory())
+    """Less what ComfyUI leaves to the desktop, which `--reserve-vram` sets."""
+    empty_cache(device)
+    runtime = torch.get_device_module(device)
+    free = runtime.mem_get_info(device)[0] if hasattr(runtime, "mem_get_info") else management.get_free_memory(device)
+    return int(free - management.extra_reserved_memory())
 
 
 def is_out_of_memory(error: BaseException) -> bool:
     return bool(management.is_oom(error))
 
 
-def empty_cache() -> None:
-    management.soft_empty_cache()
+def empty_cache(device: torch.device) -> None:
+    with management.cuda_device_context(device):
+        management.soft_empty_cache()
 
 
 @contextmanager

@@ -28,7 +28,10 @@ def _identity(patcher: Any) -> str:
     if patcher.model not in _weight_digests:
         # Another clone may be loaded, with its own patches in the weights and the originals in backup.
         originals = {key: kept.weight for key, kept in patcher.backup.items()}
-        _weight_digests[patcher.model] = digest(type(patcher.model), patcher.model.state_dict() | originals)
+        weights = patcher.model.state_dict()
+        # For a GGUF layer, the state dict holds an empty stand-in.
+        weights |= {key: p for key, p in patcher.model.named_parameters() if key in weights and weights[key].is_meta}
+        _weight_digests[patcher.model] = digest(type(patcher.model), weights | originals)
     return digest(_weight_digests[patcher.model], patcher.patches, patcher.object_patches)
 
 

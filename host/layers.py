@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..offload.frozen import Convolution, FrozenLayer
+from ..offload.frozen import Convolution, FrozenLayer, cast
 from .view import alias, like
 
 Expand = Callable[[Sequence[Tensor], torch.dtype], Tensor]
@@ -22,10 +22,6 @@ def _is_plain_layer(module: nn.Module) -> bool:
     kind = isinstance(module, (nn.Linear, *_CONVOLUTIONS)) or type(module).__name__ == "Linear"
     stock = "forward" not in vars(module) and not type(module).forward.__module__.startswith("comfy.ldm")
     return kind and stock and isinstance(module._parameters.get("weight"), Tensor)
-
-
-def _cast(parts: Sequence[Tensor], dtype: torch.dtype) -> Tensor:
-    return parts[0].to(dtype)
 
 
 def _take_apart(module: Any, tensor: Any) -> tuple[list[Tensor], Expand]:
@@ -44,7 +40,7 @@ def _take_apart(module: Any, tensor: Any) -> tuple[list[Tensor], Expand]:
             return module.get_weight(like(tensor, parts[0]), dtype).as_subclass(Tensor).to(dtype)
 
         return [tensor.as_subclass(Tensor)], unpack
-    return [tensor], _cast
+    return [tensor], cast
 
 
 def _convolution(module: Any) -> Convolution | None:
@@ -90,7 +86,7 @@ def _freeze(module: Any, key: str, patches: list[Any], compute: torch.dtype) -> 
         if pairs:
             downs, ups = ([tensor.to(compute) for tensor in side] for side in zip(*pairs, strict=True))
             layer.beside = [(torch.cat(downs), torch.cat(ups, 1))]
-    elif expand is _cast and parts[0].itemsize > 1:
+    elif expand is cast and parts[0].itemsize > 1:
         module._parameters["weight"] = merged = _merge(patches, key, parts[0], parts[0].dtype)
         layer.parts, layer.shape = [merged], tuple(merged.shape)
     elif patches:  # merged once, a quantised weight would be held expanded or lose the patch to rounding
@@ -110,8 +106,14 @@ def freeze(view: Any, patcher: Any, compute: torch.dtype) -> dict[str, FrozenLay
             for name, tensor in store.items():
                 if tensor is None:
                     continue
-                if patcher.is_dynamic() and type(tensor) is Tensor:  # still in the file's dtype
-                    store[name] = tensor.to(getattr(module, f"{name}_comfy_model_dtype", None) or tensor.dtype)
+                # The dynamic patcher leaves the file's dtype. A frozen weight is cast at each use, with no copy.
+                wanted = (
+                    patcher.is_dynamic()
+                    and type(tensor) is Tensor
+                    and getattr(module, f"{name}_comfy_model_dtype", None)
+                )
+                if wanted and not (frozen and name == "weight" and wanted.itemsize >= tensor.itemsize):
+                    store[name] = tensor.to(wanted)
                 key = f"{path}.{name}"
                 if key in patcher.patches and not (frozen and name == "weight"):
                     parts, expand = _take_apart(module, store[name])
@@ -135,6 +137,4 @@ def place_the_rest(view: Any, device: torch.device) -> None:
 def release(view: Any) -> None:
     """Drop the view's tensors now, even if a traceback still holds the view."""
     for module in list(view.modules()):
-        module._parameters.clear()
-        module._buffers.clear()
-        vars(module).pop("forward", None)
+        vars(module).clear()

@@ -2,6 +2,7 @@
 
 from comfy_api.latest import ComfyExtension, io
 
+from . import settings
 from .datasets import DatasetFromImages, DatasetFromLatents, EncodeDataset, LoadDataset, PreviewDataset
 from .practice import PracticeModel
 from .train import TrainLora
@@ -11,7 +12,7 @@ NODES = [LoadDataset, DatasetFromImages, PreviewDataset, EncodeDataset, DatasetF
 
 class Graft(ComfyExtension):
     async def get_node_list(self) -> list[type[io.ComfyNode]]:
-        return NODES
+        return [*NODES, *settings.NODES]
 
 
 async def comfy_entrypoint() -> Graft:

@@ -8,6 +8,7 @@ from ..dataset.data import Data
 from ..host.lora import apply_adapter
 from ..training.loop import train
 from ..training.settings import TrainSettings
+from .settings import SETTINGS, socket
 from .widgets import CATEGORY, DATA, widgets
 
 
@@ -24,6 +25,7 @@ class TrainLora(io.ComfyNode):
                 io.Model.Input("model", tooltip="The model that you generate with. LoRAs on it stay on, frozen."),
                 DATA.Input("data", tooltip="From Encode Dataset or Dataset From Latents."),
                 *widgets(TrainSettings),
+                *(socket(name).Input(name, optional=True, tooltip=kind.__doc__) for name, kind in SETTINGS.items()),
             ],
             outputs=[
                 io.Model.Output(display_name="model", tooltip="With the new adapter applied."),

@@ -13,7 +13,7 @@ DATA = io.Custom("GRAFT_DATA")
 def widgets(settings: type[BaseModel], *names: str, optional: bool = False) -> list[Any]:
     """A widget for each of these fields, or for all. Advanced ones may be left out of an API workflow."""
     fields = settings.model_json_schema()["properties"]
-    return [_widget(name, fields[name], optional) for name in names or fields]
+    return [_widget(name, fields[name], optional) for name in names or fields if "$ref" not in fields[name]]
 
 
 def _widget(name: str, field: dict[str, Any], optional: bool) -> Any:

@@ -1,1 +1,1 @@
-"""Frozen layers, recomputation and the memory plan. Plain PyTorch."""
+"""Frozen layers, block streaming, recomputation and the memory plan. Plain PyTorch."""

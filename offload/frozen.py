@@ -31,6 +31,11 @@ class Convolution:
         return self.stride, self.padding, self.dilation, False, (0,) * len(self.stride), self.groups
 
 
+def cast(parts: Sequence[Tensor], dtype: torch.dtype) -> Tensor:
+    """How a plain weight expands."""
+    return parts[0].to(dtype)
+
+
 @dataclass(eq=False)
 class FrozenLayer:
     """Inside, activations are [batch, channels, *space]: a linear layer's tokens all count as batch."""
@@ -43,6 +48,7 @@ class FrozenLayer:
     input_scale: Tensor | None = None
     beside: list[tuple[Tensor, Tensor]] = field(default_factory=list)  # upstream LoRAs, as (down, up)
     adapter: Callable[[Tensor, Tensor], Tensor] | None = None
+    fetch: Callable[[], Sequence[Tensor]] | None = None  # gives the parts on the device, until the next block's
 
     def __call__(self, input: Tensor) -> Tensor:
         x = input if self.input_scale is None else input * self.input_scale.to(input.dtype)
@@ -57,7 +63,7 @@ class FrozenLayer:
         return y if self.adapter is None else self.adapter(x, y)
 
     def weight(self, dtype: torch.dtype) -> Tensor:
-        return self.expand(self.parts, dtype)
+        return self.expand(self.fetch() if self.fetch else self.parts, dtype)
 
     def apply(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         """This layer's operation, stride and padding included, with another weight."""
@@ -73,8 +79,11 @@ class FrozenLayer:
             return y.addmm_(hidden, matrix.T)
         return y + (matrix @ hidden.flatten(2)).view(y.shape)
 
-    def place(self, device: torch.device) -> None:
-        self.parts = [part.to(device) for part in self.parts]
+    def hold_on(self, device: torch.device) -> None:
+        """`parts` stay where they are, so that the copy can be dropped at any time."""
+        self.fetch = [part.to(device) for part in self.parts].copy
+
+    def place_extras(self, device: torch.device) -> None:
         self.bias, self.input_scale = (t if t is None else t.to(device) for t in (self.bias, self.input_scale))
         self.beside = [(down.to(device), up.to(device)) for down, up in self.beside]
 

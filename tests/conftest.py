@@ -3,11 +3,15 @@ import tempfile
 from pathlib import Path
 
 import bootstrap
+import cards
 import pytest
+import standin
 import torch
 
 BASE = tempfile.TemporaryDirectory(prefix="graft-tests-")
 bootstrap.load("--base-directory", BASE.name)
+if not torch.cuda.is_available():
+    standin.register()
 
 
 def pytest_runtest_setup(item):
@@ -20,6 +24,15 @@ def device(request):
     """Runs a test on the CPU, and again on CUDA in true fp32."""
     with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
         yield torch.device(request.param, 0 if request.param == "cuda" else None)
+
+
+@pytest.fixture(params=["standin", pytest.param("cuda", marks=pytest.mark.gpu)])
+def card(request):
+    """A device with memory of its own: the stand-in, and again CUDA."""
+    if request.param == "standin" and torch.cuda.is_available():
+        pytest.skip("PyTorch takes one kind of accelerator at a time")
+    with cards.KINDS[request.param]() as card:
+        yield card
 
 
 @pytest.fixture(autouse=True)

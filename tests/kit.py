@@ -14,7 +14,7 @@ import zoo
 from graft.adapters.export import export
 from graft.dataset.data import Data
 from graft.host.latents import pair
-from graft.offload.plan import Plan
+from graft.offload.plan import Keep, Plan
 from graft.training import loop
 from graft.training.context import TrainingContext
 from graft.training.settings import TrainSettings
@@ -54,7 +54,7 @@ def stir(context, size=0.05):
 
 
 def recompute(context, everything):
-    context.executor.plan = Plan(frozenset(context.blocks if everything else ()))
+    context.executor.adopt(Plan(dict.fromkeys(context.blocks, Keep.INPUTS if everything else Keep.EVERYTHING)))
 
 
 def gradients(context, items):

@@ -42,7 +42,8 @@ class Case:
         root.diffusion_model["layer"].load_state_dict(self.plain.state_dict())
         self.patcher = ModelPatcher(root, torch.device("cpu"), torch.device("cpu"))
         self.layer = freeze(private_view(self.patcher), self.patcher, torch.float32)["layer"]
-        self.layer.place(torch.device(device))
+        self.layer.hold_on(torch.device(device))
+        self.layer.place_extras(torch.device(device))
         self.x = torch.randn(shape, requires_grad=True)
         self.adapter = ALGORITHMS[algorithm](self.layer, rank, torch.Generator().manual_seed(0)).to(device)
         self.layer.adapter = self.adapter
@@ -75,7 +76,7 @@ def test_the_stock_loader_gives_the_trained_layer(algorithm, kind, rank, device,
 LYCORIS = {"LoRA": LoConModule, "LoHa": LohaModule, "LoKr": LokrModule, "OFT": DiagOFTModule}
 
 
-@pytest.mark.parametrize("rank", [4, 16])
+@pytest.mark.parametrize("rank", [4, 12])  # from 16, LyCORIS has no factored LoKr for these convolutions
 @pytest.mark.parametrize("kind", ["linear", "1-D", "2-D", "3-D"])
 @pytest.mark.parametrize("algorithm", LYCORIS)
 def test_outputs_and_gradients_equal_lycoris(algorithm, kind, rank):

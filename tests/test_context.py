@@ -97,17 +97,6 @@ def test_a_model_from_inference_mode_trains_and_is_left_as_it_was(ending, device
     assert torch.equal(kit.stock_denoised(model, sample, noisy, 0.6), before)
 
 
-def test_blocks_are_recomputed_only_when_memory_is_short(monkeypatch, caplog):
-    caplog.set_level("INFO")
-    model, examples = kit.model("flux"), kit.data("flux", 4)
-    roomy = kit.train(model, examples, name="roomy")
-    assert "0 of 4 blocks recomputed" in caplog.text
-    monkeypatch.setattr(comfy.model_management, "EXTRA_RESERVED_VRAM", 10**15)
-    tight = kit.train(model, examples, name="tight")
-    assert "4 of 4 blocks recomputed" in caplog.text
-    assert kit.same_tensors(tight.tensors, roomy.tensors)
-
-
 def test_a_bypass_lora_is_refused_by_name():
     source = kit.model("flux")
     with TrainingContext(source) as context:

@@ -8,7 +8,8 @@ import torch
 from torch import nn
 
 from graft.offload import mutation
-from graft.offload.plan import Executor, Plan
+from graft.offload.executor import Executor
+from graft.offload.plan import Keep, Plan
 from graft.training.context import TrainingContext
 
 
@@ -27,7 +28,6 @@ def test_gradients_equal_finite_differences_with_and_without_recomputation(famil
         assert kit.slope_error(context, items, kept) < 1e-3
         kit.recompute(context, True)
         _, recomputed = kit.gradients(context, items)
-        assert sum(context.executor.dropped_bytes.values()) > 0
         assert kit.distance(recomputed, kept) < 1e-5
 
 
@@ -97,8 +97,8 @@ def test_any_way_to_overwrite_a_saved_tensor_is_followed(write, recomputed):
     with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda copy: copy):
         (expected,) = torch.autograd.grad(Block()(leaf * 2).sum(), leaf)
     block = Block()
-    executor = Executor({"block": block})
-    executor.plan = Plan(frozenset({"block"} if recomputed else ()))
+    executor = Executor({"block": block}, {}, torch.device("cpu"))
+    executor.adopt(Plan({"block": Keep.INPUTS} if recomputed else {}))
     with executor.forward_pass():
         loss = block(leaf * 2).sum()
     torch.testing.assert_close(torch.autograd.grad(loss, leaf)[0], expected)

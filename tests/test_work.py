@@ -6,8 +6,6 @@ import torch
 from cases import CASES
 from torch.utils.flop_counter import FlopCounterMode
 
-from graft.dataset.data import Data
-from graft.host.latents import pair
 from graft.training.context import TrainingContext
 
 aten = torch.ops.aten
@@ -26,8 +24,7 @@ def linear_flops(work):
 @pytest.mark.parametrize("algorithm", ["LoRA", "LoKr", "OFT"])
 def test_linear_flops_are_within_5_percent_of_one_forward_and_one_input_gradient_pass(algorithm):
     case = CASES["flux-small"]
-    latent, text, pooled = case.inputs()
-    examples = Data(tuple(pair([{"samples": latent}], [[[text, {"pooled_output": pooled}]]], "train")))
+    examples = case.data()
     with TrainingContext(case.build()) as context:
         items = kit.batch(context, examples)
         forward = linear_flops(lambda: context.objective.loss(items))

@@ -37,7 +37,7 @@ def train(model: Any, data: Data, settings: TrainSettings, watchers: Sequence[Wa
     name = file_name(settings.name)
     if not data.with_role("train"):
         raise ValueError("There is nothing to learn from: no dataset that reaches Train LoRA has the role `train`.")
-    with TrainingContext(model) as context:
+    with TrainingContext(model, performance=settings.performance) as context:
         context.attach(settings.algorithm, settings.rank, settings.seed)
         probe(context, context.objective.noised(data.largest(), np.random.default_rng(0), 1), settings.batch_size)
         rate = settings.learning_rate or default_learning_rate(context.adapters.values())

@@ -6,18 +6,20 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from ..host.device import free_bytes, is_out_of_memory
-from ..offload.plan import Plan, cheapest_plan
+from ..host.device import is_out_of_memory
+from ..offload.survey import survey
 from .context import TrainingContext
 from .objective import Noised
 
 
 def probe(context: TrainingContext, largest: Noised, batch_size: int) -> None:
-    """Set the context's plan and micro-batch size from a step on the largest sample."""
-    executor = context.executor
-    executor.plan = Plan(frozenset(context.blocks))
+    """Set the context's memory plan from a step on the largest sample."""
+    parameters = context.parameters()
+    to_come = 2 * sum(parameter.nbytes for parameter in parameters)  # AdamW's two moments
+    if batch_size > 1:  # a second pass starts with all the gradients held
+        to_come += to_come // 2
     try:
-        context.backward([largest])
+        costs = survey(context.executor, context.memory.meter, parameters, lambda: context.backward([largest]), to_come)
     except (RuntimeError, KeyError, TypeError, AttributeError) as error:
         if is_out_of_memory(error):
             raise
@@ -25,19 +27,12 @@ def probe(context: TrainingContext, largest: Noised, batch_size: int) -> None:
             f"{context.denoiser.lineage[0]} cannot run on {largest.sample.name}. Check that the text encoder and "
             f"the VAE are the ones that you generate with. The error was: {error}"
         ) from error
-    activations = dict(executor.dropped_bytes)
     _check_gradients_arrive(context, largest)
-    for parameter in context.parameters():
+    for parameter in parameters:
         parameter.grad = None
-
-    # Gradients and AdamW's two moments are still to come.
-    free = free_bytes(context.device) - 3 * sum(parameter.nbytes for parameter in context.parameters())
-    # Smaller micro-batches cost less time than recomputation does.
-    for size in range(batch_size if batch_size > 1 and _samples_stay_apart(context, largest) else 1, 0, -1):
-        context.micro_batch_size = size
-        executor.plan = cheapest_plan({name: size * held for name, held in activations.items()}, free)
-        if not executor.plan.recomputed:
-            break
+    together = batch_size > 1 and _samples_stay_apart(context, largest)
+    sizes = {-(-batch_size // passes) for passes in range(1, batch_size + 1)} if together else {1}
+    context.memory.plan(context.executor, costs, sorted(sizes))
 
 
 @torch.no_grad()
@@ -47,7 +42,12 @@ def _samples_stay_apart(context: TrainingContext, sample: Noised) -> bool:
     low, high = (replace(sample, sigma=float(sigmas[len(sigmas) * tenth // 10])) for tenth in (2, 8))
     if len(list(context.objective.micro_batches([low, high], 2))) > 1:
         return False
-    mixed, lows, highs = (context.objective.losses(pair) for pair in ([low, high], [low, low], [high, high]))
+    try:
+        mixed, lows, highs = (context.objective.losses(pair) for pair in ([low, high], [low, low], [high, high]))
+    except RuntimeError as error:
+        if is_out_of_memory(error):
+            return False
+        raise
     return torch.allclose(mixed, torch.stack([lows[0], highs[1]]), rtol=1e-5, atol=0)
 
 

@@ -1,15 +1,37 @@
 """What the user chooses for a run. Each field is a widget: its type, default, range and help."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from ..adapters import ALGORITHMS
 
 
-class TrainSettings(BaseModel):
-    model_config = ConfigDict(frozen=True)
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
 
+
+class PerformanceSettings(Settings):
+    """Limits and overrides for the memory plan, which Graft otherwise works out by itself."""
+
+    memory_limit_gb: Annotated[
+        float,
+        Field(ge=0, le=1024, description="The most memory that training may take on the card. 0 takes what is free."),
+    ] = 0
+    blocks_to_swap: Annotated[
+        int, Field(ge=-1, le=1024, description="Blocks whose weights stay in RAM until each use. -1 lets Graft choose.")
+    ] = -1
+    recompute: Annotated[
+        Literal["automatic", "every block", "no block"],
+        Field(description="Which blocks run twice to save memory, also called gradient checkpointing."),
+    ] = "automatic"
+    weights: Annotated[
+        Literal["as loaded", "8-bit"],
+        Field(description="8-bit halves a 16-bit model's memory, and rounds its weights by about 1%."),
+    ] = "as loaded"
+
+
+class TrainSettings(Settings):
     name: Annotated[
         str, Field(description="The adapter is saved as output/loras/<name>. A name in use gets a number.")
     ] = "my_lora"
@@ -44,3 +66,4 @@ class TrainSettings(BaseModel):
     save_every: Annotated[
         int, Field(ge=0, le=10_000_000, description="Steps between checkpoints. 0 saves only at the end.")
     ] = 250
+    performance: PerformanceSettings = PerformanceSettings()

@@ -19,12 +19,17 @@ class Stepper:
         self._parameters = context.parameters()
         self.optimizer = torch.optim.AdamW(self._parameters, learning_rate, weight_decay=0.01, fused=True)
         self._bad_steps = 0
+        context.on_exit(self.optimizer.state.clear)
 
     def __call__(self, batch: Sequence[Noised]) -> float | None:
         """Learn from a batch and return its loss. If that or a gradient is not finite, nothing changes."""
         scaler = self._context.scaler
-        self.optimizer.zero_grad()
-        loss = self._context.backward(batch)
+
+        def from_scratch() -> torch.Tensor:
+            self.optimizer.zero_grad()
+            return self._context.backward(batch)
+
+        loss = self._context.memory.fitting(from_scratch)
         scaler.unscale_(self.optimizer)
         norm = torch.nn.utils.clip_grad_norm_(self._parameters, MAX_GRADIENT_NORM)
         loss_value, norm_value = torch.stack([loss, norm.to(loss)]).tolist()

@@ -1,0 +1,61 @@
+"""How much memory training takes: on a card, traced on the tests' stand-in for one, and in RAM."""
+
+import sys
+import time
+from typing import Any
+from unittest.mock import patch
+
+import comfy.model_management as management
+import torch
+from bootstrap import ROOT
+from cases import CASES
+from measure import peak_memory
+
+from graft.offload.executor import Executor
+from graft.training.loop import train
+from graft.training.settings import PerformanceSettings, TrainSettings
+
+
+@torch.inference_mode()
+def _train(case: str, model: Any, **performance: Any) -> tuple[float, Executor]:
+    """The seconds of the last step, and the executor."""
+    moments: list[float] = []
+    settings = TrainSettings(steps=3, rank=CASES[case].rank, performance=PerformanceSettings(**performance))
+    with patch.object(Executor, "adopt", autospec=True, side_effect=Executor.adopt) as adopt:
+        train(model, CASES[case].data(), settings, [lambda done: moments.append(time.perf_counter())])
+    return moments[-1] - moments[-2], adopt.call_args.args[0]
+
+
+def under_a_limit(case: str, gigabytes: float) -> tuple[str, int, int, str]:
+    """Whether it was traced or measured, the peak and estimated bytes, and the plan, for fp8 weights."""
+    if torch.cuda.is_available():
+        plan = _train(case, CASES[case].build(torch.float8_e4m3fn), memory_limit_gb=gigabytes)[1].plan
+        return "measured", torch.cuda.max_memory_allocated(), plan.peak, plan.describe()
+    sys.path.append(str(ROOT / "tests"))
+    import standin
+
+    standin.register()
+    with standin.plugged_in(tracing=True) as card:
+        model = CASES[case].outline(torch.float8_e4m3fn, torch.device("standin", 0))
+        plan = _train(case, model, memory_limit_gb=gigabytes)[1].plan
+    return "traced", card.highest, plan.peak, plan.describe()
+
+
+def streaming(case: str) -> tuple[float, float, float]:
+    """On a card: the seconds of a step with every block streamed, with none, and of the copies alone."""
+    model = CASES[case].build(torch.float8_e4m3fn)
+    streamed, executor = _train(case, model, blocks_to_swap=1024, recompute="every block")
+    resident, _ = _train(case, model, blocks_to_swap=0, recompute="every block")
+    pinned = torch.empty(1 << 30, dtype=torch.uint8, pin_memory=True)
+    target = pinned.to(management.get_torch_device())
+    start = time.perf_counter()
+    target.copy_(pinned)
+    return streamed, resident, (time.perf_counter() - start) * 2 * sum(executor.streamer.sizes.values()) / len(pinned)
+
+
+def growth(case: str) -> tuple[int, int]:
+    """The bytes of a bf16 model, and the most that training adds to the process."""
+    model = CASES[case].build(torch.bfloat16)
+    with peak_memory() as peak:
+        _train(case, model)
+    return model.model_size(), peak[0]

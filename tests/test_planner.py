@@ -1,0 +1,219 @@
+"""The planner: its search, its estimates, and what happens when memory runs out."""
+
+import gc
+import itertools
+import re
+
+import kit
+import numpy as np
+import pytest
+import torch
+import zoo
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from graft.dataset.data import Data
+from graft.host.latents import pair
+from graft.offload import executor
+from graft.offload.plan import BlockCost, Costs, Keep, Plan, Planner
+from graft.training import memory
+from graft.training.context import TrainingContext
+from graft.training.settings import PerformanceSettings
+
+SHAPES = {
+    "flux": (dict(hidden_size=128, num_heads=8, depth=3, depth_single_blocks=5), (16, 24, 24)),
+    "wan21": (dict(dim=128, num_heads=4, ffn_dim=512, num_layers=6), (16, 3, 16, 16)),
+    "sdxl": ({}, (4, 24, 24)),
+}
+
+
+def sized(family, device, count=2):
+    """A model whose weights and activations both matter."""
+    config, shape = SHAPES[family]
+    latents = torch.randn(count, *shape, generator=torch.Generator().manual_seed(0))
+    examples = Data(tuple(pair([{"samples": latents}], [zoo.conditioning(family, 0)], "train")))
+    return kit.model(family, device, **config), examples
+
+
+def limited(size, **more):
+    return PerformanceSettings(memory_limit_gb=size / 2**30, **more)
+
+
+@pytest.fixture
+def plans(monkeypatch):
+    adopted, adopt = [], executor.Executor.adopt
+    monkeypatch.setattr(executor.Executor, "adopt", lambda self, plan: adopted.append(plan) or adopt(self, plan))
+    return adopted
+
+
+def random_costs(rng, blocks):
+    def block():
+        held = np.cumsum([0, *rng.integers(1, [4, 4, 30])]) * 100
+        return BlockCost(
+            int(rng.integers(1, 3)) * 1000, held, np.cumsum([0, *rng.uniform(0.1, 1, 3)])[::-1], 2 * held[-1]
+        )
+
+    return Costs(
+        {str(i): block() for i in range(blocks)}, 500, 300, 3.0 * blocks, rng.uniform(1e-4, 6e-3), Keep.NOTHING
+    )
+
+
+def seconds_and_bytes(costs, levels, streamed):
+    blocks = list(costs.blocks.values())
+    sizes = [costs.blocks[name].weights for name in streamed]
+    weights = sum(block.weights for block in blocks) - sum(sizes) + min(2, len(sizes)) * max(sizes, default=0)
+    held = [0, *itertools.accumulate(block.held[level] for block, level in zip(blocks, levels, strict=True))]
+    peak = max(before + own for before, own in zip(held, [*(b.peak for b in blocks), costs.forward_peak], strict=True))
+    compute = costs.seconds + sum(block.seconds[level] for block, level in zip(blocks, levels, strict=True))
+    return max(compute, 2 * sum(sizes) * costs.seconds_a_byte), costs.fixed + weights + peak
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_plan_fits_and_is_close_to_the_best_of_all_plans(seed):
+    costs = random_costs(np.random.default_rng(seed), 5)
+    subsets = [names for count in range(6) for names in itertools.combinations(costs.blocks, count)]
+    everything = [seconds_and_bytes(costs, levels, s) for levels in itertools.product(Keep, repeat=5) for s in subsets]
+    planner = Planner(costs, [1])
+    least = planner.smallest().peak
+    assert least == min(size for _, size in everything)
+    assert planner.fastest(least - 1) is None
+    for budget in np.linspace(least, 2.5 * least, 8):
+        plan = planner.fastest(budget)
+        seconds, size = seconds_and_bytes(costs, list(plan.keep.values()), plan.streamed)
+        assert size == plan.peak <= budget
+        assert seconds <= 1.1 * min(time for time, size in everything if size <= budget)
+
+
+def test_with_room_nothing_is_streamed_and_a_batch_runs_whole():
+    plan = Planner(random_costs(np.random.default_rng(0), 5), [1, 2, 4]).fastest(1e9)
+    assert (plan.streamed, set(plan.keep.values()), plan.micro_batch) == (frozenset(), {Keep.EVERYTHING}, 4)
+
+
+@pytest.mark.parametrize(("family", "batch_size"), [("flux", 1), ("flux", 2), ("wan21", 1), ("sdxl", 1)])
+def test_the_peak_stays_under_the_limit_and_within_10_percent_of_the_estimate(family, batch_size, card, plans):
+    model, examples = sized(family, card.device)
+
+    def run(size):
+        peaks = []
+        watchers = [lambda done: peaks.append(card.peak())]
+        result = kit.train(model, examples, watchers, steps=2, batch_size=batch_size, performance=limited(size))
+        assert not size or max(peaks) <= size
+        assert plans[-1].peak == pytest.approx(peaks[-1], rel=0.1), plans[-1].describe()
+        return result, plans[-1]
+
+    roomy, plan = run(0)
+    assert not plan.streamed and set(plan.keep.values()) == {Keep.EVERYTHING}
+    for share in (0.75, 0.55):
+        tight, _ = run(share * plan.peak / plan.micro_batch)
+        assert kit.distance(kit.flat(tight.tensors.values()), kit.flat(roomy.tensors.values())) < 1e-5
+
+
+def test_each_level_of_keeping_takes_less_memory(card):
+    model, examples = sized("flux", card.device, 1)
+    peaks = []
+    with TrainingContext(model, torch.float32) as context:
+        context.attach("LoRA", 4, 0)
+        items = kit.batch(context, examples)
+        for level in Keep:
+            context.executor.adopt(Plan(dict.fromkeys(context.blocks, level), frozenset(context.blocks)))
+            card.peak()
+            context.backward(items)
+            peaks.append(card.peak())
+    assert peaks == sorted(set(peaks))
+    assert peaks[Keep.INPUTS] < 0.5 * peaks[Keep.EVERYTHING]
+
+
+@pytest.mark.parametrize("swapped", [0, 1, 4, 100])
+def test_overrides_are_followed_and_every_adapter_trains(swapped, card, plans):
+    model, examples = sized("flux", card.device)
+    result = kit.train(model, examples, performance=limited(0, blocks_to_swap=swapped, recompute="every block"))
+    assert len(plans[-1].streamed) == min(swapped, 8)
+    assert set(plans[-1].keep.values()) == {Keep.INPUTS}
+    assert all(tensor.abs().max() > 0 for key, tensor in result.tensors.items() if "lora_up" in key)
+
+
+def test_running_out_of_memory_in_mid_run_tightens_the_plan_and_gives_the_same_weights(card, plans, caplog):
+    caplog.set_level("INFO")
+    model, examples = sized("flux", card.device)
+    calm = kit.train(model, examples, steps=5)
+    roomy, squatters = plans[-1], []
+
+    def squat(done):  # as another program would
+        if done in (2, 3):
+            squatters.append(torch.empty(roomy.peak * 3 // 10, dtype=torch.uint8, device=card.device))
+
+    troubled = kit.train(model, examples, [squat], steps=5, performance=limited(1.2 * roomy.peak))
+    assert "Memory ran out" in caplog.text
+    assert plans[-1].peak < 0.7 * roomy.peak
+    assert kit.distance(kit.flat(troubled.tensors.values()), kit.flat(calm.tensors.values())) < (
+        1e-6 if card.device.type == "cuda" else 1e-30
+    )
+
+
+@pytest.mark.parametrize("size", [1e5, 4e6])
+def test_if_nothing_fits_the_run_says_what_to_lower_before_it_starts(size, card, base):
+    with pytest.raises(RuntimeError, match=r"This run has [\d.]+ MB .* Lower `resolution`.*`memory_limit_gb`"):
+        kit.train(*sized("flux", card.device), performance=limited(size))
+    assert not list(base.glob("output/*/*"))
+
+
+def test_overrides_that_cannot_fit_are_refused(card, plans):
+    model, examples = sized("flux", card.device)
+    kit.train(model, examples, steps=1)
+    with pytest.raises(ValueError, match="Set `blocks_to_swap` to -1"):
+        kit.train(model, examples, performance=limited(0.6 * plans[-1].peak, recompute="no block"))
+
+
+def test_a_cpu_recomputes_only_under_a_limit_and_gets_the_same_file(plans, caplog):
+    caplog.set_level("INFO")
+    model, examples = sized("flux", "cpu")
+    roomy = kit.train(model, examples)
+    assert "no block streamed or recomputed" in caplog.text
+    tight = kit.train(model, examples, performance=limited(0.5 * plans[-1].peak))
+    assert re.search(r"\d of 8 blocks recomputed", caplog.text)
+    assert kit.same_tensors(tight.tensors, roomy.tensors)
+
+
+def test_recomputation_does_not_depend_on_free_memory(card, monkeypatch):
+    """ComfyUI's chunked attention sizes its chunks from it."""
+    model, examples = sized("flux", card.device, 1)
+    with TrainingContext(model, torch.float32) as context:
+        context.attach("LoRA", 4, 0)
+        kit.stir(context)
+        items = kit.batch(context, examples)
+        _, kept = kit.gradients(context, items)
+        sizes = itertools.cycle([(10**12, 10**12), (10**4, 10**4), (10**6, 10**6)])
+        monkeypatch.setattr("comfy.model_management.get_free_memory", lambda *a, **k: next(sizes))
+        kit.recompute(context, True)
+        assert kit.distance(kit.gradients(context, items)[1], kept) < 1e-6
+
+
+def test_headroom_is_left_on_the_card(card, plans, monkeypatch):
+    model, examples = sized("flux", card.device)
+    kit.train(model, examples, steps=1)
+    free = plans[-1].peak
+    monkeypatch.setattr(memory, "free_bytes", lambda device: free)
+    kit.train(model, examples, steps=1)
+    assert plans[-1].peak <= 0.9 * free
+
+
+@pytest.mark.parametrize("ending", ["success", "error in a step", "error between steps"])
+def test_all_memory_is_released_even_while_the_error_is_held(ending, card):
+    model, examples = sized("flux", card.device)
+    steps = itertools.count()
+
+    def fail(*_):
+        if next(steps) == 1 and ending != "success":
+            raise OSError("unplugged")
+
+    hook = register_optimizer_step_post_hook(fail if ending == "error in a step" else lambda *_: None)
+    gc.disable()
+    try:
+        kit.train(model, examples, [fail] * (ending == "error between steps"), performance=limited(0, blocks_to_swap=4))
+    except OSError:
+        assert card.held() <= 4096
+    else:
+        assert ending == "success" and card.held() == 0
+    finally:
+        gc.enable()
+        hook.remove()
+    assert card.runtime.get_per_process_memory_fraction(card.device) == 1

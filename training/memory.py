@@ -1,0 +1,78 @@
+"""Keeps a run within its memory: the first plan, and tighter ones if that proves too much."""
+
+import gc
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeVar
+
+import torch
+
+from ..host.device import empty_cache, free_bytes, is_out_of_memory
+from ..host.progress import say
+from ..offload.executor import Executor
+from ..offload.meter import Meter
+from ..offload.plan import Costs, Keep, Plan, Planner, gigabytes
+from .settings import PerformanceSettings
+
+Value = TypeVar("Value")
+
+_FILLED = 0.9  # of the cap. The rest is for the allocator's gaps, and for other programs on the card.
+_LEVELS = {"automatic": [], "every block": [Keep.INPUTS], "no block": [Keep.EVERYTHING]}
+
+
+class Memory:
+    def __init__(self, device: torch.device, settings: PerformanceSettings) -> None:
+        self._settings, self._device = settings, device
+        self.meter = Meter(device)
+        self._limit = int(settings.memory_limit_gb * 2**30) or 2**62
+        self._cap = min(free_bytes(device), self._limit)
+        self._planner: Planner | None = None
+
+    @contextmanager
+    def capped(self) -> Iterator[None]:
+        try:
+            with self.meter.capped(self._cap):
+                yield
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+            raise self._too_large("more") from error
+
+    def _too_large(self, need: str) -> RuntimeError:
+        cure = "raise `memory_limit_gb`" if self._cap == self._limit else "close other programs"
+        return RuntimeError(
+            f"This run has {gigabytes(max(self._cap, 0))} on {self._device} and needs {need}, even with every block "
+            f"streamed and recomputed. Lower `resolution` or `frames` in Load Dataset, or `rank`, or {cure}."
+        )
+
+    def plan(self, executor: Executor, costs: Costs, micro_batches: Sequence[int]) -> None:
+        settings = self._settings
+        self._executor, self._planner = executor, Planner(costs, micro_batches)
+        if not self.meter.counts:  # the weights are in place by now, and are not in the costs
+            self._cap = min(max(free_bytes(self._device), self._planner.smallest().peak), self._limit)
+        if (least := self._planner.smallest().peak) > self._cap:
+            raise self._too_large(gigabytes(least))
+        swapped = None if settings.blocks_to_swap < 0 else settings.blocks_to_swap
+        wanted = Planner(costs, micro_batches, swapped, _LEVELS[settings.recompute])
+        plan = wanted.fastest(_FILLED * self._cap) or wanted.smallest()
+        if plan.peak > self._cap:
+            raise ValueError(
+                f"With these Performance Settings the run needs {gigabytes(plan.peak)} but has {gigabytes(self._cap)}. "
+                "Set `blocks_to_swap` to -1 and `recompute` to automatic, and it will fit."
+            )
+        self.fitting(lambda: None, plan)
+
+    def fitting(self, work: Callable[[], Value], plan: Plan | None = None) -> Value:
+        """Do some work, and if memory runs out, tighten the plan and do it again. Overrides then give way."""
+        while True:
+            try:
+                if plan:
+                    self._executor.adopt(plan)
+                return work()
+            except RuntimeError as error:
+                if self._planner is None or not is_out_of_memory(error) or plan == self._planner.smallest():
+                    raise
+            gc.collect()  # out here, the traceback has let go of the failed pass
+            empty_cache(self._device)
+            plan = self._planner.fastest(0.85 * self._executor.plan.peak) or self._planner.smallest()
+            say(f"Memory ran out, so the plan is now: {plan.describe()}.")
