@@ -1,11 +1,22 @@
 """Turns adapters into the tensors of a file that ComfyUI's Load LoRA reads."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
+import safetensors.torch
 import torch
 from torch import Tensor
 
 from .base import Adapter
+
+
+@dataclass(frozen=True)
+class AdapterFile:
+    tensors: dict[str, Tensor]
+    metadata: dict[str, str]
+
+    def content(self) -> bytes:
+        return safetensors.torch.save(self.tensors, self.metadata)
 
 
 def export(adapters: Mapping[str, Adapter], dtype: torch.dtype) -> dict[str, Tensor]:

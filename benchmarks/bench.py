@@ -66,6 +66,12 @@ def memory(arguments: argparse.Namespace) -> None:
         print_table(["Weights in RAM, MiB", "Training adds"], [(f"{size / 2**20:,.0f}", f"{grown / 2**20:,.0f}")])
 
 
+def runs(arguments: argparse.Namespace) -> None:
+    step, extra, share = isolated("overhead", "measure", arguments.threads)
+    row = f"{step:.3f}", f"{extra * 1000:.2f}", f"{share:.2%}"
+    print_table(["Seconds a step", "Panel, metrics and checkpoints, ms a step", "Share"], [row])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -75,9 +81,9 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=6)
     parser.add_argument("--rounds", type=int, default=2, help="the fastest is reported")
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--only", choices=["steps", "datasets", "memory"])
+    parser.add_argument("--only", choices=["steps", "datasets", "memory", "runs"])
     arguments = parser.parse_args()
-    for part in (steps, datasets, memory):
+    for part in (steps, datasets, memory, runs):
         if arguments.only in (None, part.__name__):
             part(arguments)
 

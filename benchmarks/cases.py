@@ -89,5 +89,6 @@ CASES = {
     "flux-large": _flux(1024, 2, 4, side=72, tokens=192, rank=16),
     "flux.1": _flux(3072, 19, 38, side=128, tokens=512, rank=16),
     "qwen-image": Case("QwenImage", {"num_layers": 60}, (16, 1, 128, 128), (256, 3584), 0, rank=16),
+    "flux-quick": _flux(512, 2, 4, side=32, tokens=48, rank=16),
     "flux-2gb": _flux(2048, 4, 8, side=16, tokens=32, rank=4),
 }

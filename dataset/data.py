@@ -61,6 +61,10 @@ class Variant:
     texts: tuple[Stored, ...]  # conditioning entries, one for each wording of the caption
     no_text: Stored | None = None  # the same for the empty caption
 
+    @property
+    def parts(self) -> tuple[Stored | None, ...]:
+        return self.visual, *self.texts, self.no_text
+
     def sample(self, name: str, text: Stored) -> Sample:
         fields = dict(self.visual.load())
         tokens, extras = text.load()

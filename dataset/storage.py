@@ -28,8 +28,20 @@ def write_whole(path: Path, content: bytes, durable: bool = True) -> None:
         temporary.unlink(missing_ok=True)
 
 
-def digest(*values: Any) -> str:
-    """A name for the content of tensors, containers, plain values and objects made of them."""
+def read_metadata(path: Path) -> dict[str, str]:
+    """Empty for anything that is no safetensors file."""
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            return file.metadata() or {}
+    except (safetensors.SafetensorError, OSError):
+        return {}
+
+
+def digest(*values: Any, most: int | None = None) -> str:
+    """A name for the content of tensors, containers, plain values and objects made of them.
+
+    With `most`, only so many bytes of each tensor are read.
+    """
     hasher = blake3(max_threads=blake3.AUTO)
     seen: set[int] = set()
 
@@ -37,9 +49,9 @@ def digest(*values: Any) -> str:
         if hasattr(value, "__tensor_flatten__"):
             feed([getattr(value, name) for name in value.__tensor_flatten__()[0]])
         elif isinstance(value, Tensor):
-            plain = value.as_subclass(Tensor).detach().cpu().contiguous()
+            plain = value.as_subclass(Tensor).detach().contiguous()
             hasher.update(f"{plain.dtype}{plain.shape}".encode())
-            hasher.update(plain.view(-1).view(torch.uint8).numpy().data)
+            hasher.update(plain.view(-1).view(torch.uint8)[:most].cpu().numpy().data)
         elif isinstance(value, dict):
             feed(sorted(value.items(), key=lambda pair: str(pair[0])))
         elif isinstance(value, (list, tuple, set)):

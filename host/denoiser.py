@@ -21,7 +21,7 @@ Conditions = dict[str, Any]  # the model's keyword arguments for one sample, as 
 
 class Denoiser:
     def __init__(self, view: Any, patcher: Any, device: torch.device) -> None:
-        self._model, self._device = view, device
+        self.view, self.patcher, self.device = view, patcher, device
         self._sampling = view.model_sampling
         self._options = transformer_options(patcher)
         self.lineage = tuple(kind.__name__ for kind in type(view.model_config).__mro__)
@@ -44,7 +44,7 @@ class Denoiser:
 
     def clean(self, sample: Sample) -> Tensor:
         """The sample's latent on the device, with the axes and scale that the model works in."""
-        latent, form = sample.latent.to(self._device, torch.float32, copy=True), self._model.latent_format
+        latent, form = sample.latent.to(self.device, torch.float32, copy=True), self.view.latent_format
         if sample.streams is None and latent.shape[1] != form.latent_channels:
             raise ValueError(
                 f"{sample.name} has a latent of {latent.shape[1]} channels, but {self.lineage[0]} takes "
@@ -52,7 +52,7 @@ class Denoiser:
             )
         if form.latent_dimensions == 3 and latent.ndim == 4:
             latent = latent.unsqueeze(2)
-        return self._model.process_latent_in(latent)
+        return self.view.process_latent_in(latent)
 
     def conditions(self, sample: Sample, clean: Tensor, guidance: float) -> Conditions:
         # Inpaint and edit models fall back on `latent_image`, so the real latent would give the answer away.
@@ -67,7 +67,7 @@ class Denoiser:
             free[:, :, 0] = 0
         shapes = list(sample.streams or [dummy.shape])
         (entry,) = comfy.samplers.process_conds(
-            self._model, dummy, {"positive": entries}, self._device, dummy, free, seed=0, latent_shapes=shapes
+            self.view, dummy, {"positive": entries}, self.device, dummy, free, seed=0, latent_shapes=shapes
         )["positive"]
         self._check_nothing_is_ignored(sample, entry["model_conds"])
         return {key: cond.process_cond(batch_size=1, area=None) for key, cond in entry["model_conds"].items()}
@@ -99,7 +99,7 @@ class Denoiser:
         if "denoise_mask" in conditions[0] and conditions[0]["denoise_mask"].cond.ndim == clean.ndim:
             # Frames that the model is given stay as the sampler would hold them, and have no loss.
             free = torch.cat([one["denoise_mask"].cond for one in conditions]).to(clean)
-            held = self._model.scale_latent_inpaint(x=noisy, sigma=sigma, noise=noise, latent_image=clean)
+            held = self.view.scale_latent_inpaint(x=noisy, sigma=sigma, noise=noise, latent_image=clean)
             noisy = torch.lerp(held, noisy, free)
         if isinstance(self._sampling, sampling.V_PREDICTION_DDPM):
             noisy = noisy / (1 + sampling.reshape_sigma(sigma, noisy.ndim) ** 2).sqrt()
@@ -115,7 +115,7 @@ class Denoiser:
         self, clean: Tensor, noise: Tensor, sigma: Tensor, conditions: Sequence[Conditions]
     ) -> Tensor:
         """H3 derives its audio's noise level from the video's, and scales that velocity by the map's slope."""
-        network = self._model.diffusion_model
+        network = self.view.diffusion_model
         shifts = [
             self._options.get(f"minimax_h3_sigma_shift_{stream}", getattr(network, f"sigma_shift_{stream}"))
             for stream in ("video", "audio")
@@ -127,6 +127,6 @@ class Denoiser:
         return (noisy - self.denoise(noisy, sigma, conditions)) / (sigma * slope) - (noise - clean)
 
     def denoise(self, noisy: Tensor, sigma: Tensor, conditions: Sequence[Conditions]) -> Tensor:
-        arguments = map_leaves(comfy.samplers.cond_cat(conditions), Tensor, lambda t: t.to(self._device))
+        arguments = map_leaves(comfy.samplers.cond_cat(conditions), Tensor, lambda t: t.to(self.device))
         options = {**self._options, "cond_or_uncond": [0], "sigmas": sigma, "sample_sigmas": self.sigmas.flip(0)}
-        return self._model.apply_model(noisy, sigma, transformer_options=options, **arguments)
+        return self.view.apply_model(noisy, sigma, transformer_options=options, **arguments)

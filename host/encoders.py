@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ..dataset.cuts import Geometry
 from ..dataset.storage import digest
+from .view import loaded_weights
 
 EditStyle = Literal["automatic", "Qwen-Image-Edit before 2509"]
 
@@ -26,12 +27,7 @@ _NO_TEXT = SimpleNamespace(tokenize=lambda *a, **k: None, encode_from_tokens_sch
 def _identity(patcher: Any) -> str:
     """Every weight as it was loaded, and every patch on top."""
     if patcher.model not in _weight_digests:
-        # Another clone may be loaded, with its own patches in the weights and the originals in backup.
-        originals = {key: kept.weight for key, kept in patcher.backup.items()}
-        weights = patcher.model.state_dict()
-        # For a GGUF layer, the state dict holds an empty stand-in.
-        weights |= {key: p for key, p in patcher.model.named_parameters() if key in weights and weights[key].is_meta}
-        _weight_digests[patcher.model] = digest(type(patcher.model), weights | originals)
+        _weight_digests[patcher.model] = digest(type(patcher.model), loaded_weights(patcher))
     return digest(_weight_digests[patcher.model], patcher.patches, patcher.object_patches)
 
 

@@ -1,8 +1,9 @@
-"""Tells the editor how a node is getting on, and hears its Cancel button."""
+"""The editor: progress, messages, its Cancel button, and routes for it to call."""
 
 import logging
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import comfy.model_management as management
 import comfy.utils
@@ -20,9 +21,25 @@ def progress_bar() -> Callable[[int, int], None]:
     return update
 
 
+def _server() -> Any:
+    return getattr(getattr(sys.modules.get("server"), "PromptServer", None), "instance", None)
+
+
+def add_routes(routes: Iterable[Any]) -> None:
+    for route in routes if _server() else ():
+        _server().routes.route(route.method, route.path)(route.handler)
+
+
+def running_node() -> str | None:
+    return (running := get_executing_context()) and running.node_id
+
+
+def log(text: str) -> None:
+    logging.info("Graft: %s", text)
+
+
 def say(text: str) -> None:
     """Write to the log, and under the running node if there is an editor."""
-    logging.info("Graft: %s", text)
-    server = getattr(getattr(sys.modules.get("server"), "PromptServer", None), "instance", None)
-    if server and (running := get_executing_context()):
-        server.send_progress_text(text, running.node_id)
+    log(text)
+    if _server() and (node := running_node()):
+        _server().send_progress_text(text, node)

@@ -10,6 +10,7 @@ import comfy.utils
 import torch
 from torch import Tensor, nn
 
+from ..dataset.storage import digest
 from ..offload.tree import map_leaves
 
 # What ComfyUI's patchers leave on a module, all of it about the source's place in memory.
@@ -84,6 +85,23 @@ def private_view(patcher: Any) -> Any:
         if not hasattr(replacement, "_orig_mod"):  # a compiled copy would run the source's modules
             comfy.utils.set_attr(view, path, copier(replacement))
     return view
+
+
+def loaded_weights(patcher: Any) -> dict[str, Tensor]:
+    weights = patcher.model.state_dict()
+    # For a GGUF layer, the state dict holds an empty stand-in.
+    weights |= {key: p for key, p in patcher.model.named_parameters() if key in weights and weights[key].is_meta}
+    # Another clone may be loaded, with its own patches in the weights and the originals in backup.
+    return weights | {key: kept.weight for key, kept in patcher.backup.items()}
+
+
+def fingerprint(patcher: Any) -> str:
+    """Tells models apart without reading gigabytes: any fine-tune or merge changes the start of some tensor."""
+    weights = {key: value for key, value in loaded_weights(patcher).items() if not key.startswith("model_sampling.")}
+    sampling = patcher.object_patches.get("model_sampling") or getattr(patcher.model, "model_sampling", None)
+    # Rounded, because a schedule's last bits differ between machines.
+    schedule = sampling and ([kind.__name__ for kind in type(sampling).__mro__], f"{sampling.sigmas.mean():.4g}")
+    return digest(weights, patcher.patches, schedule, most=4096)
 
 
 def transformer_options(patcher: Any) -> dict[str, Any]:

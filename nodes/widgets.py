@@ -8,6 +8,7 @@ from pydantic import BaseModel
 CATEGORY = "graft"
 DATASET = io.Custom("GRAFT_DATASET")
 DATA = io.Custom("GRAFT_DATA")
+PREVIEWS = io.Custom("GRAFT_PREVIEWS")
 
 
 def widgets(settings: type[BaseModel], *names: str, optional: bool = False) -> list[Any]:
@@ -26,8 +27,10 @@ def _widget(name: str, field: dict[str, Any], optional: bool) -> Any:
     }
     if "enum" in field:
         return io.Combo.Input(name, options=field["enum"], **common)
-    if field["type"] in ("string", "boolean"):
-        return (io.String if field["type"] == "string" else io.Boolean).Input(name, **common)
+    if field["type"] == "string":
+        return io.String.Input(name, multiline=field.get("multiline", False), **common)
+    if field["type"] == "boolean":
+        return io.Boolean.Input(name, **common)
     common |= {"min": field["minimum"], "max": field["maximum"]}
     if field["type"] == "number":
         return io.Float.Input(name, step=field.get("step", 0.01), **common)

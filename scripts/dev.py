@@ -42,7 +42,8 @@ def main() -> None:
         scripts = [f"--module={path.stem}" for name in ("scripts", "benchmarks") for path in ROOT.glob(f"{name}/*.py")]
         run("-m", "mypy", "--config-file", ROOT / "pyproject.toml", *packages, *scripts, folder=ROOT / "benchmarks")
         chosen = [] if "--all" in rest else ["-m", "not slow"]
-        run("-m", "pytest", "-q", *chosen, *(word for word in rest if word != "--all"))
+        os.environ.setdefault("OMP_NUM_THREADS", "1")  # for each of two workers
+        run("-m", "pytest", "-q", "-n", "2", "--dist", "loadfile", *chosen, *(word for word in rest if word != "--all"))
     elif command == "bench":
         run("benchmarks/bench.py", *rest)
     elif command == "pretrain":

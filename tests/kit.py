@@ -105,10 +105,10 @@ def one_sample(family):
     return sample, torch.randn(sample.latent.shape, generator=torch.Generator().manual_seed(3))
 
 
-def train(patcher, examples, watchers=(), **settings):
+def train(patcher, examples, watchers=(), previews=None, **settings):
     """A whole run, called as ComfyUI calls a node."""
     with torch.inference_mode():
-        return loop.train(patcher, examples, TrainSettings(**{"steps": 3, "rank": 4, **settings}), watchers)
+        return loop.train(patcher, examples, TrainSettings(**{"steps": 3, "rank": 4, **settings}), watchers, previews)
 
 
 def same_tensors(first, second):
@@ -144,6 +144,6 @@ def slope_error(context, items, gradient):
 
 def network_calls(context):
     calls = []
-    network = context.denoiser._model.diffusion_model
+    network = context.denoiser.view.diffusion_model
     network.register_forward_hook(lambda _, args, kwargs, out: calls.append((args, kwargs, out)), with_kwargs=True)
     return calls

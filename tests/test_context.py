@@ -63,7 +63,7 @@ def test_the_view_holds_no_second_copy_of_the_weights_even_under_a_lora():
     own = {tensor.data_ptr() for tensor in source.model.state_dict().values()}
     with TrainingContext(apply_adapter(source, kit.adapter_file(source, "LoRA"))) as context:
         assert {part.data_ptr() for layer in context.layers.values() for part in layer.parts} <= own
-        assert {parameter.data_ptr() for parameter in context.denoiser._model.parameters()} <= own
+        assert {parameter.data_ptr() for parameter in context.denoiser.view.parameters()} <= own
 
 
 def switches():

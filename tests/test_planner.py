@@ -20,8 +20,8 @@ from graft.training.context import TrainingContext
 from graft.training.settings import PerformanceSettings
 
 SHAPES = {
-    "flux": (dict(hidden_size=128, num_heads=8, depth=3, depth_single_blocks=5), (16, 24, 24)),
-    "wan21": (dict(dim=128, num_heads=4, ffn_dim=512, num_layers=6), (16, 3, 16, 16)),
+    "flux": ({"hidden_size": 128, "num_heads": 8, "depth": 3, "depth_single_blocks": 5}, (16, 24, 24)),
+    "wan21": ({"dim": 128, "num_heads": 4, "ffn_dim": 512, "num_layers": 6}, (16, 3, 16, 16)),
     "sdxl": ({}, (4, 24, 24)),
 }
 

@@ -229,7 +229,7 @@ def drawn_sigmas(model, family, shape=None):
         sample, rng = kit.data(family, 1).largest(), np.random.default_rng(0)
         if shape:
             sample = dataclasses.replace(sample, latent=torch.empty(shape))
-        return np.array([context.objective._draw_sigma(sample, rng) for _ in range(4000)])
+        return np.array([context.objective.sigma_at(rng.random(), sample) for _ in range(4000)])
 
 
 @pytest.mark.parametrize(

@@ -8,11 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from ..adapters import ALGORITHMS, Adapter
+from ..adapters.export import AdapterFile, export
 from ..adapters.targets import attention_and_mlp
+from ..dataset.storage import digest
 from ..host import device as host_device
 from ..host import layers as host_layers
 from ..host.denoiser import Denoiser
-from ..host.view import private_view
+from ..host.view import fingerprint, private_view
 from ..offload.blocks import find_blocks
 from ..offload.executor import Executor
 from ..offload.frozen import FrozenLayer
@@ -40,6 +42,7 @@ class TrainingContext:
         with ExitStack() as stack:
             with torch.inference_mode(False):
                 view = private_view(self._model)
+            self.model_identity = fingerprint(self._model)
             stack.enter_context(host_device.training_mode(self.device))
             self.memory = Memory(self.device, self._performance)
             stack.enter_context(self.memory.capped())
@@ -92,8 +95,15 @@ class TrainingContext:
         self.layers[path].adapter = None
         del self.adapters[path]
 
+    def named_parameters(self) -> dict[str, nn.Parameter]:
+        return {name: p for path, adapter in self.adapters.items() for name, p in adapter.named_parameters(path)}
+
     def parameters(self) -> list[nn.Parameter]:
-        return [parameter for adapter in self.adapters.values() for parameter in adapter.parameters()]
+        return list(self.named_parameters().values())
+
+    def export(self, metadata: dict[str, str]) -> AdapterFile:
+        tensors = export(self.adapters, self.compute)
+        return AdapterFile(tensors, {"graft_version": "1", "graft_digest": digest(tensors), **metadata})
 
     def describe(self) -> str:
         values = sum(parameter.numel() for parameter in self.parameters())

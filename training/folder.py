@@ -1,14 +1,19 @@
-"""Where a run's files go. Nothing is ever overwritten."""
+"""Finds the folder of the run to continue, or makes a new one. Nothing is ever overwritten."""
 
+import glob
 import itertools
+import json
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-import safetensors.torch
-from torch import Tensor
+from filelock import FileLock, Timeout
 
-from ..dataset.storage import write_whole
+from ..dataset.storage import read_metadata, write_whole
+from .identity import Identity, differences
 
 FORMAT_VERSION = 1
 
@@ -26,27 +31,133 @@ def numbered(name: str) -> Iterator[str]:
     return itertools.chain([name], (f"{name}_{number}" for number in itertools.count(2)))
 
 
+def _by_step(folder: Path) -> dict[int, Path]:
+    matches = ((re.search(r"(?:^|_)(\d{6,})$", path.stem), path) for path in folder.glob("*.safetensors"))
+    return dict(sorted((int(match[1]), path) for match, path in matches if match and path.name[0] != "."))
+
+
+@dataclass(frozen=True)
 class RunFolder:
-    def __init__(self, output: Path, name: str) -> None:
-        self._loras = output / "loras"
-        self.name = next(
-            n for n in numbered(name) if not (self._adapter(n).exists() or (output / "graft" / n).exists())
-        )
-        self.path = output / "graft" / self.name
-        (self.path / "checkpoints").mkdir(parents=True)
-        self._loras.mkdir(exist_ok=True)
+    path: Path
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    @property
+    def metrics(self) -> Path:
+        return self.path / "metrics.jsonl"
+
+    @property
+    def previews(self) -> Path:
+        return self.path / "previews"
+
+    def checkpoint(self, step: int) -> Path:
+        return self.path / "checkpoints" / f"{self.name}_{step:06}.safetensors"
+
+    def checkpoints(self) -> dict[int, Path]:
+        return _by_step(self.path / "checkpoints")
+
+    def state(self, step: int) -> Path:
+        return self.path / "resume" / f"{step:06}.safetensors"
+
+    def states(self) -> dict[int, Path]:
+        return _by_step(self.path / "resume")
+
+    def settings(self) -> dict[str, Any]:
+        """Empty for a folder that holds no run."""
+        path = self.path / "settings.json"
+        try:
+            stored = json.loads(path.read_bytes())
+        except FileNotFoundError:
+            return {}
+        except ValueError as error:
+            raise ValueError(f"{path} is damaged ({error}). Mend it, or train under another name.") from None
+        if stored["version"] != FORMAT_VERSION:
+            raise ValueError(f"{path} is from a newer Graft. Update Graft, or train under another name.")
+        return stored
+
+
+class Runs:
+    """All the runs under ComfyUI's output folder."""
+
+    def __init__(self, output: Path) -> None:
+        self._root, self._loras = output / "graft", output / "loras"
+
+    def named(self, name: str) -> RunFolder:
+        """The run of exactly this name, which may come from anywhere."""
+        folders = {path.name: path for path in self._root.glob("*") if (path / "settings.json").is_file()}
+        if name not in folders:
+            raise ValueError(f"There is no run named {name!r} in {self._root}. It has: {', '.join(sorted(folders))}.")
+        return RunFolder(folders[name])
+
+    def under(self, name: str) -> list[RunFolder]:
+        """The runs of this name, numbered or not, the most recently opened first."""
+        pattern = glob.escape(name)
+        others = (p for p in self._root.glob(f"{pattern}_*/settings.json") if p.parent.name[len(name) + 1 :].isdigit())
+        files = [*self._root.glob(f"{pattern}/settings.json"), *others]
+        return [RunFolder(file.parent) for file in sorted(files, key=lambda file: -file.stat().st_mtime_ns)]
+
+    @contextmanager
+    def claim(self, name: str, identity: Identity, steps: int) -> Iterator[tuple[RunFolder, str]]:
+        """This process's own run folder and, if it is a new one beside others, the reason."""
+        self._root.mkdir(parents=True, exist_ok=True)
+        with self._naming():
+            folder, reason = self._choose(name, identity, steps)
+            for part in ("checkpoints", "resume"):
+                (folder.path / part).mkdir(parents=True, exist_ok=True)
+            lock = FileLock(folder.path / ".lock", timeout=0)
+            try:
+                lock.acquire()
+            except Timeout:
+                raise RuntimeError(
+                    f"Another ComfyUI is training {folder.name} now. Wait for it, or train under another name."
+                ) from None
+        try:
+            content = {"version": FORMAT_VERSION, "steps": steps, "identity": identity}
+            write_whole(folder.path / "settings.json", json.dumps(content, indent=2).encode())
+            yield folder, reason
+        finally:
+            lock.release()
+
+    def _naming(self) -> FileLock:
+        return FileLock(self._root / ".lock")
+
+    def _choose(self, name: str, identity: Identity, steps: int) -> tuple[RunFolder, str]:
+        reasons = []
+        for folder in self.under(name):
+            changed = differences(folder.settings()["identity"], identity)
+            if (done := max(folder.states(), default=0)) > steps:
+                changed.append(f"it is past `steps`, at {done}")
+            if not changed:
+                return folder, ""
+            reasons.append(f"This is a new run, because it differs from {folder.name}: {'; '.join(changed)}.")
+        free = next(n for n in numbered(name) if not (self._adapter(n).exists() or self._in_use(self._root / n)))
+        return RunFolder(self._root / free), next(iter(reasons), "")
+
+    @staticmethod
+    def _in_use(path: Path) -> bool:
+        """A folder that a kill left with no file in it is free, unless its owner lives."""
+        if not path.exists():
+            return False
+        if path.is_file() or any(file.is_file() and file.name[0] != "." for file in path.rglob("*")):
+            return True
+        try:
+            with FileLock(path / ".lock", timeout=0):
+                return False
+        except Timeout:
+            return True
 
     def _adapter(self, name: str) -> Path:
         return self._loras / f"{name}.safetensors"
 
-    def save_checkpoint(self, tensors: dict[str, Tensor], step: int) -> Path:
-        return self._save(self.path / "checkpoints" / f"{self.name}_{step:06}.safetensors", tensors, step)
-
-    def save_adapter(self, tensors: dict[str, Tensor], step: int) -> Path:
-        return self._save(next(p for p in map(self._adapter, numbered(self.name)) if not p.exists()), tensors, step)
-
-    @staticmethod
-    def _save(path: Path, tensors: dict[str, Tensor], step: int) -> Path:
-        metadata = {"graft_version": str(FORMAT_VERSION), "ss_steps": str(step)}
-        write_whole(path, safetensors.torch.save(tensors, metadata))
+    def publish(self, folder: RunFolder, content: bytes, metadata: dict[str, str]) -> Path:
+        """Put the adapter where Load LoRA lists it, unless this very file is there already."""
+        self._loras.mkdir(exist_ok=True)
+        with self._naming():
+            for path in map(self._adapter, numbered(folder.name)):
+                if not path.exists():
+                    write_whole(path, content)
+                if read_metadata(path) == metadata and path.stat().st_size == len(content):
+                    break
         return path

@@ -10,17 +10,18 @@ import numpy as np
 from torch import Tensor
 
 from ..adapters import default_learning_rate
-from ..adapters.export import export
 from ..dataset.ahead import ahead
 from ..dataset.data import Data
-from ..host import folders
-from ..host.progress import progress_bar, say
+from ..host.progress import progress_bar
 from .batches import Batches
 from .context import TrainingContext
-from .folder import RunFolder, file_name
+from .folder import file_name
+from .previews import Previews
 from .probe import probe
+from .run import Run
 from .settings import TrainSettings
 from .stepper import Stepper
+from .validation import hold_out
 
 Watcher = Callable[[int], None]  # called with the number of steps done
 
@@ -31,43 +32,26 @@ class Result:
     tensors: dict[str, Tensor]
     losses: list[float]
     steps: int
+    run: str
 
 
-def train(model: Any, data: Data, settings: TrainSettings, watchers: Sequence[Watcher] = ()) -> Result:
-    name = file_name(settings.name)
+def train(
+    model: Any, data: Data, settings: TrainSettings, watchers: Sequence[Watcher] = (), previews: Previews | None = None
+) -> Result:
+    file_name(settings.name)
     if not data.with_role("train"):
         raise ValueError("There is nothing to learn from: no dataset that reaches Train LoRA has the role `train`.")
+    data = hold_out(data, settings.validation_share)
     with TrainingContext(model, performance=settings.performance) as context:
         context.attach(settings.algorithm, settings.rank, settings.seed)
         probe(context, context.objective.noised(data.largest(), np.random.default_rng(0), 1), settings.batch_size)
-        rate = settings.learning_rate or default_learning_rate(context.adapters.values())
-        step = Stepper(context, rate)
+        step = Stepper(context, settings.learning_rate or default_learning_rate(context.adapters.values()))
         batches = Batches(data, context.objective, settings.batch_size, settings.seed)
-        folder = RunFolder(folders.output(), name)
-        say(summary := f"{context.describe()}, learning rate {rate:.2g}.")
-
-        def checkpoint(done: int) -> None:
-            if settings.save_every and done % settings.save_every == 0 and done < settings.steps:
-                folder.save_checkpoint(export(context.adapters, context.compute), done)
-
-        bar = progress_bar()
-        watchers = [checkpoint, *watchers, lambda done: bar(done, settings.steps)]
-        losses, done = [], 0
-        try:
-            with closing(ahead(batches, range(settings.steps), threads=1)) as upcoming:
-                for batch in upcoming:
-                    if (loss := step(batch)) is not None:
-                        losses.append(loss)
-                    done += 1
-                    for watcher in watchers:
-                        watcher(done)
-        except BaseException:  # Cancel is no Exception
-            if losses:
-                folder.save_checkpoint(export(context.adapters, context.compute), done)
-            raise
-        if not losses:
-            raise RuntimeError("No step had a finite loss and gradient, so nothing was learnt. Check the model file.")
-        tensors = export(context.adapters, context.compute)
-    file = folder.save_adapter(tensors, done)
-    say(f"{summary}\nSaved loras/{file.name}")
-    return Result(file, tensors, losses, done)
+        run, bar = Run(context, step, data, settings, previews), progress_bar()
+        with run.opened(), closing(ahead(batches, range(step.done, settings.steps), threads=1)) as upcoming:
+            while not run.finished:
+                run.after_step(step(next(upcoming)))
+                for watcher in watchers:
+                    watcher(step.done)
+                bar(step.done, settings.steps)
+    return Result(run.file, run.adapter.tensors, run.metrics.losses(), step.done, run.folder.name)

@@ -3,12 +3,13 @@
 import gc
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
+from dataclasses import replace
+from typing import Any, TypeVar
 
 import torch
 
 from ..host.device import empty_cache, free_bytes, is_out_of_memory
-from ..host.progress import say
+from ..host.progress import log
 from ..offload.executor import Executor
 from ..offload.meter import Meter
 from ..offload.plan import Costs, Keep, Plan, Planner, gigabytes
@@ -72,7 +73,26 @@ class Memory:
             except RuntimeError as error:
                 if self._planner is None or not is_out_of_memory(error) or plan == self._planner.smallest():
                     raise
-            gc.collect()  # out here, the traceback has let go of the failed pass
-            empty_cache(self._device)
+            self._tidy()
             plan = self._planner.fastest(0.85 * self._executor.plan.peak) or self._planner.smallest()
-            say(f"Memory ran out, so the plan is now: {plan.describe()}.")
+            log(f"Memory ran out, so the plan is now: {plan.describe()}.")
+
+    def with_room(self, work: Callable[..., Value], *arguments: Any) -> Value:
+        """Work between steps, such as a preview. If it needs the room, the weights leave the card meanwhile."""
+        executor, plan = self._executor, self._executor.plan
+        try:
+            return work(*arguments)
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+        try:
+            self._tidy()
+            executor.adopt(replace(plan, streamed=frozenset(executor.streamer.sizes)))
+            return work(*arguments)
+        finally:
+            self.fitting(self._tidy, plan)
+
+    def _tidy(self) -> None:
+        """Call outside `except`, where the traceback has let go of the failed work."""
+        gc.collect()
+        empty_cache(self._device)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
 import torch
@@ -28,23 +29,25 @@ class Objective:
         self._denoiser = denoiser
         self._family = family_of(denoiser.lineage)
 
-    def noised(self, sample: Sample, rng: np.random.Generator, weight: float) -> Noised:
+    def noised(self, sample: Sample, rng: np.random.Generator, weight: float, quantile: float | None = None) -> Noised:
         noise = torch.from_numpy(rng.standard_normal(tuple(sample.latent.shape), np.float32))
-        return Noised(sample, noise, self._draw_sigma(sample, rng), weight)
+        return Noised(sample, noise, self.sigma_at(rng.random() if quantile is None else quantile, sample), weight)
 
-    def _draw_sigma(self, sample: Sample, rng: np.random.Generator) -> float:
+    def sigma_at(self, quantile: float, sample: Sample) -> float:
+        """Turns an even draw from 0 to 1 into a noise level."""
         denoiser, family = self._denoiser, self._family
         if denoiser.schedule == "discrete":
-            return float(denoiser.sigmas[rng.integers(len(denoiser.sigmas))])
+            return float(denoiser.sigmas[int(quantile * len(denoiser.sigmas))])
+        if quantile < family.uniform_share:
+            return max(quantile / family.uniform_share, 1e-3)
+        normal = NormalDist().inv_cdf(max((quantile - family.uniform_share) / (1 - family.uniform_share), 1e-9))
         if denoiser.schedule == "continuous":
-            return float(np.clip(rng.lognormal(), float(denoiser.sigmas[0]), float(denoiser.sigmas[-1])))
-        if rng.random() < family.uniform_share:
-            return rng.uniform(1e-3, 1)
+            return float(np.clip(math.exp(normal), float(denoiser.sigmas[0]), float(denoiser.sigmas[-1])))
         shape = sample.streams[0] if sample.streams else sample.latent.shape
         log_shift = family.log_shift(math.prod(shape[2:]))
         if log_shift is None or denoiser.has_sampling_node:
             log_shift = denoiser.log_shift
-        return 1 / (1 + math.exp(-rng.normal(log_shift, family.spread)))
+        return 1 / (1 + math.exp(-log_shift - family.spread * normal))
 
     def micro_batches(self, batch: Sequence[Noised], limit: int) -> Iterator[list[Noised]]:
         """Groups of at most `limit` samples that the model can run together."""

@@ -1,10 +1,13 @@
-"""One optimiser step."""
+"""One optimiser step, and all the state that the next one depends on."""
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
+from torch import Tensor
 
+from ..offload.tree import map_leaves
 from .context import TrainingContext
 from .objective import Noised
 
@@ -13,35 +16,108 @@ MAX_GRADIENT_NORM = 1.0
 MAX_BAD_STEPS = 20
 
 
+class Diverged(RuntimeError):
+    """The weights have been useless since this step."""
+
+    def __init__(self, message: str, step: int) -> None:
+        super().__init__(message)
+        self.step = step
+
+
 class Stepper:
     def __init__(self, context: TrainingContext, learning_rate: float) -> None:
-        self._context = context
-        self._parameters = context.parameters()
-        self.optimizer = torch.optim.AdamW(self._parameters, learning_rate, weight_decay=0.01, fused=True)
-        self._bad_steps = 0
+        self._context, self._learning_rate = context, learning_rate
+        self._parameters = context.named_parameters()
+        self.optimizer = torch.optim.AdamW(self._parameters.values(), learning_rate, weight_decay=0.01, fused=True)
+        self.checkpoint_bytes = 4 * sum(parameter.nbytes + 1024 for parameter in self._parameters.values()) + 2**20
+        self.done = 0
+        self._updated = 0  # the latest step that changed the weights
+        self._updating = self._overflowed = False
+        self._last_good: Sequence[Noised] = ()
+        self._last_bad: list[str] = []
         context.on_exit(self.optimizer.state.clear)
+
+    @property
+    def skipped_on(self) -> str:
+        """The samples of the latest step, if it was skipped for more than the gradient scale's sake."""
+        return self._last_bad[-1] if self._last_bad and not self._overflowed else ""
+
+    def describe(self) -> str:
+        return f"learning rate {self._learning_rate:.2g}"
+
+    @property
+    def sound(self) -> bool:
+        """Whether something has been learnt, no update was broken off, and the weights still work."""
+        return self._updated > 0 and not self._updating and not (self._last_bad and self._has_diverged())
 
     def __call__(self, batch: Sequence[Noised]) -> float | None:
         """Learn from a batch and return its loss. If that or a gradient is not finite, nothing changes."""
         scaler = self._context.scaler
 
-        def from_scratch() -> torch.Tensor:
+        def from_scratch() -> Tensor:
             self.optimizer.zero_grad()
             return self._context.backward(batch)
 
         loss = self._context.memory.fitting(from_scratch)
         scaler.unscale_(self.optimizer)
-        norm = torch.nn.utils.clip_grad_norm_(self._parameters, MAX_GRADIENT_NORM)
+        norm = torch.nn.utils.clip_grad_norm_(self._parameters.values(), MAX_GRADIENT_NORM)
         loss_value, norm_value = torch.stack([loss, norm.to(loss)]).tolist()
-        good = math.isfinite(loss_value + norm_value)
+        good, self._updating = math.isfinite(loss_value + norm_value), True
         if good:
             scaler.step(self.optimizer)
+            self._updated, self._last_good, self._last_bad = self.done + 1, batch, []
+        else:
+            self._last_bad.append(" or ".join(dict.fromkeys(item.sample.name for item in batch)))
+        self._overflowed = scaler.is_enabled() and math.isfinite(loss_value)
         scaler.update()
-        self._bad_steps = 0 if good else self._bad_steps + 1
-        if self._bad_steps == MAX_BAD_STEPS:
-            cause = "the model overflows in fp16" if scaler.is_enabled() else "the model file is damaged"
-            raise RuntimeError(
-                f"The loss or its gradient was not finite for {MAX_BAD_STEPS} steps in a row, last on "
-                f"{batch[0].sample.name}. Most likely the learning rate is too high, or {cause}."
-            )
+        self.done, self._updating = self.done + 1, False
+        if len(self._last_bad) == MAX_BAD_STEPS:
+            raise self._diagnosis()
         return loss_value if good else None
+
+    def check_something_was_learnt(self) -> None:
+        """For the end of a run, whose last update no later step has put to the test."""
+        if not self._updated or self._has_diverged():
+            raise self._diagnosis()
+
+    @torch.no_grad()
+    def _has_diverged(self) -> bool:
+        return not all(self._context.objective.loss([item]).isfinite() for item in self._last_good[:1])
+
+    def _diagnosis(self) -> RuntimeError:
+        if self._has_diverged():
+            return Diverged(
+                f"The loss has not been finite since step {self._updated:,}, even on a sample that was fine before. "
+                "Most likely the learning rate is too high. Earlier checkpoints are kept.",
+                self._updated,
+            )
+        fp16 = "the model overflows in fp16 (try ComfyUI's --bf16-unet or --fp32-unet)"
+        cause = fp16 if self._context.scaler.is_enabled() else "the model file or these samples are damaged"
+        return RuntimeError(
+            f"The loss or its gradient was not finite for {len(self._last_bad)} steps in a row, on "
+            f"{', '.join(list(dict.fromkeys(self._last_bad))[:3])}. Most likely {cause}."
+        )
+
+    def state(self) -> dict[str, Any]:
+        """A copy on the CPU."""
+        state = {
+            "step": self.done,
+            "updated": self._updated,
+            "parameters": self._parameters,
+            "optimizer": self.optimizer.state_dict(),
+            "scaler": self._context.scaler.state_dict(),
+        }
+        return map_leaves(state, Tensor, lambda tensor: tensor.detach().to("cpu", copy=True))
+
+    @torch.no_grad()
+    def load(self, state: dict[str, Any]) -> None:
+        if list(state["parameters"]) != list(self._parameters):
+            raise RuntimeError(
+                "This run was started with other layers than it would get now. Train under another name."
+            )
+        for name, parameter in self._parameters.items():
+            parameter.copy_(state["parameters"][name])
+        self.optimizer.load_state_dict(state["optimizer"])
+        if state["scaler"]:
+            self._context.scaler.load_state_dict(state["scaler"])
+        self.done, self._updated = state["step"], state["updated"]

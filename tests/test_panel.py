@@ -1,0 +1,110 @@
+"""The panel and the report in a real browser, and the routes behind them."""
+
+import os
+
+import editor
+import graphs
+import pytest
+from harness import Server
+from playwright.sync_api import expect
+
+from graft.practice import DATASET
+
+HOSTILE = '</script><img src=x onerror="window.hacked=1"> ../'
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with Server(tmp_path_factory.mktemp("panel")) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    with editor.browser() as running:
+        yield running
+
+
+def show_train_node(page):
+    page.evaluate("""() => {
+        const train = app.graph.nodes.find((node) => node.type === "GraftTrainLora");
+        app.graph.nodes.forEach((node, i) => node.setPos(-450, 0 + 300 * i));
+        train.setPos(0, 0);
+        app.canvas.ds.scale = 1;
+        app.canvas.ds.offset = [600, 140];
+        app.canvas.setDirty(true, true);
+    }""")
+
+
+@pytest.mark.parametrize("vue", [False, True], ids=["canvas", "vue"])
+def test_the_panel_updates_obeys_its_buttons_and_keeps_text_as_text(vue, server, chromium):
+    name = f"../{HOSTILE}{vue}"
+    graph = graphs.training(name, steps=10**6, save_every=0, validation_share=0.05)
+    graph = graphs.with_mixed_folder(graph, server.base)
+    if os.name != "nt":  # an uncaptioned picture, which Encode Dataset names under its node
+        (server.base / "input/mixed/<img src=x onerror=hacked=1>.png").write_bytes(
+            next(DATASET.glob("*.png")).read_bytes()
+        )
+    page = editor.open_editor(chromium, server, vue)
+    page.evaluate("(graph) => app.loadApiJson(graph, 'panel')", graphs.with_previews(graph, HOSTILE, steps=2))
+    show_train_node(page)
+    panel, progress = page.locator(".graft-panel"), page.locator(".graft-progress")
+    expect(progress).to_have_text("No run under this name yet.")
+    assert (page.locator(".lg-node").count() > 0) == vue
+    page.evaluate("app.queuePrompt(0)")
+    expect(progress).to_contain_text("left")
+    expect(progress).not_to_have_text(progress.inner_text())
+    expect(panel).to_contain_text("no block streamed or recomputed")
+    assert page.evaluate(
+        "app.graph.nodes.flatMap((n) => n.widgets ?? []).filter((w) => w.name == 'seed').map((w) => w.value)"
+    ) == [0, 0]
+
+    panel.get_by_text("Save now").click()
+    expect(progress).to_contain_text("best at")
+    page.reload()
+    editor.wait_until_ready(page)
+    show_train_node(page)
+    panel.get_by_text("Preview now").click()
+    expect(panel.locator("figcaption")).to_have_text([HOSTILE] * 2)
+    page.wait_for_function("[...document.querySelectorAll('.graft-panel img')].every((i) => i.naturalWidth == 64)")
+    if folder := os.environ.get("SCREENSHOTS"):
+        page.screenshot(path=f"{folder}/panel-{vue}.png")
+    panel.get_by_text("Finish now").click()
+    expect(progress).not_to_contain_text("left")
+    expect(panel.get_by_text("Finish now")).to_be_disabled()
+    graphs.until(lambda: list(server.base.glob(f"output/loras/*{vue}.safetensors")))
+    assert page.evaluate("window.hacked") is None
+    page.close()
+
+    report = chromium.new_page()
+    requests = []
+    report.on("request", lambda request: requests.append(request.url))
+    report.goto(next(server.base.glob(f"output/graft/*{vue}/report.html")).as_uri())
+    expect(report.locator("figcaption")).to_have_text([HOSTILE] * 3)
+    expect(report.locator("canvas")).to_be_visible()
+    assert report.evaluate("window.hacked") is None
+    assert len([url for url in requests if not url.startswith("data:")]) == 1
+    report.close()
+
+
+def test_the_routes_reach_only_run_folders(server):
+    server.run(graphs.with_previews(graphs.training("plain", steps=1), "a star", steps=1))
+    file = next(server.base.glob("output/graft/plain/previews/*")).name
+    (server.base / "output/previews").mkdir()
+    for secret in ("output/secret.png", "output/previews/secret.png"):
+        (server.base / secret).write_text("secret")
+
+    def status(run, file):
+        return server.http.get(f"{server.url}/graft/preview", params={"run": run, "file": file}).status_code
+
+    assert status("plain", file) == 200
+    outside = [
+        ("..", "secret.png"),
+        ("plain", "../../../secret.png"),
+        ("plain", str(server.base / "output/secret.png")),
+    ]
+    assert {status(*pair) for pair in [*outside, ("plain", "../settings.json"), ("*", file), ("plain", "*")]} == {404}
+    assert server.get("/graft/run?name=../graft/plain")["run"] is None
+    assert server.get("/graft/run?node=train")["run"] == "plain"
+    assert server.post("/graft/press?run=plain&button=finish").status_code == 404

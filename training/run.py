@@ -1,0 +1,180 @@
+"""A run's presence on disk and in the editor: everything that watches the loop."""
+
+import errno
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from time import perf_counter
+
+from ..adapters.export import AdapterFile
+from ..dataset.data import Data
+from ..host import folders
+from ..host.progress import log, running_node
+from ..offload.plan import Plan
+from .checkpoints import Checkpoints, latest_state
+from .context import TrainingContext
+from .folder import Runs, file_name
+from .identity import identify
+from .live import Live, announced
+from .metrics import Metrics, best_checkpoint
+from .previews import Previews, render
+from .report import Report
+from .settings import TrainSettings
+from .stepper import Diverged, Stepper
+from .validation import validation_loss
+
+
+class Run:
+    def __init__(
+        self, context: TrainingContext, stepper: Stepper, data: Data, settings: TrainSettings, previews: Previews | None
+    ) -> None:
+        self._context, self._stepper, self._data = context, stepper, data
+        self._settings, self._previews = settings, previews
+        self._runs = Runs(folders.output())
+        self._saved = 0
+        self._plan: Plan | None = None
+        self.finished = False
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        """Resumes on the way in. On the way out, by any route, what has been learnt is on disk."""
+        settings, stepper = self._settings, self._stepper
+        identity = identify(self._context.model_identity, self._data, settings)
+        with ExitStack() as stack:
+            stack.enter_context(_explaining_a_full_disk())
+            self.folder, note = stack.enter_context(
+                self._runs.claim(file_name(settings.name), identity, settings.steps)
+            )
+            if state := latest_state(self.folder):
+                stepper.load(state)
+                self._saved, note = stepper.done, f"Continuing {self.folder.name} from step {stepper.done:,}."
+            self._checkpoints = Checkpoints(self.folder, settings.keep_checkpoints, stepper.checkpoint_bytes)
+            stack.callback(self._checkpoints.close)
+            self.metrics, self._report = Metrics(self.folder.metrics, stepper.done), Report(self.folder)
+            stack.callback(self.metrics.close)
+            self.finished = (
+                stepper.done == settings.steps or self.metrics.at(stepper.done, "finished") == settings.steps
+            )
+            live = Live(("save", "preview", "finish") if self._previews else ("save", "finish"))
+            self._live = stack.enter_context(announced(self.folder.name, running_node(), live))
+            try:
+                self._describe()
+                if note:
+                    self._note(note)
+                self._validate()
+                self._preview()
+                self._clock = perf_counter()
+                yield
+                self._conclude()
+            except BaseException as error:  # Cancel is no Exception
+                self._rescue(error)
+                raise
+
+    def after_step(self, loss: float | None) -> None:
+        done, settings, live = self._stepper.done, self._settings, self._live
+        self.metrics.add(done, loss=loss, seconds=round(perf_counter() - self._clock, 4))
+        if names := self._stepper.skipped_on:
+            self._note(f"Step {done:,} was skipped, because the loss or its gradient was not finite on {names}.")
+        self._checkpoints.check()
+        self._describe()
+        due = bool(settings.save_every) and done % settings.save_every == 0
+        if live.take("save") or due:
+            self._validate()
+            self._save()
+        every = self._previews and self._previews.settings.every
+        if live.take("preview") or (done % every == 0 if every else due):
+            self._preview()
+        self.finished = live.take("finish") or done == settings.steps
+        self._clock = perf_counter()
+
+    def _describe(self) -> None:
+        if self._context.executor.plan is not self._plan:
+            self._plan = self._context.executor.plan
+            log(summary := f"{self._context.describe()}, {self._stepper.describe()}.")
+            self.metrics.add(self._stepper.done, steps=self._settings.steps, summary=summary)
+
+    def _validate(self) -> None:
+        done = self._stepper.done
+        if self._data.with_role("validation") and self.metrics.at(done, "validation") is None:
+            loss = self._context.memory.fitting(partial(validation_loss, self._context, self._data))
+            self.metrics.add(done, validation=loss)
+
+    def _preview(self) -> None:
+        done, previews = self._stepper.done, self._previews
+        if previews is None or self.metrics.at(done, "preview_key") == previews.key:
+            return
+        try:
+            made = render(self._context, previews, self.folder.previews, done)
+        except Exception as error:  # no picture is worth a run
+            logging.exception("Graft: a preview failed")
+            self._note(f"The preview at step {done:,} failed, and training goes on: {error}")
+        else:
+            self.metrics.add(done, previews=made, preview_key=previews.key)
+
+    def _export(self) -> AdapterFile:
+        return self._context.export({"ss_steps": str(self._stepper.done)})
+
+    def _save(self) -> None:
+        if self._saved != self._stepper.done and self._stepper.sound:
+            records = self.metrics.records.copy()
+            self._checkpoints.save(self._stepper.state(), self._export(), records, partial(self._report.write, records))
+            self._saved = self._stepper.done
+
+    def _conclude(self) -> None:
+        self._stepper.check_something_was_learnt()
+        done, steps = self._stepper.done, self._settings.steps
+        self._validate()
+        self._save()
+        self._checkpoints.check(wait=True)
+        if self.metrics.at(done, "finished") != steps:
+            self.metrics.add(done, finished=steps)
+        self._publish()
+        self._preview()
+        self._report.write(self.metrics.records)
+
+    def _rescue(self, error: BaseException) -> None:
+        self._checkpoints.free_reserve()
+        with suppress(OSError):  # `error` is the one to report
+            self._checkpoints.check(wait=True)
+        self._saved = max(self.folder.states(), default=0)
+        try:
+            if isinstance(error, Diverged):
+                self._checkpoints.discard_from(error.step)
+            else:
+                self._save()
+                self._checkpoints.check(wait=True)
+        except Exception:
+            logging.exception("Graft: the last checkpoint could not be written")
+        if kept := self.folder.checkpoints():
+            with suppress(OSError):
+                self._note(
+                    f"Stopped. The latest checkpoint is {_within_output(kept[max(kept)])}. Run again to continue."
+                )
+
+    def _publish(self) -> None:
+        self.adapter = self._export()
+        self._checkpoints.free_reserve()
+        self.file = self._runs.publish(self.folder, self.adapter.content(), self.adapter.metadata)
+        best = best_checkpoint(self.folder, self.metrics.records)
+        advice = "" if best is None else f" The checkpoint with the lowest validation loss is step {best:,}."
+        self._note(f"Saved {_within_output(self.file)}.{advice}")
+
+    def _note(self, text: str) -> None:
+        log(text)
+        self.metrics.add(self._stepper.done, note=text)
+
+
+def _within_output(path: Path) -> str:
+    return path.relative_to(folders.output()).as_posix()
+
+
+@contextmanager
+def _explaining_a_full_disk() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise OSError(f"The disk with {folders.output()} is full. Make room and run again to continue.") from error
