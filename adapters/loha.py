@@ -5,26 +5,47 @@ import math
 import torch
 from torch import Tensor
 
-from .base import Adapter, uniform, zeros
+from .base import Adapter, Layer, Tensors, parameter, uniform
+from .settings import AdapterSettings
 
 
 class LoHa(Adapter, name="LoHa"):
-    learning_rate = 1e-4
+    uses = {"alpha", "rank_stabilised"}
 
-    def build(self, generator: torch.Generator) -> None:
-        outputs, inputs = self.layer.shape[0], math.prod(self.layer.shape[1:])
+    @staticmethod
+    def start(layer: Layer, rank: int, settings: AdapterSettings, generator: torch.Generator) -> Tensors:
+        outputs, inputs = layer.shape[0], math.prod(layer.shape[1:])
         # The second product starts with entries of about one, so the first learns at a LoRA's pace.
-        self.hada_w1_a = zeros(outputs, self.rank)
-        self.hada_w1_b = uniform(generator, self.rank, inputs)
-        self.hada_w2_a = uniform(generator, outputs, self.rank, gain=3 * self.rank**0.25)
-        self.hada_w2_b = uniform(generator, self.rank, inputs, gain=inputs**0.5 / self.rank**0.25)
+        return {
+            "hada_w1_a": torch.zeros(outputs, rank),
+            "hada_w1_b": uniform(generator, rank, inputs),
+            "hada_w2_a": uniform(generator, outputs, rank, gain=3 * rank**0.25),
+            "hada_w2_b": uniform(generator, rank, inputs, gain=inputs**0.5 / rank**0.25),
+            "alpha": settings.alpha_at(rank),
+        }
 
-    def forward(self, x: Tensor, y: Tensor) -> Tensor:
-        a1, b1, a2, b2 = self.hada_w1_a, self.hada_w1_b, self.hada_w2_a, self.hada_w2_b
-        outputs, inputs = len(a1), b1.shape[1]
-        if self.rank**2 * (inputs + outputs) > inputs * outputs:
-            return y + self.layer.apply(x, ((a1 @ b1) * (a2 @ b2)).view(self.layer.shape))
+    @staticmethod
+    def reads(tensors: Tensors) -> bool:
+        return tensors.keys() - {"alpha"} == {"hada_w1_a", "hada_w1_b", "hada_w2_a", "hada_w2_b"}
+
+    def load(self, tensors: Tensors) -> None:
+        outputs, inputs, rank = self.layer.shape[0], math.prod(self.layer.shape[1:]), len(tensors["hada_w1_b"])
+        self.output_side = parameter(tensors["hada_w1_a"], outputs, rank)
+        self.b1 = parameter(tensors["hada_w1_b"], rank, inputs)
+        self.a2 = parameter(tensors["hada_w2_a"], outputs, rank)
+        self.b2 = parameter(tensors["hada_w2_b"], rank, inputs)
+        self.alpha = tensors.get("alpha", rank)
+
+    def forward(self, x: Tensor) -> Tensor:
+        layer, (rank, inputs), outputs = self.layer, self.b1.shape, len(self.a2)
+        a1, b1, a2, b2 = self.scaled(self.alpha / rank), self.b1, self.a2, self.b2
+        if rank**2 * (inputs + outputs) > inputs * outputs:
+            return layer.frozen(x) + layer.apply(x, ((a1 @ b1) * (a2 @ b2)).view(layer.shape))
         # The same change is a LoRA of rank², whose factors pair every row of one with every row of the other.
-        down = (b1[:, None] * b2[None]).view(-1, *self.layer.shape[1:])
+        down = (b1[:, None] * b2[None]).view(-1, *layer.shape[1:])
         up = (a1[:, :, None] * a2[:, None]).flatten(1)
-        return self.layer.add_mixed(y, self.layer.apply(x, down), up)
+        return layer.add_mixed(layer.frozen(x), layer.apply(x, down), up)
+
+    def export(self) -> Tensors:
+        factors = {"hada_w1_a": self.output_side, "hada_w1_b": self.b1, "hada_w2_a": self.a2, "hada_w2_b": self.b2}
+        return {**factors, "alpha": self.alpha}

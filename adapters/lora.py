@@ -3,20 +3,32 @@
 import torch
 from torch import Tensor
 
-from .base import Adapter, uniform, zeros
+from .base import Adapter, Layer, Tensors, parameter, uniform
+from .settings import AdapterSettings
 
 
 class LoRA(Adapter, name="LoRA"):
-    learning_rate = 1e-4
+    uses = {"alpha", "rank_stabilised", "reduce_to_rank", "for_diffusers"}
 
-    def build(self, generator: torch.Generator) -> None:
-        outputs, *inputs = self.layer.shape
-        self.down = uniform(generator, self.rank, *inputs)
-        self.up = zeros(outputs, self.rank)
+    @staticmethod
+    def start(layer: Layer, rank: int, settings: AdapterSettings, generator: torch.Generator) -> Tensors | None:
+        down, up = uniform(generator, rank, *layer.shape[1:]), torch.zeros(layer.shape[0], rank)
+        return {"lora_down.weight": down, "lora_up.weight": up, "alpha": settings.alpha_at(rank)}
 
-    def forward(self, x: Tensor, y: Tensor) -> Tensor:
-        return self.layer.add_mixed(y, self.layer.apply(x, self.down), self.up)
+    @staticmethod
+    def reads(tensors: Tensors) -> bool:
+        return tensors.keys() - {"alpha"} == {"lora_down.weight", "lora_up.weight"}
 
-    def export(self) -> dict[str, Tensor]:
-        up = self.up.view(*self.up.shape, *[1] * (self.down.ndim - 2))
-        return {"lora_down.weight": self.down, "lora_up.weight": up, "alpha": super().export()["alpha"]}
+    def load(self, tensors: Tensors) -> None:
+        rank = len(tensors["lora_down.weight"])
+        self.down = parameter(tensors["lora_down.weight"], rank, *self.layer.shape[1:])
+        self.output_side = parameter(tensors["lora_up.weight"], self.layer.shape[0], rank)
+        self.alpha = tensors.get("alpha", rank)
+        self.scale = self.alpha / rank
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.layer.add_mixed(self.layer.frozen(x), self.layer.apply(x, self.down), self.scaled(self.scale))
+
+    def export(self) -> Tensors:
+        up = self.output_side.view(*self.output_side.shape, *[1] * (self.down.ndim - 2))
+        return {"lora_down.weight": self.down, "lora_up.weight": up, "alpha": self.alpha}

@@ -29,8 +29,9 @@ def diffusers_flux(weights: dict[str, Tensor], config: dict[str, Any], rank: int
             key, part, *convert = source if isinstance(source, tuple) else (source, None)
             tensor = weights[key].narrow(*part) if part else weights[key]
             state[name] = convert[0](tensor) if convert else tensor
-    model.load_state_dict(state, assign=True)
-    model.requires_grad_(False).add_adapter(LoraConfig(r=rank, lora_alpha=rank, target_modules=_FLUX_TARGETS))
+    model.requires_grad_(False).load_state_dict(state, assign=True)
+    if rank:
+        model.add_adapter(LoraConfig(r=rank, lora_alpha=rank, target_modules=_FLUX_TARGETS))
     return model
 
 

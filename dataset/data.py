@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, Protocol, get_args
+from typing import Any, Protocol, get_args
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from .options import Options, Role
 from .storage import digest
 
-Role = Literal["train", "regularisation", "validation"]
 ROLES: tuple[Role, ...] = get_args(Role)
 
 
@@ -79,6 +79,8 @@ class Example:
     role: Role = "train"
     repeats: int = 1
     caption_dropout: float = 0
+    caption: str = ""
+    options: Options | None = None  # none for latents from other nodes
 
     def draw(self, rng: np.random.Generator) -> Sample:
         variant = self.variants[rng.integers(len(self.variants))]

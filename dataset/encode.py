@@ -137,7 +137,16 @@ def _example(jobs: Sequence[_Job], cache: Cache) -> Example:
     )
     cut = jobs[0].cut
     options = cut.item.options
-    return Example(cut.item.name, variants, cut.bucket, options.role, options.repeats, options.caption_dropout)
+    return Example(
+        cut.item.name,
+        variants,
+        cut.bucket,
+        options.role,
+        options.repeats,
+        options.caption_dropout,
+        next(iter(jobs[0].texts)),
+        options,
+    )
 
 
 def open_cache(dataset: Dataset, folder: Path, purpose: str) -> Cache:

@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from . import limits
-from .data import Role
+
+Role = Literal["train", "regularisation", "validation"]
 
 
 def advanced(description: str, **bounds: Any) -> Any:

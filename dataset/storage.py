@@ -1,10 +1,11 @@
 """How Graft names content and puts it on disk: safetensors and JSON, whole or not at all."""
 
+import io
 import json
 import os
 import uuid
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import safetensors.torch
 import torch
@@ -28,12 +29,11 @@ def write_whole(path: Path, content: bytes, durable: bool = True) -> None:
         temporary.unlink(missing_ok=True)
 
 
-def read_metadata(path: Path) -> dict[str, str]:
-    """Empty for anything that is no safetensors file."""
+def header(file: BinaryIO) -> dict[str, Any]:
+    """A safetensors file's table of contents, or nothing for any other file."""
     try:
-        with safetensors.safe_open(path, "pt") as file:
-            return file.metadata() or {}
-    except (safetensors.SafetensorError, OSError):
+        return dict(json.loads(file.read(min(int.from_bytes(file.read(8), "little"), 10**8))))
+    except (ValueError, TypeError):
         return {}
 
 
@@ -95,7 +95,7 @@ def unpack(content: bytes, version: int) -> Any:
     """The value that `pack` was given. Raises ValueError for anything else."""
     try:
         tensors = safetensors.torch.load(content)
-        metadata = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"]
+        metadata = header(io.BytesIO(content))["__metadata__"]
         layout, checksum, found = metadata["layout"], metadata["checksum"], metadata["version"]
     except (safetensors.SafetensorError, KeyError) as error:
         raise ValueError("it is damaged") from error

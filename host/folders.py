@@ -17,3 +17,7 @@ def output() -> Path:
 def cache() -> Path:
     # Folders directly under the user directory belong to users, and the server hands their files out.
     return Path(folder_paths.get_system_user_directory("graft_cache"))
+
+
+def files(kind: str) -> list[str]:
+    return folder_paths.get_filename_list(kind)

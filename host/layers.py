@@ -17,6 +17,12 @@ Expand = Callable[[Sequence[Tensor], torch.dtype], Tensor]
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 
 
+def plain_layers(model: Any, prefix: str) -> dict[str, tuple[int, ...]]:
+    """The weight shape of each layer that `freeze` will take over."""
+    modules = ((path, module) for path, module in model.named_modules() if path.startswith(prefix))
+    return {path.removeprefix(prefix): tuple(m.weight.shape) for path, m in modules if _is_plain_layer(m)}
+
+
 def _is_plain_layer(module: nn.Module) -> bool:
     """ComfyUI's quantised Linear is no `nn.Linear`, and a model's own subclass may do anything."""
     kind = isinstance(module, (nn.Linear, *_CONVOLUTIONS)) or type(module).__name__ == "Linear"
@@ -80,9 +86,8 @@ def _freeze(module: Any, key: str, patches: list[Any], compute: torch.dtype) -> 
         layer.bias = expand_bias(bias, compute)
 
     # LoRAs stay beside the weight, which then needs no copy. Other patches have to be merged.
-    grouped = layer.convolution is not None and layer.convolution.groups > 1
     pairs = [pair for patch in patches if (pair := _as_low_rank(patch, layer.shape))]
-    if len(pairs) == len(patches) and not grouped:
+    if len(pairs) == len(patches) and layer.adaptable:
         if pairs:
             downs, ups = ([tensor.to(compute) for tensor in side] for side in zip(*pairs, strict=True))
             layer.beside = [(torch.cat(downs), torch.cat(ups, 1))]
@@ -97,11 +102,11 @@ def _freeze(module: Any, key: str, patches: list[Any], compute: torch.dtype) -> 
     return layer
 
 
-def freeze(view: Any, patcher: Any, compute: torch.dtype) -> dict[str, FrozenLayer]:
-    """Apply the patcher's weight patches, and route the view's plain layers through frozen ones, by path."""
+def freeze(view: Any, patcher: Any, compute: torch.dtype, prefix: str = "diffusion_model.") -> dict[str, FrozenLayer]:
+    """Apply the patcher's weight patches, and route the plain layers under `prefix` through frozen ones, by path."""
     layers = {}
     for path, module in view.named_modules():
-        frozen = path.startswith("diffusion_model.") and _is_plain_layer(module)
+        frozen = path.startswith(prefix) and _is_plain_layer(module)
         for store in (module._parameters, module._buffers):
             for name, tensor in store.items():
                 if tensor is None:
@@ -121,7 +126,7 @@ def freeze(view: Any, patcher: Any, compute: torch.dtype) -> dict[str, FrozenLay
         if frozen:
             key = f"{path}.weight"
             module.forward = _freeze(module, key, patcher.patches.get(key, []), compute)
-            layers[path.removeprefix("diffusion_model.")] = module.forward
+            layers[path.removeprefix(prefix)] = module.forward
     return layers
 
 

@@ -5,11 +5,12 @@ from typing import Any
 from comfy_api.latest import io
 from pydantic import BaseModel
 
+from ..adapters.settings import AdapterSettings
 from ..training.settings import PerformanceSettings
 from .widgets import CATEGORY, widgets
 
 # By the name of Train LoRA's input.
-SETTINGS: dict[str, type[BaseModel]] = {"performance": PerformanceSettings}
+SETTINGS: dict[str, type[BaseModel]] = {"adapter": AdapterSettings, "performance": PerformanceSettings}
 
 
 def socket(name: str) -> Any:

@@ -5,6 +5,9 @@ from typing import Any
 from comfy_api.latest import io
 from pydantic import BaseModel
 
+from ..adapters import ALGORITHMS
+from ..host import folders
+
 CATEGORY = "graft"
 DATASET = io.Custom("GRAFT_DATASET")
 DATA = io.Custom("GRAFT_DATA")
@@ -25,6 +28,10 @@ def _widget(name: str, field: dict[str, Any], optional: bool) -> Any:
         "advanced": advanced,
         "optional": optional or bool(advanced),
     }
+    if users := [algorithm for algorithm, kind in ALGORITHMS.items() if name in kind.uses]:
+        common["extra_dict"] = {"algorithms": users}  # the editor hides it for the others
+    if "files" in field:
+        return io.Combo.Input(name, options=[field["default"], *folders.files(field["files"])], **common)
     if "enum" in field:
         return io.Combo.Input(name, options=field["enum"], **common)
     if field["type"] == "string":

@@ -47,7 +47,9 @@ class FrozenLayer:
     convolution: Convolution | None = None
     input_scale: Tensor | None = None
     beside: list[tuple[Tensor, Tensor]] = field(default_factory=list)  # upstream LoRAs, as (down, up)
-    adapter: Callable[[Tensor, Tensor], Tensor] | None = None
+    adapter: Callable[[Tensor], Tensor] | None = None  # runs in place of `frozen`
+    helpers: list[tuple[Tensor, Tensor]] = field(default_factory=list)  # LoRAs after the adapter, unknown to it
+    pieces: dict[tuple[int, int], "FrozenLayer"] = field(default_factory=dict)  # by range of outputs, covering all
     fetch: Callable[[], Sequence[Tensor]] | None = None  # gives the parts on the device, until the next block's
 
     def __call__(self, input: Tensor) -> Tensor:
@@ -57,10 +59,53 @@ class FrozenLayer:
         return self._run(self.convolution.pad(x) if self.convolution.pad else x)
 
     def _run(self, x: Tensor) -> Tensor:
-        y = _Frozen.apply(x, self)
-        for down, up in self.beside:
+        if self.pieces:
+            y = torch.cat([piece._run(x) for piece in self.pieces.values()], 1)
+        else:
+            y = self.frozen(x) if self.adapter is None else self.adapter(x)
+        return self._add_low_rank(y, x, self.helpers)
+
+    def frozen(self, x: Tensor) -> Tensor:
+        return self._add_low_rank(_Frozen.apply(x, self), x, self.beside)
+
+    def _add_low_rank(self, y: Tensor, x: Tensor, pairs: Sequence[tuple[Tensor, Tensor]]) -> Tensor:
+        for down, up in pairs:
             y = self.add_mixed(y, self.apply(x, down), up)
-        return y if self.adapter is None else self.adapter(x, y)
+        return y
+
+    @property
+    def adaptable(self) -> bool:
+        """A file's change to a grouped convolution has no form that runs beside it."""
+        return self.convolution is None or self.convolution.groups == 1
+
+    def piece(self, start: int, end: int) -> "FrozenLayer":
+        ranges = list(self.pieces) or [(0, self.shape[0])]
+        around = next(((a, b) for a, b in ranges if a <= start and end <= b), None)
+        if around is None or (around in self.pieces and self.pieces[around].adapter):
+            raise RuntimeError("another adapter covers the same outputs")
+        cut = [(a, b) for a, b in ((around[0], start), (start, end), (end, around[1])) if a < b]
+        self.pieces = {r: self.pieces.get(r) or self._rows(*r) for r in sorted({*ranges} - {around} | {*cut})}
+        return self.pieces[start, end]
+
+    def _rows(self, start: int, end: int) -> "FrozenLayer":
+        return FrozenLayer(
+            (end - start, *self.shape[1:]),
+            (),
+            lambda _, dtype: self.weight(dtype)[start:end],
+            None if self.bias is None else self.bias[start:end],
+            self.convolution,
+            beside=[(down, up[start:end]) for down, up in self.beside],
+        )
+
+    def mix_rows(self, matrix: Tensor) -> Tensor:
+        mixed = _MixedRows.apply(matrix, self)
+        for down, up in self.beside:
+            mixed = mixed + matrix @ up.to(matrix.dtype) @ down.flatten(1).to(matrix.dtype)
+        return mixed
+
+    def dense(self) -> Tensor:
+        changes = ((up.float() @ down.flatten(1).float()).view(self.shape) for down, up in self.beside)
+        return sum(changes, self.weight(torch.float32))
 
     def weight(self, dtype: torch.dtype) -> Tensor:
         return self.expand(self.fetch() if self.fetch else self.parts, dtype)
@@ -78,6 +123,11 @@ class FrozenLayer:
         if self.convolution is None:
             return y.addmm_(hidden, matrix.T)
         return y + (matrix @ hidden.flatten(2)).view(y.shape)
+
+    def release(self) -> None:
+        """Drop all tensors now, whoever still holds the layer."""
+        for layer in (*self.pieces.values(), self):
+            vars(layer).clear()
 
     def hold_on(self, device: torch.device) -> None:
         """`parts` stay where they are, so that the copy can be dropped at any time."""
@@ -105,3 +155,14 @@ class _Frozen(torch.autograd.Function):
         x = gradient.new_empty(1).expand(ctx.input_shape)  # only its shape is read
         wanted = (True, False, False)
         return torch.ops.aten.convolution_backward(gradient, x, weight, None, *convolution.arguments, wanted)[0], None
+
+
+class _MixedRows(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, matrix: Tensor, layer: FrozenLayer) -> Tensor:
+        ctx.layer = layer
+        return matrix @ layer.weight(matrix.dtype).flatten(1)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return gradient @ ctx.layer.weight(gradient.dtype).flatten(1).T, None

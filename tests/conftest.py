@@ -35,6 +35,12 @@ def card(request):
         yield card
 
 
+@pytest.fixture
+def loras(base):
+    (base / "models/loras").mkdir(parents=True, exist_ok=True)
+    return base / "models/loras"
+
+
 @pytest.fixture(autouse=True)
 def base():
     """ComfyUI's base folder, with nothing left in it from another test."""

@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+QUIET += ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 
 
 @contextlib.contextmanager
@@ -24,7 +25,6 @@ def open_editor(chromium, server, vue=False, size=(1500, 1000)):
     server.post("/settings", settings | {"Comfy.Notification.ShowVersionUpdates": False})
     page = chromium.new_page(viewport={"width": size[0], "height": size[1]})
     page.set_default_timeout(90_000)
-    page.route(lambda url: not url.startswith(server.url), lambda route: route.abort())
     page.goto(server.url)
     wait_until_ready(page)
     return page

@@ -36,6 +36,10 @@ def data(family, count=2, mixed=False, role="train"):
     return Data(tuple(pair(latents, texts, role)))
 
 
+def context(patcher, **settings):
+    return TrainingContext(patcher, torch.float32, TrainSettings(**settings))
+
+
 def batch(context, examples, sigma=None):
     items = []
     for index, example in enumerate(examples.examples):

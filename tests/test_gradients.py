@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch import nn
 
+from graft.adapters import ALGORITHMS
 from graft.offload import mutation
 from graft.offload.executor import Executor
 from graft.offload.plan import Keep, Plan
@@ -41,7 +42,7 @@ def test_every_gradient_value_equals_that_from_pytorchs_copying_autograd(family)
         assert kit.distance(ours, kit.flat(reference)) < 1e-5
 
 
-@pytest.mark.parametrize("algorithm", ["LoHa", "LoKr", "OFT"])
+@pytest.mark.parametrize("algorithm", list(ALGORITHMS)[1:])
 def test_the_other_algorithms_equal_finite_differences(algorithm, device):
     with training("flux", device, algorithm) as (context, items):
         kit.recompute(context, True)

@@ -5,7 +5,7 @@ import os
 import editor
 import graphs
 import pytest
-from harness import Server
+from harness import Server, node
 from playwright.sync_api import expect
 
 from graft.practice import DATASET
@@ -108,3 +108,24 @@ def test_the_routes_reach_only_run_folders(server):
     assert server.get("/graft/run?name=../graft/plain")["run"] is None
     assert server.get("/graft/run?node=train")["run"] == "plain"
     assert server.post("/graft/press?run=plain&button=finish").status_code == 404
+
+
+@pytest.mark.parametrize("vue", [False, True], ids=["canvas", "vue"])
+def test_adapter_settings_show_only_what_the_algorithm_uses(vue, server, chromium):
+    graph = graphs.training("x", adapter=["adapter", 0]) | {"adapter": node("GraftAdapterSettings", factor=4)}
+    page = editor.open_editor(chromium, server, vue)
+    page.evaluate("(graph) => app.loadApiJson(graph, 'settings')", graph)
+    find = "app.graph.nodes.find((node) => node.type == '{}')".format
+    for algorithm, shown in [("LoKr", ["alpha", "factor"]), ("OFT", ["constraint"]), ("LoRA", ["alpha"])]:
+        page.evaluate(f"{find('GraftTrainLora')}.widgets.find((w) => w.name == 'algorithm').value = '{algorithm}'")
+        for name in ("alpha", "factor", "constraint"):
+            if vue:
+                expect(page.locator(".lg-node").get_by_text(name, exact=True)).to_have_count(
+                    int(name in shown), timeout=9000
+                )
+            else:
+                visible = f"{find('GraftAdapterSettings')}.getLayoutWidgets().some((w) => w.name == '{name}')"
+                page.wait_for_function(f"{visible} == {int(name in shown)}")
+    sent = page.evaluate("app.graphToPrompt()")["output"].values()
+    assert next(n["inputs"] for n in sent if n["class_type"] == "GraftAdapterSettings")["factor"] == 4
+    page.close()

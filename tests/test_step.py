@@ -173,7 +173,7 @@ def test_every_value_moves_under_bf16_at_a_small_learning_rate(algorithm, device
             moved = [(old != new) | was for old, new, was in zip(before, context.parameters(), moved, strict=True)]
         for values in moved:
             # OFT's diagonal cancels out of B - Bᵀ.
-            idle = torch.eye(4, dtype=torch.bool, device=device) if algorithm == "OFT" else False
+            idle = torch.eye(4, dtype=torch.bool, device=device) if "OFT" in algorithm else False
             assert (values | idle).all()
 
 
@@ -189,7 +189,8 @@ def test_the_same_seed_gives_the_same_file_and_alpha_is_not_trained(algorithm):
     assert kit.same_tensors(load_file(first.file), load_file(again.file))
     assert not kit.same_tensors(first.tensors, other.tensors)
     alphas = {tensor.item() for key, tensor in first.tensors.items() if key.endswith(".alpha")}
-    assert alphas == ({0} if algorithm == "OFT" else {4})
+    assert alphas <= ({0} if "OFT" in algorithm else {4})  # a LoKr of whole matrices has none
+    assert alphas or algorithm == "LoKr"
 
 
 @pytest.mark.parametrize("family", ["flux", "sd3"])

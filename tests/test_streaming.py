@@ -25,7 +25,7 @@ def plans(context):
 
 
 def check_every_plan(model, examples, algorithm="LoRA", **performance):
-    with TrainingContext(model, torch.float32, PerformanceSettings(**performance)) as context:
+    with kit.context(model, performance=PerformanceSettings(**performance)) as context:
         context.attach(algorithm, 4, 0)
         kit.stir(context)
         items = kit.batch(context, examples)
@@ -97,7 +97,7 @@ def test_a_16_bit_model_is_held_in_8_bits_on_request(card):
     model, dense = formats.load("bf16", card.device)
     gradient = check_every_plan(model, formats.data(), weights="8-bit")
     assert 0 < kit.distance(gradient, gradient_of(dense, formats.data())) < 0.05
-    with TrainingContext(model, torch.float32, PerformanceSettings(weights="8-bit")) as context:
+    with kit.context(model, performance=PerformanceSettings(weights="8-bit")) as context:
         context.executor.adopt(Plan())
         assert card.held() < 0.6 * model.model_size()
 

@@ -6,7 +6,7 @@ from ..dataset.data import ROLES, Data
 from ..dataset.order import Order
 from .objective import Noised, Objective
 
-_ORDER, _DRAWS = range(2)  # separate streams of random numbers
+_ORDER, _DRAWS, DROPOUT = range(3)  # separate streams of random numbers
 
 
 class Batches:

@@ -25,6 +25,7 @@ class Family:
     spread: float = 1.0  # of the logit-normal distribution
     uniform_share: float = 0.0  # of noise levels, drawn evenly instead
     guidance: float = 1.0  # for models with a guidance input
+    published_as: tuple[str, str] | None = None  # kohya's name and ModelSpec's
 
     def log_shift(self, cells: int) -> float | None:
         if isinstance(self.shift, Line):
@@ -34,8 +35,11 @@ class Family:
 
 # By the name of ComfyUI's class in `supported_models`. Subclasses share their parent's row.
 FAMILIES = {
-    "SD3": Family(shift=2),
-    "Flux": Family(shift=Line((256, 4096), (0.5, 1.15), patch=4)),
+    "SD15": Family(published_as=("sd_v1", "stable-diffusion-v1")),
+    "SD20": Family(published_as=("sd_v2", "stable-diffusion-v2-512")),
+    "SDXL": Family(published_as=("sdxl_base_v1-0", "stable-diffusion-xl-v1-base")),
+    "SD3": Family(shift=2, published_as=("sd3", "stable-diffusion-v3")),
+    "Flux": Family(shift=Line((256, 4096), (0.5, 1.15), patch=4), published_as=("flux1", "flux-1-dev")),
     "Flux2": Family(shift=Line((256, 4096), (0.5, 1.15), patch=1)),
     "Chroma": Family(shift=1, spread=1.3, guidance=0),
     "QwenImage": Family(shift=Line((256, 8192), (0.5, 0.9), patch=4)),

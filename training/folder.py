@@ -1,6 +1,7 @@
 """Finds the folder of the run to continue, or makes a new one. Nothing is ever overwritten."""
 
 import glob
+import io
 import itertools
 import json
 import re
@@ -12,7 +13,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from ..dataset.storage import read_metadata, write_whole
+from ..dataset.storage import header, write_whole
 from .identity import Identity, differences
 
 FORMAT_VERSION = 1
@@ -151,13 +152,14 @@ class Runs:
     def _adapter(self, name: str) -> Path:
         return self._loras / f"{name}.safetensors"
 
-    def publish(self, folder: RunFolder, content: bytes, metadata: dict[str, str]) -> Path:
+    def publish(self, folder: RunFolder, content: bytes) -> Path:
         """Put the adapter where Load LoRA lists it, unless this very file is there already."""
         self._loras.mkdir(exist_ok=True)
         with self._naming():
             for path in map(self._adapter, numbered(folder.name)):
                 if not path.exists():
                     write_whole(path, content)
-                if read_metadata(path) == metadata and path.stat().st_size == len(content):
-                    break
+                with path.open("rb") as file:  # the header holds a hash of the tensors
+                    if path.stat().st_size == len(content) and header(file) == header(io.BytesIO(content)):
+                        break
         return path

@@ -42,7 +42,7 @@ def train(
     if not data.with_role("train"):
         raise ValueError("There is nothing to learn from: no dataset that reaches Train LoRA has the role `train`.")
     data = hold_out(data, settings.validation_share)
-    with TrainingContext(model, performance=settings.performance) as context:
+    with TrainingContext(model, settings=settings) as context:
         context.attach(settings.algorithm, settings.rank, settings.seed)
         probe(context, context.objective.noised(data.largest(), np.random.default_rng(0), 1), settings.batch_size)
         step = Stepper(context, settings.learning_rate or default_learning_rate(context.adapters.values()))

@@ -48,7 +48,7 @@ def pictures(frames: Tensor) -> list[Image.Image]:
 
 def render(context: TrainingContext, previews: Previews, folder: Path, step: int) -> list[dict[str, str]]:
     """Write a file for each prompt, and return their names with the prompts."""
-    with torch.no_grad():
+    with torch.no_grad(), context.network.without_helper():
         latents = [context.memory.with_room(sample_view, context.denoiser, recipe) for recipe in previews.recipes()]
     clips = context.memory.with_room(decode, previews.vae, latents)
     folder.mkdir(exist_ok=True)

@@ -1,11 +1,12 @@
 """A trial step before training: it checks that gradients reach every adapter, and measures memory."""
 
-from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
+from ..adapters.targets import Part
 from ..host.device import is_out_of_memory
 from ..offload.survey import survey
 from .context import TrainingContext
@@ -53,30 +54,28 @@ def _samples_stay_apart(context: TrainingContext, sample: Noised) -> bool:
 
 def _check_gradients_arrive(context: TrainingContext, sample: Noised) -> None:
     """An adapter may lack a gradient only if the loss does not depend on it, as in a last block's text side."""
-    unreached = [path for path, a in context.adapters.items() if all(p.grad is None for p in a.parameters())]
+    adapters = context.adapters
+    unreached = [part for part, adapter in adapters.items() if all(p.grad is None for p in adapter.parameters())]
     if not unreached:
         return
     ran = []
 
-    def spoil(path: str) -> Callable[[Tensor, Tensor], Tensor]:
-        def spoilt(x: Tensor, y: Tensor) -> Tensor:
-            ran.append(path)
-            return torch.full_like(y, torch.nan)
-
-        return spoilt
+    def spoilt(part: Part, x: Tensor) -> Tensor:
+        ran.append(part)
+        return torch.full_like(adapters[part].layer.frozen(x), torch.nan)
 
     with torch.no_grad():
         before = context.objective.loss([sample])
-        for path in unreached:
-            context.layers[path].adapter = spoil(path)
+        for part in unreached:
+            adapters[part].layer.adapter = partial(spoilt, part)
         after = context.objective.loss([sample])
-    if len(unreached) == len(context.adapters) or not torch.allclose(before, after, 1e-3, equal_nan=True):
+    if len(unreached) == len(adapters) or not torch.allclose(before, after, 1e-3, equal_nan=True):
         raise RuntimeError(
-            f"No gradient reaches {len(unreached)} of the layers to be trained: {', '.join(unreached[:6])}. "
+            f"No gradient reaches {len(unreached)} of the layers to be trained: {', '.join(map(str, unreached[:6]))}. "
             "A node upstream has probably patched the MODEL with an attention that cannot train. Remove it."
         )
-    for path in unreached:
-        if path in ran:
-            context.detach(path)
-        else:  # another sample may use it: an expert, or the input of an optional condition
-            context.layers[path].adapter = context.adapters[path].forward
+    for part in unreached:
+        adapters[part].layer.adapter = adapters[part].forward
+        # One that did not run may serve another sample, as an expert does. A continued file loses nothing.
+        if part in ran and part not in context.network.start.entries:
+            adapters.remove(part)

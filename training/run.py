@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 from time import perf_counter
 
-from ..adapters.export import AdapterFile
 from ..dataset.data import Data
+from ..dataset.storage import write_whole
 from ..host import folders
 from ..host.progress import log, running_node
 from ..offload.plan import Plan
@@ -18,9 +18,11 @@ from .context import TrainingContext
 from .folder import Runs, file_name
 from .identity import identify
 from .live import Live, announced
+from .metadata import metadata
 from .metrics import Metrics, best_checkpoint
 from .previews import Previews, render
 from .report import Report
+from .saving import Saver
 from .settings import TrainSettings
 from .stepper import Diverged, Stepper
 from .validation import validation_loss
@@ -33,6 +35,7 @@ class Run:
         self._context, self._stepper, self._data = context, stepper, data
         self._settings, self._previews = settings, previews
         self._runs = Runs(folders.output())
+        self._saver = Saver([context.adapters], settings.adapter, context.compute)
         self._saved = 0
         self._plan: Plan | None = None
         self.finished = False
@@ -41,7 +44,7 @@ class Run:
     def opened(self) -> Iterator[None]:
         """Resumes on the way in. On the way out, by any route, what has been learnt is on disk."""
         settings, stepper = self._settings, self._stepper
-        identity = identify(self._context.model_identity, self._data, settings)
+        identity = identify(self._context.model_identity, self._data, settings, self._context.file_digests)
         with ExitStack() as stack:
             stack.enter_context(_explaining_a_full_disk())
             self.folder, note = stack.enter_context(
@@ -113,13 +116,15 @@ class Run:
         else:
             self.metrics.add(done, previews=made, preview_key=previews.key)
 
-    def _export(self) -> AdapterFile:
-        return self._context.export({"ss_steps": str(self._stepper.done)})
+    def _metadata(self) -> dict[str, str]:
+        context, stepper = self._context, self._stepper
+        about = context.denoiser.lineage, self._data, self._settings, context.file_digests, stepper.learning_rate
+        return metadata(self.folder.name, *about) | {"ss_steps": str(stepper.done)}
 
     def _save(self) -> None:
         if self._saved != self._stepper.done and self._stepper.sound:
-            records = self.metrics.records.copy()
-            self._checkpoints.save(self._stepper.state(), self._export(), records, partial(self._report.write, records))
+            records, adapter = self.metrics.records.copy(), self._saver.checkpoint(self._metadata())
+            self._checkpoints.save(self._stepper.state(), adapter, records, partial(self._report.write, records))
             self._saved = self._stepper.done
 
     def _conclude(self) -> None:
@@ -154,12 +159,17 @@ class Run:
                 )
 
     def _publish(self) -> None:
-        self.adapter = self._export()
+        final = self._saver.final(self._metadata())
         self._checkpoints.free_reserve()
-        self.file = self._runs.publish(self.folder, self.adapter.content(), self.adapter.metadata)
+        self.adapter, self.file = final.file, self._runs.publish(self.folder, final.file.content())
+        note = final.note
+        if final.for_diffusers:
+            copy = self.folder.path / f"{self.file.stem}_diffusers.safetensors"
+            write_whole(copy, final.for_diffusers.content())
+            note += f" The copy for diffusers is {_within_output(copy)}."
         best = best_checkpoint(self.folder, self.metrics.records)
         advice = "" if best is None else f" The checkpoint with the lowest validation loss is step {best:,}."
-        self._note(f"Saved {_within_output(self.file)}.{advice}")
+        self._note(f"Saved {_within_output(self.file)}.{note}{advice}")
 
     def _note(self, text: str) -> None:
         log(text)

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from ..adapters import ALGORITHMS
+from ..adapters.settings import AdapterSettings
 from ..dataset.options import advanced
 from ..host.sampling import SAMPLERS, SCHEDULERS
 
@@ -91,8 +92,10 @@ class TrainSettings(Settings):
         float,
         advanced("The share of pictures that are scored and not learnt, to find the best checkpoint.", ge=0, le=0.5),
     ] = 0
+    adapter: AdapterSettings = AdapterSettings()
     performance: PerformanceSettings = PerformanceSettings()
 
     def learning(self) -> dict[str, Any]:
         """The settings that a run cannot change and stay the same run."""
-        return self.model_dump(mode="json", exclude={"name", "steps", "save_every", "keep_checkpoints", "performance"})
+        free: Any = dict.fromkeys(["name", "steps", "save_every", "keep_checkpoints", "performance"], True)
+        return self.model_dump(mode="json", exclude=free | {"adapter": AdapterSettings.SAVING})

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ..offload.tree import map_leaves
+from .batches import DROPOUT
 from .context import TrainingContext
 from .objective import Noised
 
@@ -26,7 +27,7 @@ class Diverged(RuntimeError):
 
 class Stepper:
     def __init__(self, context: TrainingContext, learning_rate: float) -> None:
-        self._context, self._learning_rate = context, learning_rate
+        self._context, self.learning_rate = context, learning_rate
         self._parameters = context.named_parameters()
         self.optimizer = torch.optim.AdamW(self._parameters.values(), learning_rate, weight_decay=0.01, fused=True)
         self.checkpoint_bytes = 4 * sum(parameter.nbytes + 1024 for parameter in self._parameters.values()) + 2**20
@@ -43,7 +44,7 @@ class Stepper:
         return self._last_bad[-1] if self._last_bad and not self._overflowed else ""
 
     def describe(self) -> str:
-        return f"learning rate {self._learning_rate:.2g}"
+        return f"learning rate {self.learning_rate:.2g}"
 
     @property
     def sound(self) -> bool:
@@ -56,7 +57,9 @@ class Stepper:
 
         def from_scratch() -> Tensor:
             self.optimizer.zero_grad()
-            return self._context.backward(batch)
+            settings = self._context.settings
+            with self._context.adapters.at(1, settings.adapter.dropout, (settings.seed, DROPOUT, self.done)):
+                return self._context.backward(batch)
 
         loss = self._context.memory.fitting(from_scratch)
         scaler.unscale_(self.optimizer)

@@ -1,0 +1,137 @@
+"""Layer choice, dropout, the helper LoRA, and adding an algorithm."""
+
+import re
+
+import kit
+import pytest
+import torch
+from bootstrap import ROOT
+from safetensors.torch import load_file, save_file
+
+from graft.adapters import ALGORITHMS
+from graft.adapters.export import export
+from graft.adapters.settings import AdapterSettings
+from graft.host.lora import apply_adapter
+from graft.training.settings import PerformanceSettings
+
+
+def chosen(family="flux", **settings):
+    with kit.context(kit.model(family), adapter=AdapterSettings(**settings)) as context:
+        context.attach("LoRA", 4, 0)
+        return {str(part): len(adapter.down) for part, adapter in context.adapters.items()}
+
+
+def test_presets():
+    attention, default, everything = (chosen(layers=name) for name in ("attention", "attention and MLP", "everything"))
+    double = {f"double_blocks.{n}.{s}_attn.{k}" for n in "01" for s in ("img", "txt") for k in ("qkv", "proj")}
+    assert attention.keys() == double | {"single_blocks.0.linear1[0:96]", "single_blocks.1.linear1[0:96]"}
+    assert double < default.keys() < everything.keys()
+    assert {"img_in", "double_blocks.0.img_mod.lin", "final_layer.linear"} <= everything.keys() - default.keys()
+    assert all(re.search(r"attn\d\.to_", name) for name in chosen("sdxl", layers="attention"))
+
+
+def test_blocks_patterns_and_ranks():
+    assert {name.rsplit(".", 2)[0] for name in chosen(blocks="1 - 2", exclude="single_blocks")} == {"double_blocks.1"}
+    assert chosen(blocks="3", ranks="linear2 = 2") == {"single_blocks.1.linear1": 4, "single_blocks.1.linear2": 2}
+    assert chosen(include='["attn.to_k", "attn.to_v"]', exclude="*blocks.0", ranks="to_v=3", blocks="0-3") == {
+        "double_blocks.1.img_attn.qkv[32:64]": 4,
+        "double_blocks.1.img_attn.qkv[64:96]": 3,
+        "single_blocks.1.linear1[32:64]": 4,
+        "single_blocks.1.linear1[64:96]": 3,
+    }
+    assert list(chosen("sdxl", include="mid_block.*.0.attn2.to_k")) == [
+        "middle_block.1.transformer_blocks.0.attn2.to_k"
+    ]
+    locon = chosen("sd15", conv_rank=2)
+    assert (locon["input_blocks.1.0.in_layers.2"], locon["input_blocks.1.1.transformer_blocks.0.attn1.to_q"]) == (2, 4)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"include": "attn.to_kk"}, r"`include` has 'attn.to_kk'.*nearest names are: attn.to_k,"),
+        ({"exclude": "img_mpl"}, r"`exclude` has 'img_mpl'.*img_mlp"),
+        ({"ranks": "img_in=2"}, "no layer of that name is chosen"),
+        ({"ranks": "img_mlp"}, "Write a name, = and a rank"),
+        ({"blocks": "2-4"}, "blocks are 0-3"),
+        ({"include": "img_in", "blocks": "0"}, "No layer of Flux is left"),
+    ],
+)
+def test_a_choice_that_names_nothing_is_an_error(settings, message):
+    with pytest.raises(ValueError, match=message):
+        chosen(**settings)
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_only_the_chosen_outputs_of_a_fused_layer_change_and_the_stock_loader_agrees(algorithm, card):
+    source, (sample, noisy) = kit.model("flux", card.device), kit.one_sample("flux")
+    model = apply_adapter(source, kit.adapter_file(source, "LoRA"))
+    with kit.context(model, adapter=AdapterSettings(include="attn.to_k, proj_mlp", alpha=3)) as context:
+        context.attach(algorithm, 4, 0)
+        kit.stir(context)
+        items = kit.batch(context, kit.data("flux", 1))
+        assert kit.slope_error(context, items, kit.gradients(context, items)[1]) < 1e-3
+        trained, tensors = kit.graft_denoised(context, sample, noisy, 0.6), export(context.adapters, torch.float32)
+    source.load_device = model.load_device = torch.device("cpu")
+    assert kit.distance(kit.stock_denoised(apply_adapter(model, tensors), sample, noisy, 0.6), trained) < 1e-4
+    before, adapted = (
+        {k: v.clone() for k, v in kit.model("flux").model.state_dict().items()},
+        apply_adapter(source, tensors),
+    )
+    kit.stock_denoised(adapted, sample, noisy, 0.6)
+    changed = {
+        k: (v != before[k]).any(-1) for k, v in adapted.model.state_dict().items() if not torch.equal(v, before[k])
+    }
+    assert len(changed) == 4
+    assert changed["diffusion_model.double_blocks.0.img_attn.qkv.weight"].nonzero().flatten().tolist() == [
+        *range(32, 64)
+    ]
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_dropout_is_the_same_under_recomputation_and_resume(algorithm):
+    inputs, common = (
+        (kit.model("flux"), kit.data("flux")),
+        {"algorithm": algorithm, "adapter": AdapterSettings(dropout=0.5)},
+    )
+    whole = kit.train(*inputs, name="whole", **common)
+    first = kit.train(*inputs, steps=1, **common)
+    assert kit.same_tensors(
+        kit.train(*inputs, performance=PerformanceSettings(recompute="every block"), **common).tensors, whole.tensors
+    )
+    if algorithm == "LoRA":
+        rows = torch.cat([tensor.any(1) for key, tensor in first.tensors.items() if "lora_up" in key])
+        assert rows.float().mean() == pytest.approx(0.5, abs=0.05)
+
+
+def test_a_helper_is_on_in_training_and_off_in_previews_and_the_file(loras):
+    model, examples, (sample, noisy) = kit.model("flux"), kit.data("flux"), kit.one_sample("flux")
+    save_file(helper := kit.adapter_file(model, "LoRA"), loras / "helper.safetensors")
+    settings = AdapterSettings(helper="helper.safetensors")
+    helped, upstream = kit.train(model, examples, adapter=settings), kit.train(apply_adapter(model, helper), examples)
+    assert helped.tensors.keys() == upstream.tensors.keys()
+    assert helped.losses == pytest.approx(upstream.losses, rel=1e-5)
+    assert kit.distance(kit.flat(helped.tensors.values()), kit.flat(upstream.tensors.values())) < 1e-4
+    with kit.context(model, adapter=settings) as context, context.network.without_helper():
+        previewed = kit.graft_denoised(context, sample, noisy, 0.6)
+    assert kit.distance(previewed, kit.stock_denoised(model, sample, noisy, 0.6)) < 1e-5
+    save_file(kit.adapter_file(model, "LoKr"), loras / "helper.safetensors")
+    with pytest.raises(ValueError, match=r"plain LoRA, but helper\.safetensors has lora_unet_"):
+        kit.train(model, examples, adapter=settings)
+
+
+def test_the_manuals_example_algorithm_registers_trains_and_loads():
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/architecture.md").read_text("utf-8"), re.DOTALL)
+    model, examples, known = kit.model("flux"), kit.data("flux", 1), set(ALGORITHMS)
+    exec(code, {"__name__": "graft.adapters.example", "__package__": "graft.adapters"})  # noqa: S102
+    (name,) = ALGORITHMS.keys() - known
+    try:
+        short, long = (load_file(kit.train(model, examples, algorithm=name, steps=n).file) for n in (1, 20))
+    finally:
+        del ALGORITHMS[name]
+    assert all(torch.equal(short[key], long[key]) == ("lora_up" not in key) for key in long)
+    losses = []
+    for patcher in (model, apply_adapter(model, long)):
+        with kit.context(patcher) as context:
+            losses.append(context.objective.loss(kit.batch(context, examples)).item())
+    assert losses[1] < losses[0]

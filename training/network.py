@@ -1,0 +1,62 @@
+"""One network of a run, the diffusion model or a text encoder: its private view, its layers and its adapters."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+from ..adapters.lora import LoRA
+from ..adapters.network import Adapters
+from ..host import layers as host_layers
+from ..host.keys import Contents, KeyMap, LoraFile
+from ..offload.blocks import find_blocks
+
+
+class Network:
+    def __init__(self, view: Any, patcher: Any, compute: torch.dtype, start: LoraFile | None) -> None:
+        self.view, self.device, self._compute = view, patcher.load_device, compute
+        self.keys = KeyMap(view)
+        self.start = start.take(self.keys) if start else Contents()
+        if self.start.others:
+            patcher = self.keys.patched(patcher, self.start.others)
+        self.layers = host_layers.freeze(view, patcher, compute, self.keys.prefix)
+        self.blocks = find_blocks(view.get_submodule(self.keys.prefix.rstrip(".")), self.layers)
+        self.adapters = Adapters(self.layers, self.keys.catalogue(), self.device)
+        self.adapters.carried = self.start.others
+
+    def add_helper(self, file: LoraFile) -> None:
+        contents = file.take(self.keys)
+        file.check_all_was_taken()
+        if odd := [*contents.others, *(key for key, tensors in contents.entries.values() if not LoRA.reads(tensors))]:
+            raise ValueError(f"`helper` must be a plain LoRA, but {file.name} has {', '.join(odd[:3])}.")
+        for part, (key, tensors) in contents.entries.items():
+            layer, down, up = self.layers[part.path], tensors["lora_down.weight"], tensors["lora_up.weight"].flatten(1)
+            rows = part.rows or range(layer.shape[0])
+            if (len(up), down[0].numel()) != (len(rows), torch.Size(layer.shape[1:]).numel()) or not layer.adaptable:
+                raise ValueError(f"{key} in {file.name} does not fit this model.")
+            up = F.pad(up * tensors.get("alpha", len(down)) / len(down), (0, 0, rows.start, layer.shape[0] - rows.stop))
+            down, up = (t.to(self.device, self._compute) for t in (down.reshape(-1, *layer.shape[1:]), up))
+            layer.helpers.append((down, up))
+
+    @contextmanager
+    def without_helper(self) -> Iterator[None]:
+        held = [(layer, layer.helpers) for layer in self.layers.values()]
+        try:
+            for layer, _ in held:
+                layer.helpers = []
+            yield
+        finally:
+            for layer, helpers in held:
+                layer.helpers = helpers
+
+    def release(self) -> None:
+        """Drop all device memory now, even if a traceback or an optimiser still holds its owners."""
+        for layer in self.layers.values():
+            layer.release()
+        for adapter in self.adapters.values():
+            for parameter in adapter.parameters():
+                parameter.grad, parameter.data = None, parameter.new_empty(0)
+            vars(adapter).clear()
+        self.adapters.clear()
