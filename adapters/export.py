@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 import safetensors.torch
 import torch
@@ -21,6 +22,12 @@ _EXACT = ("alpha", "dora_scale", "rescale")  # 16 bits cannot hold every rank, n
 class AdapterFile:
     tensors: dict[str, Tensor]
     metadata: dict[str, str]
+
+    @classmethod
+    def read(cls, path: Path) -> "AdapterFile":
+        """Whole, since Windows cannot delete a checkpoint that is mapped."""
+        with safetensors.safe_open(path, "pt") as file:
+            return cls({key: file.get_tensor(key).clone() for key in file.keys()}, file.metadata() or {})  # noqa: SIM118
 
     def content(self) -> bytes:
         bare = memoryview(safetensors.torch.save(self.tensors))

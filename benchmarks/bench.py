@@ -6,6 +6,7 @@ import re
 import tempfile
 
 import torch
+from bootstrap import ROOT
 from measure import isolated, print_table
 
 
@@ -72,6 +73,12 @@ def runs(arguments: argparse.Namespace) -> None:
     print_table(["Seconds a step", "Panel, metrics and checkpoints, ms a step", "Share"], [row])
 
 
+def lessons(arguments: argparse.Namespace) -> None:
+    for title, figures in isolated("lessons", "run", str(picture := ROOT / "docs" / "lessons.png")).items():
+        print_table(["", title], [(name, f"{figure:.3g}") for name, figure in figures.items()])
+    print(picture)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -81,9 +88,9 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=6)
     parser.add_argument("--rounds", type=int, default=2, help="the fastest is reported")
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--only", choices=["steps", "datasets", "memory", "runs"])
+    parser.add_argument("--only", choices=["steps", "datasets", "memory", "runs", "lessons"])
     arguments = parser.parse_args()
-    for part in (steps, datasets, memory, runs):
+    for part in (steps, datasets, memory, runs, lessons):
         if arguments.only in (None, part.__name__):
             part(arguments)
 

@@ -14,6 +14,11 @@ def tidy(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).replace("\ufeff", "").replace("\x1a", "").split())
 
 
+def trigger_pattern(trigger: str) -> str:
+    """Only Latin letters and digits join into words, since Chinese and Japanese have no spaces."""
+    return rf"(?<![a-z0-9]){re.escape(tidy(trigger))}(?![a-z0-9])"
+
+
 def full_caption(item: Item) -> str:
     if len(item.caption) > limits.CAPTION_BYTES:
         raise ValueError(f"The caption of {item.name} is longer than the limit of {limits.CAPTION_BYTES:,} characters.")
@@ -22,10 +27,18 @@ def full_caption(item: Item) -> str:
     caption = caption or tidy(item.options.class_words)
     if "[trigger]" in caption:  # ai-toolkit's placeholder
         return tidy(caption.replace("[trigger]", trigger))
-    # Only Latin letters and digits join into words, since Chinese and Japanese have no spaces.
-    if not trigger or re.search(rf"(?<![a-z0-9]){re.escape(trigger)}(?![a-z0-9])", caption, re.IGNORECASE):
+    if not trigger or re.search(trigger_pattern(trigger), caption, re.IGNORECASE):
         return caption
     return f"{trigger}{separator}{caption}".strip()
+
+
+def class_caption(item: Item) -> str | None:
+    """The caption with the class words in place of the trigger."""
+    trigger, words = tidy(item.options.trigger), tidy(item.options.class_words)
+    if not (trigger and words and item.options.role == "train"):
+        return None
+    pattern = f"{trigger_pattern(trigger)}( {trigger_pattern(words)})?"
+    return re.sub(pattern, lambda _: words, full_caption(item), flags=re.IGNORECASE)
 
 
 def wordings(item: Item) -> list[str]:

@@ -24,6 +24,7 @@ class Sample:
     streams: tuple[torch.Size, ...] | None = None  # the shapes, if the latent packs audio and video
     mask: Tensor | None = None  # [height, width] of the latent: how much each place counts in the loss
     first_frame_given: bool = False
+    prompt: str | None = None  # what the text encoder read
 
 
 class Stored(Protocol):
@@ -54,21 +55,34 @@ class Held:
 
 
 @dataclass(frozen=True, slots=True)
+class Worded:
+    """An entry of a conditioning, and the prompt that alone gives it, if there is one."""
+
+    entry: Stored
+    prompt: str | None = None
+
+    @property
+    def key(self) -> str:
+        return self.entry.key
+
+
+@dataclass(frozen=True, slots=True)
 class Variant:
     """One way to show an example, such as mirrored."""
 
     visual: Stored  # a dict of `Sample`'s fields, and "extras" to add to the conditioning
-    texts: tuple[Stored, ...]  # conditioning entries, one for each wording of the caption
-    no_text: Stored | None = None  # the same for the empty caption
+    texts: tuple[Worded, ...]  # one for each wording of the caption
+    no_text: Worded | None = None  # the empty caption
+    class_text: Worded | None = None  # with the class words in place of the trigger
 
     @property
-    def parts(self) -> tuple[Stored | None, ...]:
-        return self.visual, *self.texts, self.no_text
+    def all_texts(self) -> tuple[Worded, ...]:
+        return tuple(filter(None, (*self.texts, self.no_text, self.class_text)))
 
-    def sample(self, name: str, text: Stored) -> Sample:
+    def sample(self, name: str, text: Worded) -> Sample:
         fields = dict(self.visual.load())
-        tokens, extras = text.load()
-        return Sample(name, conditioning=(tokens, extras | fields.pop("extras", {})), **fields)
+        tokens, extras = text.entry.load()
+        return Sample(name, conditioning=(tokens, extras | fields.pop("extras", {})), prompt=text.prompt, **fields)
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,12 +95,14 @@ class Example:
     caption_dropout: float = 0
     caption: str = ""
     options: Options | None = None  # none for latents from other nodes
+    direction: tuple[Worded, Worded, float] | None = None  # of a slider: towards, away from, and how far
 
-    def draw(self, rng: np.random.Generator) -> Sample:
-        variant = self.variants[rng.integers(len(self.variants))]
+    def choose(self, rng: np.random.Generator) -> tuple[int, Worded]:
+        """A variant's number, and one of its texts."""
+        variant = self.variants[index := int(rng.integers(len(self.variants)))]
         text = variant.texts[rng.integers(len(variant.texts))]
         dropped = rng.random() < self.caption_dropout
-        return variant.sample(self.name, variant.no_text if dropped and variant.no_text else text)
+        return index, variant.no_text if dropped and variant.no_text else text
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,11 +110,15 @@ class Data:
     examples: tuple[Example, ...]
     keeps: tuple[object, ...] = ()  # caches, which drop no entry of data that is alive
 
+    @property
+    def is_slider(self) -> bool:
+        return any(example.direction or example.role == "opposite" for example in self.examples)
+
     def with_role(self, role: Role) -> list[Example]:
         return [example for example in self.examples if example.role == role]
 
     def largest(self) -> Sample:
         """The sample that needs the most memory."""
         choices = ((e.name, e.variants[0], text) for e in self.examples for text in e.variants[0].texts)
-        name, variant, text = max(choices, key=lambda choice: (choice[1].visual.size, choice[2].size))
+        name, variant, text = max(choices, key=lambda choice: (choice[1].visual.size, choice[2].entry.size))
         return variant.sample(name, text)

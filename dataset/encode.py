@@ -15,9 +15,9 @@ from torch import Tensor
 
 from .ahead import ahead
 from .cache import Cache, key_of
-from .captions import wordings
+from .captions import class_caption, wordings
 from .cuts import THREADS, Cut, Cutter, Decoded, Geometry, Progress, Unusable, decode, decode_controls
-from .data import Data, Example, Variant
+from .data import Data, Example, Variant, Worded
 from .items import Dataset, Item, nothing_usable
 from .report import summary
 
@@ -31,6 +31,7 @@ class Encoders(Protocol):
 
     def visual_identity(self, controls: bool, first_frame: bool) -> Any: ...
     def text_identity(self, caption: str, controls: Any) -> Any: ...
+    def literal(self, caption: str) -> str: ...
     def stills(self, pictures: Tensor) -> Tensor: ...
     def clip(self, frames: Tensor) -> Tensor: ...
     def references(self, controls: Sequence[Tensor]) -> dict[str, Any]: ...
@@ -46,7 +47,7 @@ class _Job:
     flip: bool
     visual: str
     texts: dict[str, str]  # by caption
-    no_text: str | None
+    others: dict[str, tuple[str, str]]  # the caption and key of the variant's other texts, by field
 
 
 def _floats(images: Sequence[Image.Image]) -> Tensor:
@@ -64,8 +65,9 @@ def _jobs(cut: Cut, encoders: Encoders) -> list[_Job]:
         visual = key_of(identity, cut.crop, cut.clip, cut.mask, options.alpha_mask, cut.controls, flip)
         controls = (cut.controls, flip) if cut.controls else None
         texts = {caption: key_of(encoders.text_identity(caption, controls)) for caption in wordings(cut.item)}
-        no_text = key_of(encoders.text_identity("", controls)) if options.caption_dropout else None
-        jobs.append(_Job(cut, flip, visual, texts, no_text))
+        captions = {"no_text": "" if options.caption_dropout else None, "class_text": class_caption(cut.item)}
+        others = {n: (c, key_of(encoders.text_identity(c, controls))) for n, c in captions.items() if c is not None}
+        jobs.append(_Job(cut, flip, visual, texts, others))
     return jobs
 
 
@@ -115,8 +117,8 @@ def _encode_visuals(jobs: Sequence[_Job], encoders: Encoders, cache: Cache, prog
 
 
 def _encode_texts(jobs: Sequence[_Job], encoders: Encoders, cache: Cache, progress: Progress) -> None:
-    wanted = ((job, *pair) for job in jobs for pair in (*job.texts.items(), ("", job.no_text)))
-    missing = {key: (job, caption) for job, caption, key in wanted if key and not cache.find(key)}
+    wanted = ((job, *pair) for job in jobs for pair in (*job.texts.items(), *job.others.values()))
+    missing = {key: (job, caption) for job, caption, key in wanted if not cache.find(key)}
     for done, (key, (job, caption)) in enumerate(missing.items(), 1):
         controls = decode_controls(job.cut, job.flip) if encoders.geometry.full_size_controls else []
         entry = encoders.text(caption, [_floats([control]) for control in controls])
@@ -126,16 +128,21 @@ def _encode_texts(jobs: Sequence[_Job], encoders: Encoders, cache: Cache, progre
         progress(done, len(missing))
 
 
-def _example(jobs: Sequence[_Job], cache: Cache) -> Example:
+def _example(jobs: Sequence[_Job], cache: Cache, encoders: Encoders) -> Example:
+    cut = jobs[0].cut
+    sees_controls = cut.controls and encoders.geometry.full_size_controls
+
+    def worded(caption: str, key: str) -> Worded:
+        return Worded(cache[key], None if sees_controls else encoders.literal(caption))
+
     variants = tuple(
         Variant(
             cache[job.visual],
-            tuple(cache[key] for key in job.texts.values()),
-            cache[job.no_text] if job.no_text else None,
+            tuple(worded(*pair) for pair in job.texts.items()),
+            **{name: worded(*pair) for name, pair in job.others.items()},
         )
         for job in jobs
     )
-    cut = jobs[0].cut
     options = cut.item.options
     return Example(
         cut.item.name,
@@ -172,4 +179,4 @@ def encode(dataset: Dataset, encoders: Encoders, folder: Path, limit: int, progr
         cache.close(limit)
     if cache.bytes_in_use() > limit:
         cutter.notes.append(f"This dataset alone takes {cache.bytes_in_use() / 1e9:.1f} GB of cache, over the limit.")
-    return Data(tuple(_example(jobs, cache) for jobs in variants), keeps=(cache,)), summary(cutter, most=5)
+    return Data(tuple(_example(jobs, cache, encoders) for jobs in variants), keeps=(cache,)), summary(cutter, most=5)

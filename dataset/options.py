@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from . import limits
 
-Role = Literal["train", "regularisation", "validation"]
+Role = Literal["train", "regularisation", "validation", "opposite"]
 
 
 def advanced(description: str, **bounds: Any) -> Any:
@@ -33,13 +33,16 @@ class Options(BaseModel):
     role: Annotated[
         Role,
         Field(
-            description="train: learn it. regularisation: keep the model able to draw it. validation: only score it."
+            description="train: learn it. regularisation: keep the model able to draw it. validation: only score it. "
+            "opposite: the other end of a slider, with the same file names as train."
         ),
     ] = "train"
     more_resolutions: Annotated[str, advanced("Also train at these, such as 512, 768.")] = ""
     upscale: Annotated[bool, advanced("Enlarge pictures that are smaller than the resolution.")] = False
     flip: Annotated[bool, advanced("Mirror pictures half of the time.")] = False
-    class_words: Annotated[str, advanced("The caption of pictures that have none.", max_length=1000)] = ""
+    class_words: Annotated[
+        str, advanced("What the subject is, such as man. Also the caption of pictures with none.", max_length=1000)
+    ] = ""
     caption_dropout: Annotated[float, advanced("The share of steps with an empty caption.", ge=0, le=1)] = 0.05
     shuffle_tags: Annotated[bool, advanced("Vary the order of a caption's comma-separated tags.")] = False
     keep_tags: Annotated[int, advanced("Leading tags that shuffling leaves in place.", ge=0, le=1000)] = 1

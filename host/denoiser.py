@@ -1,9 +1,8 @@
 """Runs any of ComfyUI's diffusion models on a noisy latent, the way that its samplers do."""
 
-import math
 from collections.abc import Sequence
 from types import SimpleNamespace
-from typing import Any, Literal
+from typing import Any
 
 import comfy.ldm.minimax.model as minimax
 import comfy.model_sampling as sampling
@@ -14,7 +13,8 @@ from torch import Tensor
 
 from ..dataset.data import Sample
 from ..offload.tree import map_leaves
-from .view import alias, transformer_options
+from .schedule import Schedule
+from .view import transformer_options, usable
 
 Conditions = dict[str, Any]  # the model's keyword arguments for one sample, as ComfyUI's COND objects
 
@@ -24,23 +24,10 @@ class Denoiser:
         self.view, self.patcher, self.device = view, patcher, device
         self._sampling = view.model_sampling
         self._options = transformer_options(patcher)
-        self.lineage = tuple(kind.__name__ for kind in type(view.model_config).__mro__)
-        self.has_sampling_node = "model_sampling" in patcher.object_patches
-        self.sigmas: Tensor = self._sampling.sigmas.cpu()
+        self.schedule = Schedule(patcher)
+        self.lineage = self.schedule.lineage
         if isinstance(self._sampling, (sampling.IMG_TO_IMG, sampling.IMG_TO_IMG_FLOW)):
             raise ValueError(f"{self.lineage[0]} maps one picture to another without noise, so Graft cannot train it.")
-
-    @property
-    def schedule(self) -> Literal["flow", "discrete", "continuous"]:
-        if isinstance(self._sampling, sampling.CONST):
-            return "flow"
-        return "discrete" if isinstance(self._sampling, sampling.ModelSamplingDiscrete) else "continuous"
-
-    @property
-    def log_shift(self) -> float:
-        """A flow model's own shift, read off its schedule: some store it as a logarithm and some do not."""
-        middle = self._sampling.percent_to_sigma(0.5)
-        return math.log(middle / (1 - middle))
 
     def clean(self, sample: Sample) -> Tensor:
         """The sample's latent on the device, with the axes and scale that the model works in."""
@@ -57,7 +44,7 @@ class Denoiser:
     def conditions(self, sample: Sample, clean: Tensor, guidance: float) -> Conditions:
         # Inpaint and edit models fall back on `latent_image`, so the real latent would give the answer away.
         dummy = torch.zeros_like(clean)
-        text, extras = map_leaves(sample.conditioning, Tensor, alias)
+        text, extras = map_leaves(sample.conditioning, Tensor, usable)
         if isinstance(vision := extras.get("clip_vision_output"), dict):  # as the cache holds it
             extras["clip_vision_output"] = SimpleNamespace(**vision)
         entries = comfy.sampler_helpers.convert_cond([[text, {"guidance": guidance, **extras}]])
@@ -128,5 +115,10 @@ class Denoiser:
 
     def denoise(self, noisy: Tensor, sigma: Tensor, conditions: Sequence[Conditions]) -> Tensor:
         arguments = map_leaves(comfy.samplers.cond_cat(conditions), Tensor, lambda t: t.to(self.device))
-        options = {**self._options, "cond_or_uncond": [0], "sigmas": sigma, "sample_sigmas": self.sigmas.flip(0)}
+        options = {
+            **self._options,
+            "cond_or_uncond": [0],
+            "sigmas": sigma,
+            "sample_sigmas": self.schedule.sigmas.flip(0),
+        }
         return self.view.apply_model(noisy, sigma, transformer_options=options, **arguments)

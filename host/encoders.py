@@ -31,6 +31,17 @@ def _identity(patcher: Any) -> str:
     return digest(_weight_digests[patcher.model], patcher.patches, patcher.object_patches)
 
 
+def clip_identity(clip: Any) -> str:
+    """One set of weights can serve several models, each with its own template and layer."""
+    return digest(
+        _identity(clip.patcher),
+        [type(clip.tokenizer), *(type(part) for part in vars(clip.tokenizer).values())],
+        clip.layer_idx,
+        clip.tokenizer_options,
+        [part.options_default for part in clip.cond_stage_model.modules() if hasattr(part, "options_default")],
+    )
+
+
 def geometry(vae: Any, full_size_controls: bool = False) -> Geometry:
     vae.throw_exception_if_invalid()
     if vae.latent_dim == 1 or vae.extra_1d_channel is not None:
@@ -57,14 +68,7 @@ class Encoders:
             self._edit_node = "TextEncodeQwenImageEdit" + ("Plus" if edit_style == "automatic" else "")
         self.geometry = geometry(vae, full_size_controls=self._edit_node is not None)
         self._vae_identity = digest(_identity(vae.patcher), vae.vae_dtype, vae.vae_output_dtype())
-        # One set of weights can serve several models, each with its own template and layer.
-        self._clip_identity = digest(
-            _identity(clip.patcher),
-            [type(clip.tokenizer), *(type(part) for part in vars(clip.tokenizer).values())],
-            clip.layer_idx,
-            clip.tokenizer_options,
-            [part.options_default for part in clip.cond_stage_model.modules() if hasattr(part, "options_default")],
-        )
+        self._clip_identity = clip_identity(clip)
 
     @cached_property
     def _vision_identity(self) -> str | None:
@@ -80,7 +84,7 @@ class Encoders:
 
     def text_identity(self, caption: str, controls: Any) -> Any:
         # An embedding's file may change while its name does not.
-        embedded = "embedding:" in caption and digest(self._clip.tokenize(self._literal(caption)))
+        embedded = "embedding:" in caption and digest(self._clip.tokenize(self.literal(caption)))
         return self._clip_identity, caption, embedded, self._edit_node and controls and (self._edit_node, controls)
 
     def stills(self, pictures: Tensor) -> Tensor:
@@ -112,8 +116,8 @@ class Encoders:
 
     def text(self, caption: str, controls: Sequence[Tensor]) -> tuple[Tensor, dict[str, Any]]:
         if controls and self._edit_node:
-            return self._edit(self._clip, self._literal(caption), None, controls)
-        tokens, extras = self._clip.encode_from_tokens_scheduled(self._clip.tokenize(self._literal(caption)))[0]
+            return self._edit(self._clip, self.literal(caption), None, controls)
+        tokens, extras = self._clip.encode_from_tokens_scheduled(self._clip.tokenize(self.literal(caption)))[0]
         return tokens, extras
 
     def _edit(self, clip: Any, prompt: str, vae: Any, controls: Sequence[Tensor]) -> tuple[Tensor, dict[str, Any]]:
@@ -128,7 +132,7 @@ class Encoders:
     def _reads_emphasis(self) -> bool:
         return digest(self._clip.tokenize("(a:1.0)")) == digest(self._clip.tokenize("a"))
 
-    def _literal(self, caption: str) -> str:
+    def literal(self, caption: str) -> str:
         """In a caption, `miku (vocaloid)` is a tag. In a prompt it would be emphasis, and lose its brackets."""
         if "(" not in caption and ")" not in caption:
             return caption

@@ -21,3 +21,8 @@ def cache() -> Path:
 
 def files(kind: str) -> list[str]:
     return folder_paths.get_filename_list(kind)
+
+
+def list_trained_embeddings() -> None:
+    """As ComfyUI itself lists output/loras."""
+    folder_paths.add_model_folder_path("embeddings", str(output() / "embeddings"))

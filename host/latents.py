@@ -6,7 +6,7 @@ from typing import Any
 import comfy.utils
 from torch import Tensor
 
-from ..dataset.data import Example, Held, Role, Variant
+from ..dataset.data import Example, Held, Role, Variant, Worded
 from ..dataset.items import spread
 from ..offload.tree import map_leaves
 
@@ -51,6 +51,6 @@ def pair(latents: Sequence[dict[str, Any]], conditionings: Sequence[Any], role: 
         latent = visual["latent"]
         if not latent.isfinite().all():
             raise ValueError(f"Latent {number} holds NaN or infinite values. Encode it with the VAE in fp32.")
-        variant = Variant(Held(visual, latent.numel()), (text,))
+        variant = Variant(Held(visual, latent.numel()), (Worded(text),))
         examples.append(Example(f"Latent {number}", (variant,), tuple(latent.shape), role))
     return examples

@@ -1,18 +1,17 @@
 """ComfyUI's own adapter loader."""
 
-from pathlib import Path
 from typing import Any
 
 import comfy.sd
-import safetensors.torch
 from torch import Tensor
 
-
-def apply_adapter(model: Any, tensors: dict[str, Tensor]) -> Any:
-    """The MODEL that Load LoRA would give at strength 1."""
-    return comfy.sd.load_lora_for_models(model, None, tensors, 1.0, 0.0)[0]
+from ..adapters.export import AdapterFile
+from .text import with_token
 
 
-def apply_file(model: Any, clip: Any, file: Path, strength: float) -> tuple[Any, Any]:
-    """Read whole, since Windows cannot delete a checkpoint that is mapped."""
-    return comfy.sd.load_lora_for_models(model, clip, safetensors.torch.load(file.read_bytes()), strength, strength)
+def apply(
+    model: Any, clip: Any, tensors: dict[str, Tensor], embedding: AdapterFile | None = None, strength: float = 1
+) -> tuple[Any, Any]:
+    """What Load LoRA would give. With a trained token, the CLIP also reads the trigger word as that."""
+    model, clip = comfy.sd.load_lora_for_models(model, clip, tensors, strength, strength)
+    return model, with_token(clip, embedding.metadata["trigger"], embedding.tensors) if clip and embedding else clip

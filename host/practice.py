@@ -12,6 +12,7 @@ import comfy.sd1_clip
 import comfy.supported_models
 import comfy.supported_models_base
 import comfy.utils
+import folder_paths
 import torch
 from torch import Tensor
 
@@ -95,6 +96,7 @@ def build(weights: dict[str, Tensor]) -> PracticeModel:
 
     clip = comfy.sd.CLIP(
         comfy.supported_models_base.ClipTarget(comfy.sd1_clip.SD1Tokenizer, comfy.sd1_clip.SD1ClipModel),
+        embedding_directory=folder_paths.get_folder_paths("embeddings"),
         tokenizer_data={"clip_l_max_length": TOKENS},
         model_options={"clip_l_model_config": _TEXT, "dtype": torch.float32},
         disable_dynamic=True,

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ..offload.tree import map_leaves
 from .denoiser import Denoiser
-from .view import alias
+from .view import usable
 
 SAMPLERS, SCHEDULERS = comfy.samplers.KSampler.SAMPLERS, comfy.samplers.KSampler.SCHEDULERS
 
@@ -30,13 +30,15 @@ class Recipe:
     sampler: str
     scheduler: str
 
-    def noise(self, patcher: Any) -> Tensor:
-        """As KSampler draws it for an empty latent of this size."""
+    def shape(self, patcher: Any) -> tuple[int, ...]:
         (width, height, frames), form = self.size, patcher.get_model_object("latent_format")
         stride, ratio = round(self.vae.spacial_compression_encode()), self.vae.downscale_ratio
         time = [ratio[0](frames) if isinstance(ratio, tuple) else 1] if form.latent_dimensions == 3 else []
-        shape = 1, form.latent_channels, *time, height // stride, width // stride
-        return torch.randn(shape, generator=torch.Generator().manual_seed(self.seed))
+        return 1, form.latent_channels, *time, height // stride, width // stride
+
+    def noise(self, patcher: Any) -> Tensor:
+        """As KSampler draws it."""
+        return torch.randn(self.shape(patcher), generator=torch.Generator().manual_seed(self.seed))
 
 
 def encode_prompt(clip: Any, text: str) -> Any:
@@ -52,7 +54,7 @@ class _Guider(comfy.samplers.CFGGuider):
         super().__init__(denoiser.patcher)
         self._denoiser, self.inner_model, self.cfg = denoiser, denoiser.view, recipe.cfg
         sides = {"positive": recipe.positive, "negative": recipe.negative}
-        self.conds = {k: comfy.sampler_helpers.convert_cond(map_leaves(v, Tensor, alias)) for k, v in sides.items()}
+        self.conds = {k: comfy.sampler_helpers.convert_cond(map_leaves(v, Tensor, usable)) for k, v in sides.items()}
 
     def predict_noise(self, x: Tensor, timestep: Tensor, model_options: Any = None, seed: Any = None) -> Tensor:
         def denoised(side: str) -> Tensor:

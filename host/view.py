@@ -29,6 +29,10 @@ def alias(tensor: Tensor) -> Tensor:
     return plain if type(tensor) in (Tensor, nn.Parameter) else like(tensor, plain)
 
 
+def usable(tensor: Tensor) -> Tensor:
+    return alias(tensor) if tensor.is_inference() else tensor
+
+
 def like(template: Tensor, data: Tensor) -> Tensor:
     """`data` as the same tensor subclass as `template`, such as GGUF's, with its attributes."""
     result = data.as_subclass(type(template))
@@ -80,7 +84,7 @@ def private_view(patcher: Any) -> Any:
     copier = _Copier()
     view = copier(patcher.model)
     view.current_patcher = None
-    view.latent_format = copy.copy(view.latent_format)
+    view.latent_format = copy.copy(getattr(view, "latent_format", None))
     for path, replacement in patcher.object_patches.items():
         if not hasattr(replacement, "_orig_mod"):  # a compiled copy would run the source's modules
             comfy.utils.set_attr(view, path, copier(replacement))

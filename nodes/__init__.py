@@ -2,11 +2,13 @@
 
 from comfy_api.latest import ComfyExtension, io
 
+from ..host.folders import list_trained_embeddings
 from ..host.progress import add_routes
 from . import panel, settings
 from .datasets import DatasetFromImages, DatasetFromLatents, EncodeDataset, LoadDataset, PreviewDataset
+from .lessons import ClassImages, SliderPrompts
 from .practice import PracticeModel
-from .runs import CompareCheckpoints, LoadCheckpoint, PreviewSettingsNode
+from .runs import CompareCheckpoints, LoadCheckpoint
 from .train import TrainLora
 
 NODES: list[type[io.ComfyNode]] = [
@@ -15,9 +17,10 @@ NODES: list[type[io.ComfyNode]] = [
     PreviewDataset,
     EncodeDataset,
     DatasetFromLatents,
+    ClassImages,
+    SliderPrompts,
     TrainLora,
     *settings.NODES,
-    PreviewSettingsNode,
     LoadCheckpoint,
     CompareCheckpoints,
     PracticeModel,
@@ -27,6 +30,7 @@ NODES: list[type[io.ComfyNode]] = [
 class Graft(ComfyExtension):
     async def on_load(self) -> None:
         add_routes(panel.routes)
+        list_trained_embeddings()
 
     async def get_node_list(self) -> list[type[io.ComfyNode]]:
         return NODES

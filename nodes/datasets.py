@@ -2,7 +2,6 @@
 
 from typing import Any, get_args
 
-import numpy as np
 import torch
 from comfy_api.latest import io, ui
 
@@ -18,7 +17,7 @@ from ..host import folders
 from ..host.encoders import EditStyle, Encoders, geometry
 from ..host.latents import pair
 from ..host.progress import progress_bar, say
-from .widgets import CATEGORY, DATA, DATASET, widgets
+from .widgets import CATEGORY, DATA, DATASET, as_image, clip_input, vae_input, widgets
 
 CACHE_GB = 20
 
@@ -77,7 +76,9 @@ class DatasetFromImages(io.ComfyNode):
                 io.String.Input("captions", default="", tooltip="One caption for all, or a list with one each."),
                 *widgets(Options, "role"),
                 _chain(),
-                *widgets(Options, "trigger", "repeats", "resolution", "flip", "caption_dropout", optional=True),
+                *widgets(
+                    Options, "trigger", "repeats", "resolution", "flip", "caption_dropout", "class_words", optional=True
+                ),
             ],
             outputs=[DATASET.Output(display_name="dataset")],
         )
@@ -110,7 +111,7 @@ class PreviewDataset(io.ComfyNode):
     @classmethod
     def execute(cls, dataset: Dataset, vae: Any, page: int) -> io.NodeOutput:
         sheet, report = preview(dataset, geometry(vae), folders.cache(), page, progress_bar())
-        image = torch.from_numpy(np.array(sheet))[None] / 255
+        image = as_image(sheet)
         say(report)
         return io.NodeOutput(image, report, ui=ui.PreviewImage(image).as_dict() | ui.PreviewText(report).as_dict())
 
@@ -126,8 +127,8 @@ class EncodeDataset(io.ComfyNode):
             description="Encodes pictures and captions once, and keeps them in a cache on disk.",
             inputs=[
                 DATASET.Input("dataset", tooltip="From Load Dataset or Dataset From Images."),
-                io.Vae.Input("vae", tooltip="The VAE that you generate with."),
-                io.Clip.Input("clip", tooltip="The text encoder that you generate with."),
+                vae_input(),
+                clip_input(),
                 io.ClipVision.Input("clip_vision", optional=True, tooltip="For Wan 2.1 image-to-video."),
                 io.Combo.Input(
                     "edit_style",

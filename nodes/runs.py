@@ -2,18 +2,14 @@
 
 from typing import Any
 
-import numpy as np
-import torch
 from comfy_api.latest import io, ui
 
 from ..host import folders
-from ..host.lora import apply_file
 from ..host.progress import progress_bar
-from ..training.compare import choose, grid
+from ..training.compare import apply_checkpoint, choose, grid
 from ..training.folder import RunFolder, Runs
 from ..training.previews import Previews
-from ..training.settings import PreviewSettings
-from .widgets import CATEGORY, PREVIEWS, widgets
+from .widgets import CATEGORY, as_image, socket
 
 
 def _run_input() -> Any:
@@ -32,27 +28,6 @@ def _fingerprint(run: str | None) -> Any:
         return run and [(step, path.stat().st_mtime_ns) for step, path in _folder(run).checkpoints().items()]
     except (OSError, ValueError):  # running the node reports it
         return float("nan")
-
-
-class PreviewSettingsNode(io.ComfyNode):
-    @classmethod
-    def define_schema(cls) -> io.Schema:
-        return io.Schema(
-            node_id="GraftPreviewSettings",
-            display_name="Preview Settings (Graft)",
-            category=CATEGORY,
-            description=PreviewSettings.__doc__,
-            inputs=[
-                io.Clip.Input("clip", tooltip="The text encoder that you generate with."),
-                io.Vae.Input("vae", tooltip="The VAE that you generate with."),
-                *widgets(PreviewSettings, optional=True),
-            ],
-            outputs=[PREVIEWS.Output(display_name="previews")],
-        )
-
-    @classmethod
-    def execute(cls, clip: Any, vae: Any, **settings: Any) -> io.NodeOutput:
-        return io.NodeOutput(Previews.prepare(PreviewSettings(**settings), clip, vae))
 
 
 class LoadCheckpoint(io.ComfyNode):
@@ -79,10 +54,10 @@ class LoadCheckpoint(io.ComfyNode):
 
     @classmethod
     def execute(cls, model: Any, run: str, checkpoint: str, strength: float, clip: Any = None) -> io.NodeOutput:
-        file, *others = choose(_folder(run), checkpoint).values()
+        step, *others = choose(folder := _folder(run), checkpoint)
         if others:
             raise ValueError(f"`checkpoint` is {checkpoint!r}, which names {len(others) + 1} checkpoints. Name one.")
-        return io.NodeOutput(*apply_file(model, clip, file, strength))
+        return io.NodeOutput(*apply_checkpoint(model, clip, folder, step, strength))
 
 
 class CompareCheckpoints(io.ComfyNode):
@@ -96,7 +71,7 @@ class CompareCheckpoints(io.ComfyNode):
             is_output_node=True,
             inputs=[
                 io.Model.Input("model", tooltip="The model that the run trained on, without the new adapter."),
-                PREVIEWS.Input("previews", tooltip="The prompts, seed and sampler, from Preview Settings."),
+                socket("previews").Input("previews", tooltip="The prompts, seed and sampler, from Preview Settings."),
                 _run_input(),
                 io.String.Input("checkpoints", default="all", tooltip="`all`, or a list such as 500, best, latest."),
                 io.String.Input("strengths", default="1", tooltip="A list such as 0.5, 0.75, 1."),
@@ -111,5 +86,5 @@ class CompareCheckpoints(io.ComfyNode):
     @classmethod
     def execute(cls, model: Any, previews: Previews, run: str, checkpoints: str, strengths: str) -> io.NodeOutput:
         sheet = grid(model, previews, _folder(run), checkpoints, strengths, progress_bar())
-        image = torch.from_numpy(np.array(sheet))[None] / 255
+        image = as_image(sheet)
         return io.NodeOutput(image, ui=ui.PreviewImage(image))

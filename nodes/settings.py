@@ -1,40 +1,86 @@
 """The optional nodes that hold further settings for Train LoRA."""
 
-from typing import Any
+from typing import Any, ClassVar
 
-from comfy_api.latest import io
+from comfy_api.latest import io, ui
 from pydantic import BaseModel
 
 from ..adapters.settings import AdapterSettings
-from ..training.settings import PerformanceSettings
-from .widgets import CATEGORY, widgets
-
-# By the name of Train LoRA's input.
-SETTINGS: dict[str, type[BaseModel]] = {"adapter": AdapterSettings, "performance": PerformanceSettings}
-
-
-def socket(name: str) -> Any:
-    return io.Custom(f"GRAFT_{name.upper()}")
+from ..host.schedule import Schedule
+from ..training.levels import Levels
+from ..training.optimizers import missing_package
+from ..training.previews import Previews
+from ..training.settings import LossSettings, OptimizerSettings, PerformanceSettings, PreviewSettings, TextSettings
+from ..training.text import Text
+from .widgets import CATEGORY, as_image, clip_input, socket, vae_input, widgets
 
 
-def _node(name: str, settings: type[BaseModel]) -> type[io.ComfyNode]:
-    class Node(io.ComfyNode):
-        @classmethod
-        def define_schema(cls) -> io.Schema:
-            return io.Schema(
-                node_id=f"Graft{settings.__name__}",
-                display_name=f"{settings.__name__.removesuffix('Settings')} Settings (Graft)",
-                category=CATEGORY,
-                description=settings.__doc__,
-                inputs=widgets(settings, optional=True),
-                outputs=[socket(name).Output(display_name=name)],
-            )
+class _Node(io.ComfyNode):
+    name: ClassVar[str]  # of Train LoRA's input
+    settings: ClassVar[type[BaseModel]]
+    sockets: ClassVar[tuple[Any, ...]] = ()  # functions that make its other inputs
 
-        @classmethod
-        def execute(cls, **values: Any) -> io.NodeOutput:
-            return io.NodeOutput(settings(**values))
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id=f"Graft{cls.settings.__name__}",
+            display_name=f"{cls.settings.__name__.removesuffix('Settings')} Settings (Graft)",
+            category=CATEGORY,
+            description=cls.settings.__doc__,
+            inputs=[*(make() for make in cls.sockets), *widgets(cls.settings, optional=True)],
+            outputs=[socket(cls.name).Output(display_name=cls.name)],
+        )
 
-    return Node
+    @classmethod
+    def execute(cls, **values: Any) -> io.NodeOutput:
+        return io.NodeOutput(cls.settings(**values))
 
 
-NODES = [_node(name, settings) for name, settings in SETTINGS.items()]
+class AdapterNode(_Node):
+    name, settings = "adapter", AdapterSettings
+
+
+class OptimizerNode(_Node):
+    name, settings = "optimizer", OptimizerSettings
+
+    @classmethod
+    def validate_inputs(cls, optimizer: str | None = None) -> bool | str:
+        """Runs when the graph is queued, before any node."""
+        return (optimizer and missing_package(optimizer)) or True
+
+
+class LossNode(_Node):
+    name, settings = "loss", LossSettings
+    sockets = (lambda: io.Model.Input("model", optional=True, tooltip="Only to draw this model's own noise levels."),)
+
+    @classmethod
+    def execute(cls, model: Any = None, **values: Any) -> io.NodeOutput:
+        settings = LossSettings(**values)
+        return io.NodeOutput(
+            settings, ui=ui.PreviewImage(as_image(Levels(settings, model and Schedule(model)).picture()))
+        )
+
+
+class TextNode(_Node):
+    name, settings, sockets = "text", TextSettings, (clip_input,)
+
+    @classmethod
+    def execute(cls, clip: Any = None, **values: Any) -> io.NodeOutput:
+        if clip is None:
+            raise ValueError("The `clip` input is empty: this checkpoint holds no text encoder. Use Load CLIP.")
+        return io.NodeOutput(Text(TextSettings(**values), clip))
+
+
+class PerformanceNode(_Node):
+    name, settings = "performance", PerformanceSettings
+
+
+class PreviewNode(_Node):
+    name, settings, sockets = "previews", PreviewSettings, (clip_input, vae_input)
+
+    @classmethod
+    def execute(cls, clip: Any = None, vae: Any = None, **values: Any) -> io.NodeOutput:
+        return io.NodeOutput(Previews.prepare(PreviewSettings(**values), clip, vae))
+
+
+NODES = [AdapterNode, OptimizerNode, LossNode, TextNode, PerformanceNode, PreviewNode]

@@ -5,12 +5,13 @@ from typing import Any
 from comfy_api.latest import io
 
 from ..dataset.data import Data
-from ..host.lora import apply_adapter
+from ..host.lora import apply
 from ..training.loop import train
 from ..training.previews import Previews
-from ..training.settings import PreviewSettings, TrainSettings
-from .settings import SETTINGS, socket
-from .widgets import CATEGORY, DATA, PREVIEWS, widgets
+from ..training.settings import TrainSettings
+from ..training.text import Text
+from .settings import NODES as SETTINGS_NODES
+from .widgets import CATEGORY, DATA, socket, widgets
 
 
 class TrainLora(io.ComfyNode):
@@ -26,8 +27,7 @@ class TrainLora(io.ComfyNode):
                 io.Model.Input("model", tooltip="The model that you generate with. LoRAs on it stay on, frozen."),
                 DATA.Input("data", tooltip="From Encode Dataset or Dataset From Latents."),
                 *widgets(TrainSettings),
-                *(socket(name).Input(name, optional=True, tooltip=kind.__doc__) for name, kind in SETTINGS.items()),
-                PREVIEWS.Input("previews", optional=True, tooltip=PreviewSettings.__doc__),
+                *(socket(n.name).Input(n.name, optional=True, tooltip=n.settings.__doc__) for n in SETTINGS_NODES),
             ],
             outputs=[
                 io.Model.Output(display_name="model", tooltip="With the new adapter applied."),
@@ -35,17 +35,15 @@ class TrainLora(io.ComfyNode):
                 io.Custom("LOSS_MAP").Output(display_name="loss"),
                 io.Int.Output(display_name="steps"),
                 io.String.Output(display_name="run", tooltip="The run's name, for Compare Checkpoints."),
+                io.Clip.Output(display_name="clip", tooltip="With what Text Settings trained. Empty without them."),
             ],
         )
 
     @classmethod
-    def execute(cls, model: Any, data: Data, previews: Previews | None = None, **settings: Any) -> io.NodeOutput:
-        result = train(model, data, TrainSettings(**settings), previews=previews)
-        return io.NodeOutput(
-            apply_adapter(model, result.tensors),
-            result.tensors,
-            {"loss": result.losses},
-            result.steps,
-            result.run,
-            ui={"text": [f"loras/{result.file.name}"]},
-        )
+    def execute(
+        cls, model: Any, data: Data, previews: Previews | None = None, text: Text | None = None, **settings: Any
+    ) -> io.NodeOutput:
+        result = train(model, data, TrainSettings(**settings), previews=previews, text=text)
+        adapted, clip = apply(model, text and text.clip, result.tensors, result.embedding)
+        saved = {"text": [f"{file.parent.name}/{file.name}" for file in result.files]}
+        return io.NodeOutput(adapted, result.tensors, {"loss": result.losses}, result.steps, result.run, clip, ui=saved)

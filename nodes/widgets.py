@@ -2,7 +2,10 @@
 
 from typing import Any
 
+import numpy as np
+import torch
 from comfy_api.latest import io
+from PIL import Image
 from pydantic import BaseModel
 
 from ..adapters import ALGORITHMS
@@ -11,7 +14,23 @@ from ..host import folders
 CATEGORY = "graft"
 DATASET = io.Custom("GRAFT_DATASET")
 DATA = io.Custom("GRAFT_DATA")
-PREVIEWS = io.Custom("GRAFT_PREVIEWS")
+
+
+def socket(name: str) -> Any:
+    """The type of a settings node's output."""
+    return io.Custom(f"GRAFT_{name.upper()}")
+
+
+def clip_input() -> Any:
+    return io.Clip.Input("clip", tooltip="The text encoder that you generate with.")
+
+
+def vae_input() -> Any:
+    return io.Vae.Input("vae", tooltip="The VAE that you generate with.")
+
+
+def as_image(picture: Image.Image) -> torch.Tensor:
+    return torch.from_numpy(np.array(picture))[None] / 255
 
 
 def widgets(settings: type[BaseModel], *names: str, optional: bool = False) -> list[Any]:

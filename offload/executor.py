@@ -35,13 +35,16 @@ class Executor:
         self.streamer.arrange(plan.streamed)
 
     @contextmanager
-    def forward_pass(self) -> Iterator[None]:
-        """Wraps every forward pass that a backward pass will follow."""
+    def forward_pass(self, *others: "Executor") -> Iterator[None]:
+        """Wraps every forward pass that a backward pass will follow, also through other executors' networks."""
         try:
-            with guarded() as self._guard:
+            with guarded() as guard:
+                for executor in (self, *others):
+                    executor._guard = guard
                 yield
         finally:
-            self._guard = None
+            for executor in (self, *others):
+                executor._guard = None
 
     def _run(self, name: str, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         keep = self.plan.keep.get(name, Keep.EVERYTHING)

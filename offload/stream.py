@@ -103,6 +103,11 @@ class Streamer:
                 layer.hold_on(self._device)
             self._resident.add(block)
 
+    def dismiss(self, blocks: Collection[str]) -> None:
+        """These streamed blocks will not run again, so they need neither room nor buffers."""
+        for block in blocks:
+            del self._parcels[block], self.sizes[block]
+
     def close(self) -> None:
         self._settle()
         self._worker.shutdown()

@@ -45,7 +45,7 @@ def loras(base):
 def base():
     """ComfyUI's base folder, with nothing left in it from another test."""
     path = Path(BASE.name)
-    for name in ("input", "output", "user", "datasets"):
+    for name in ("input", "output", "user", "datasets", "temp"):
         shutil.rmtree(path / name, ignore_errors=True)
         (path / name).mkdir()
     return path

@@ -5,6 +5,7 @@ import dataclasses
 import comfy.model_management
 import comfy.sampler_helpers
 import comfy.samplers
+import comfy.sd
 import comfy.utils
 import numpy as np
 import pytest
@@ -40,11 +41,18 @@ def context(patcher, **settings):
     return TrainingContext(patcher, torch.float32, TrainSettings(**settings))
 
 
+def apply_adapter(patcher, tensors):
+    """Through the stock loader."""
+    return comfy.sd.load_lora_for_models(patcher, None, tensors, 1, 0)[0]
+
+
 def batch(context, examples, sigma=None):
     items = []
     for index, example in enumerate(examples.examples):
         rng = np.random.default_rng(index)
-        item = context.objective.noised(example.draw(rng), rng, 1 / len(examples.examples))
+        item = context.objective.noised(
+            example.variants[0].sample(example.name, example.variants[0].texts[0]), rng, 1 / len(examples.examples)
+        )
         items.append(item if sigma is None else dataclasses.replace(item, sigma=sigma))
     return items
 
@@ -109,10 +117,12 @@ def one_sample(family):
     return sample, torch.randn(sample.latent.shape, generator=torch.Generator().manual_seed(3))
 
 
-def train(patcher, examples, watchers=(), previews=None, **settings):
+def train(patcher, examples, watchers=(), previews=None, text=None, **settings):
     """A whole run, called as ComfyUI calls a node."""
     with torch.inference_mode():
-        return loop.train(patcher, examples, TrainSettings(**{"steps": 3, "rank": 4, **settings}), watchers, previews)
+        return loop.train(
+            patcher, examples, TrainSettings(**{"steps": 3, "rank": 4, **settings}), watchers, previews, text
+        )
 
 
 def same_tensors(first, second):

@@ -15,7 +15,6 @@ from graft.adapters import ALGORITHMS
 from graft.adapters.export import export
 from graft.adapters.settings import AdapterSettings
 from graft.adapters.targets import Part
-from graft.host.lora import apply_adapter
 from graft.host.view import private_view
 from graft.training.context import TrainingContext
 from graft.training.network import Network
@@ -44,7 +43,7 @@ class Case:
         root.diffusion_model = nn.ModuleDict({"layer": getattr(OPS, name)(*args, **kwargs)})
         root.diffusion_model["layer"].load_state_dict(self.plain.state_dict())
         self.patcher = ModelPatcher(root, torch.device(device), torch.device("cpu"))
-        network = Network(private_view(self.patcher), self.patcher, torch.float32, file)
+        network = Network(private_view(self.patcher), self.patcher, torch.float32, file, torch.device(device))
         self.layer, self.adapters = network.layers["layer"], network.adapters
         self.layer.hold_on(torch.device(device))
         self.layer.place_extras(torch.device(device))
@@ -186,7 +185,7 @@ def test_the_stock_loader_gives_the_model_as_training_left_it(algorithm, family,
         for _ in range(3):
             step(kit.batch(context, kit.data(family)))
         trained, tensors = kit.graft_denoised(context, sample, noisy, 0.6), export(context.adapters, torch.float32)
-    assert kit.distance(kit.stock_denoised(apply_adapter(model, tensors), sample, noisy, 0.6), trained) < 1e-4
+    assert kit.distance(kit.stock_denoised(kit.apply_adapter(model, tensors), sample, noisy, 0.6), trained) < 1e-4
     assert kit.distance(kit.stock_denoised(model, sample, noisy, 0.6), trained) > 1e-2
     assert not [record for record in caplog.records if record.levelname != "INFO"]
 
@@ -197,7 +196,7 @@ def test_the_file_of_a_default_run_loads_whole_and_lowers_the_loss(family, caplo
     tensors = load_file(kit.train(model, examples, steps=8, learning_rate=3e-3).file)
     assert not [key for key in tensors if any(word in key for word in ("_mod", "adaLN", "embed", "refiner"))]
     caplog.clear()
-    adapted = apply_adapter(model, tensors)
+    adapted = kit.apply_adapter(model, tensors)
     assert not caplog.records
     losses = []
     for patcher in (model, adapted):

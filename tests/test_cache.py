@@ -107,7 +107,7 @@ def test_dropout_and_shuffling_draw_from_cached_text(folder):
     data = encode(load(write(folder, {"a.txt": "red, star, on, navy"}), shuffle_tags=True, caption_dropout=0.25))
     empty, rng = samples(data)["c.png"].conditioning[0], np.random.default_rng(0)
     with counting() as counts:
-        texts = [data.examples[0].draw(rng).conditioning[0] for _ in range(400)]
+        texts = [data.examples[0].choose(rng)[1].entry.load()[0] for _ in range(400)]
     assert not counts
     assert 75 < sum(torch.equal(text, empty) for text in texts) < 125
     assert len({text.sum().item() for text in texts}) == 5

@@ -13,7 +13,6 @@ from graft.adapters import ALGORITHMS
 from graft.adapters.export import export
 from graft.dataset.data import Data
 from graft.host.latents import pair
-from graft.host.lora import apply_adapter
 from graft.training.context import TrainingContext
 
 
@@ -32,7 +31,7 @@ def test_upstream_adapters_and_sampling_nodes_are_honoured(algorithm, family, de
     upstream = kit.adapter_file(source, algorithm)
     with torch.inference_mode():
         model = comfy.sd.load_lora_for_models(source, None, upstream, 0.7, 0)[0]
-        model = apply_adapter(model, kit.adapter_file(source, "LoRA", seed=1))
+        model = kit.apply_adapter(model, kit.adapter_file(source, "LoRA", seed=1))
         bias = next(key for key in model.model.state_dict() if key.endswith("norm1.bias") or key.endswith("qkv.bias"))
         model.add_patches({bias: (torch.ones_like(model.model.state_dict()[bias]),)})
         if family == "flux":
@@ -49,7 +48,7 @@ def test_upstream_adapters_and_sampling_nodes_are_honoured(algorithm, family, de
 def test_an_upstream_lora_on_part_of_a_fused_layer_is_honoured():
     source, (sample, noisy) = kit.model("flux"), kit.one_sample("flux")
     key = "transformer.transformer_blocks.0.attn.to_k"
-    model = apply_adapter(
+    model = kit.apply_adapter(
         source, {f"{key}.lora_A.weight": torch.randn(2, 32), f"{key}.lora_B.weight": torch.randn(32, 2)}
     )
     expected = kit.stock_denoised(model, sample, noisy, 0.6)
@@ -61,7 +60,7 @@ def test_an_upstream_lora_on_part_of_a_fused_layer_is_honoured():
 def test_the_view_holds_no_second_copy_of_the_weights_even_under_a_lora():
     source = kit.model("flux")
     own = {tensor.data_ptr() for tensor in source.model.state_dict().values()}
-    with TrainingContext(apply_adapter(source, kit.adapter_file(source, "LoRA"))) as context:
+    with TrainingContext(kit.apply_adapter(source, kit.adapter_file(source, "LoRA"))) as context:
         assert {part.data_ptr() for layer in context.layers.values() for part in layer.parts} <= own
         assert {parameter.data_ptr() for parameter in context.denoiser.view.parameters()} <= own
 
@@ -74,7 +73,7 @@ def switches():
 @pytest.mark.parametrize("ending", ["success", "error", "cancel"])
 def test_a_model_from_inference_mode_trains_and_is_left_as_it_was(ending, device, base):
     source, (sample, noisy) = kit.model("cosmos_predict2", device), kit.one_sample("cosmos_predict2")
-    model = apply_adapter(source, kit.adapter_file(source, "LoKr"))
+    model = kit.apply_adapter(source, kit.adapter_file(source, "LoKr"))
     assert all(parameter.is_inference() for parameter in model.model.parameters())
     weights = {key: value.clone() for key, value in model.model.state_dict().items()}
     before, set_before = kit.stock_denoised(model, sample, noisy, 0.6), switches()

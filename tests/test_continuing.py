@@ -15,7 +15,6 @@ from graft.adapters import ALGORITHMS
 from graft.adapters.export import export
 from graft.adapters.settings import AdapterSettings
 from graft.host.keys import LoraFile
-from graft.host.lora import apply_adapter
 
 START = AdapterSettings(continue_from="start.safetensors")
 
@@ -32,13 +31,13 @@ def check_continues(build, tensors, loras, examples=None):
     examples = examples or kit.data("flux", 1)
     sample = examples.largest()
     noisy = torch.randn(sample.latent.shape)
-    expected = kit.stock_denoised(apply_adapter(build(), tensors), sample, noisy, 0.6)
+    expected = kit.stock_denoised(kit.apply_adapter(build(), tensors), sample, noisy, 0.6)
     assert kit.distance(kit.stock_denoised(build(), sample, noisy, 0.6), expected) > 1e-3
     with kit.context(build(), adapter=START) as context:
         context.attach("OFT", 99, 0)  # the file decides
         assert kit.distance(kit.graft_denoised(context, sample, noisy, 0.6), expected) < 1e-5
         saved = export(context.adapters, torch.float32)
-    assert kit.distance(kit.stock_denoised(apply_adapter(build(), saved), sample, noisy, 0.6), expected) < 1e-5
+    assert kit.distance(kit.stock_denoised(kit.apply_adapter(build(), saved), sample, noisy, 0.6), expected) < 1e-5
     trained = kit.train(build(), examples, adapter=START).tensors
     assert trained.keys() == saved.keys()
     assert not kit.same_tensors(trained, saved)

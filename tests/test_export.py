@@ -19,7 +19,6 @@ from safetensors.torch import load_file, save_file
 
 from graft import practice
 from graft.adapters.settings import AdapterSettings
-from graft.host.lora import apply_adapter
 
 
 def bare(pipeline, **parts):
@@ -41,7 +40,7 @@ def test_diffusers_loads_a_flux_file_and_gives_the_same_loss(settings, base):
     theirs = diffusers_flux(model.model.diffusion_model.state_dict(), model.model.model_config.unet_config, 0)
     result, file = trained(model, "flux", base, **settings)
     losses = []
-    for patcher in (model, apply_adapter(model, result.tensors)):
+    for patcher in (model, kit.apply_adapter(model, result.tensors)):
         with kit.context(patcher) as context:
             (item,) = kit.batch(context, kit.data("flux", 1), sigma=0.5)
             losses.append(context.objective.loss([item]).item())
@@ -77,7 +76,7 @@ def test_diffusers_loads_an_sdxl_file_and_gives_the_same_output(settings, keys, 
     file = file if keys == "diffusers" else result.file
     bare(StableDiffusionXLPipeline, unet=theirs).load_lora_weights(file.parent, weight_name=file.name)
     outputs = []
-    for patcher in (model, apply_adapter(model, result.tensors)):
+    for patcher in (model, kit.apply_adapter(model, result.tensors)):
         with kit.context(patcher) as context, torch.no_grad():
             calls = kit.network_calls(context)
             context.objective.loss(kit.batch(context, kit.data("sdxl", 1)))
@@ -92,7 +91,7 @@ def test_a_model_with_no_diffusers_names_gets_peft_keys_on_its_own_that_comfyui_
     result, file = trained(model, "wan21", base)
     assert "diffusion_model.blocks.0.self_attn.q.lora_A.weight" in load_file(file)
     outputs = (
-        kit.stock_denoised(apply_adapter(model, t), sample, noisy, 0.6) for t in (load_file(file), result.tensors)
+        kit.stock_denoised(kit.apply_adapter(model, t), sample, noisy, 0.6) for t in (load_file(file), result.tensors)
     )
     assert kit.distance(*outputs) < 1e-5
 

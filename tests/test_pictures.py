@@ -185,7 +185,7 @@ def test_a_flip_mirrors_the_picture_with_its_mask_and_control(folder):
     first, second = encode(load(flip=True)).examples
     torch.testing.assert_close(first.variants[1].visual.load(), second.variants[0].visual.load())
     rng = np.random.default_rng(0)
-    assert 35 < sum(first.draw(rng).mask[0, 0].item() for _ in range(100)) < 65
+    assert 35 < sum(first.variants[first.choose(rng)[0]].visual.load()["mask"][0, 0].item() for _ in range(100)) < 65
 
 
 def test_masks_come_from_files_or_from_alpha(folder):

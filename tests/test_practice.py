@@ -8,7 +8,6 @@ import torch
 
 from graft import practice
 from graft.adapters import ALGORITHMS
-from graft.host.lora import apply_adapter
 from graft.practice import pictures, pretrain
 
 
@@ -29,7 +28,7 @@ def test_each_algorithm_learns_the_concept_at_its_default_rate(algorithm):
     model, _, _, dataset = practice_kit.parts()
     result = kit.train(model, files.encode(dataset), algorithm=algorithm, rank=16, steps=120, batch_size=4)
     unseen = practice_kit.unseen_toadstools()
-    assert practice_kit.loss_on(apply_adapter(model, result.tensors), unseen) < 0.55 * practice_kit.loss_on(
+    assert practice_kit.loss_on(kit.apply_adapter(model, result.tensors), unseen) < 0.55 * practice_kit.loss_on(
         model, unseen
     )
 

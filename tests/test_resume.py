@@ -14,7 +14,6 @@ from safetensors.torch import load_file
 
 from graft.adapters import ALGORITHMS
 from graft.dataset.data import Data, Held
-from graft.host.lora import apply_adapter
 from graft.training import checkpoints, live, metrics
 from graft.training.context import TrainingContext
 from graft.training.objective import Objective
@@ -90,7 +89,7 @@ def test_changed_data_model_or_settings_start_a_numbered_run_and_say_what_differ
     caplog.set_level("INFO")
     model, examples = flux
     kit.train(model, examples)
-    patched = apply_adapter(model, kit.adapter_file(model, "LoRA"))
+    patched = kit.apply_adapter(model, kit.adapter_file(model, "LoRA"))
     changes = [
         ((model, examples), {"rank": 2}, "rank was 4 and is 2"),
         ((model, kit.data("flux", 5)), {}, "captions or their preparation changed"),

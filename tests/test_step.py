@@ -18,7 +18,6 @@ from graft.adapters import ALGORITHMS
 from graft.adapters.export import export
 from graft.dataset.data import Data
 from graft.host.latents import pair
-from graft.host.lora import apply_adapter
 from graft.training.batches import Batches
 from graft.training.context import TrainingContext
 from graft.training.probe import probe
@@ -158,7 +157,7 @@ def test_every_pairing_of_model_compute_and_file_dtype_trains(family, stored, co
     assert losses[-1] < 0.95 * losses[0]
     for dtype, tensors in files.items():
         assert {tensor.dtype for tensor in tensors.values() if tensor.ndim} == {dtype}
-        with TrainingContext(apply_adapter(model, tensors), compute) as context:
+        with TrainingContext(kit.apply_adapter(model, tensors), compute) as context:
             assert context.objective.loss(items).item() < 0.95 * losses[0]
 
 

@@ -8,7 +8,6 @@ import standin
 import torch
 
 from graft.adapters import ALGORITHMS
-from graft.host.lora import apply_adapter
 from graft.offload import stream
 from graft.offload.plan import Keep, Plan
 from graft.training.context import TrainingContext
@@ -63,7 +62,7 @@ def test_a_quantised_weight_keeps_its_output_and_its_size_on_the_device_under_an
     noisy = torch.randn(sample.latent.shape)
     if name != "nvfp4":
         upstream = kit.adapter_file(dense, algorithm)
-        model, dense = apply_adapter(model, upstream), apply_adapter(dense, upstream)
+        model, dense = kit.apply_adapter(model, upstream), kit.apply_adapter(dense, upstream)
     dense.load_device = torch.device("cpu")
     expected = kit.stock_denoised(dense, sample, noisy, 0.6)
     with TrainingContext(model, torch.float32) as context:

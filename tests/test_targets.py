@@ -11,7 +11,6 @@ from safetensors.torch import load_file, save_file
 from graft.adapters import ALGORITHMS
 from graft.adapters.export import export
 from graft.adapters.settings import AdapterSettings
-from graft.host.lora import apply_adapter
 from graft.training.settings import PerformanceSettings
 
 
@@ -65,7 +64,7 @@ def test_a_choice_that_names_nothing_is_an_error(settings, message):
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_only_the_chosen_outputs_of_a_fused_layer_change_and_the_stock_loader_agrees(algorithm, card):
     source, (sample, noisy) = kit.model("flux", card.device), kit.one_sample("flux")
-    model = apply_adapter(source, kit.adapter_file(source, "LoRA"))
+    model = kit.apply_adapter(source, kit.adapter_file(source, "LoRA"))
     with kit.context(model, adapter=AdapterSettings(include="attn.to_k, proj_mlp", alpha=3)) as context:
         context.attach(algorithm, 4, 0)
         kit.stir(context)
@@ -73,10 +72,10 @@ def test_only_the_chosen_outputs_of_a_fused_layer_change_and_the_stock_loader_ag
         assert kit.slope_error(context, items, kit.gradients(context, items)[1]) < 1e-3
         trained, tensors = kit.graft_denoised(context, sample, noisy, 0.6), export(context.adapters, torch.float32)
     source.load_device = model.load_device = torch.device("cpu")
-    assert kit.distance(kit.stock_denoised(apply_adapter(model, tensors), sample, noisy, 0.6), trained) < 1e-4
+    assert kit.distance(kit.stock_denoised(kit.apply_adapter(model, tensors), sample, noisy, 0.6), trained) < 1e-4
     before, adapted = (
         {k: v.clone() for k, v in kit.model("flux").model.state_dict().items()},
-        apply_adapter(source, tensors),
+        kit.apply_adapter(source, tensors),
     )
     kit.stock_denoised(adapted, sample, noisy, 0.6)
     changed = {
@@ -108,7 +107,10 @@ def test_a_helper_is_on_in_training_and_off_in_previews_and_the_file(loras):
     model, examples, (sample, noisy) = kit.model("flux"), kit.data("flux"), kit.one_sample("flux")
     save_file(helper := kit.adapter_file(model, "LoRA"), loras / "helper.safetensors")
     settings = AdapterSettings(helper="helper.safetensors")
-    helped, upstream = kit.train(model, examples, adapter=settings), kit.train(apply_adapter(model, helper), examples)
+    helped, upstream = (
+        kit.train(model, examples, adapter=settings),
+        kit.train(kit.apply_adapter(model, helper), examples),
+    )
     assert helped.tensors.keys() == upstream.tensors.keys()
     assert helped.losses == pytest.approx(upstream.losses, rel=1e-5)
     assert kit.distance(kit.flat(helped.tensors.values()), kit.flat(upstream.tensors.values())) < 1e-4
@@ -131,7 +133,7 @@ def test_the_manuals_example_algorithm_registers_trains_and_loads():
         del ALGORITHMS[name]
     assert all(torch.equal(short[key], long[key]) == ("lora_up" not in key) for key in long)
     losses = []
-    for patcher in (model, apply_adapter(model, long)):
+    for patcher in (model, kit.apply_adapter(model, long)):
         with kit.context(patcher) as context:
             losses.append(context.objective.loss(kit.batch(context, examples)).item())
     assert losses[1] < losses[0]

@@ -15,8 +15,8 @@ from safetensors.torch import load_file
 from test_resume import records
 
 from graft.dataset.data import Data
-from graft.host.lora import apply_adapter
-from graft.nodes.runs import CompareCheckpoints, LoadCheckpoint, PreviewSettingsNode
+from graft.nodes.runs import CompareCheckpoints, LoadCheckpoint
+from graft.nodes.settings import PreviewNode
 from graft.offload.executor import Executor
 from graft.training import previews as previews_module
 from graft.training.previews import Previews
@@ -30,7 +30,7 @@ PROMPT = "a toadstool on sky"
 def previews(**settings):
     _, clip, vae, _ = practice_kit.parts()
     defaults = {"prompts": PROMPT, "width": 64, "height": 64, "steps": 4, "cfg": 2, "seed": 5}
-    return PreviewSettingsNode.execute(clip, vae, **defaults | settings)[0]
+    return PreviewNode.execute(clip, vae, **defaults | settings)[0]
 
 
 @pytest.fixture
@@ -59,7 +59,7 @@ def test_previews_are_the_stock_samplers_pictures_from_step_0_on(sampler, cfg, t
     assert list(made(base)) == [0, 3, 5]
     first, last = (np.asarray(Image.open(made(base)[step][0]), float) for step in (0, 5))
     assert np.abs(first - stock_picture(toadstools[0], chosen)).max() < 1
-    assert np.abs(last - stock_picture(apply_adapter(toadstools[0], result.tensors), chosen)).max() < 1
+    assert np.abs(last - stock_picture(kit.apply_adapter(toadstools[0], result.tensors), chosen)).max() < 1
     assert np.abs(last - first).mean() > 2
 
 
@@ -136,7 +136,7 @@ def test_checkpoints_load_and_compare_as_the_stock_loader_applies_them(toadstool
     model, chosen = toadstools[0], previews(prompts=f"{PROMPT}\na star")
     kit.train(*toadstools, steps=6, save_every=3, learning_rate=0.01, validation_share=0.1)
     expected = stock_picture(
-        apply_adapter(model, load_file(next(base.glob("output/graft/*/checkpoints/*3.*")))), chosen
+        kit.apply_adapter(model, load_file(next(base.glob("output/graft/*/checkpoints/*3.*")))), chosen
     )
     assert np.array_equal(stock_picture(LoadCheckpoint.execute(model, "my_lora", "3", 1.0)[0], chosen), expected)
     assert LoadCheckpoint.execute(model, "my_lora", "best", 1.0)[0].patches

@@ -16,10 +16,16 @@ import comfy.model_management
 import comfy.model_patcher
 import comfy.nested_tensor
 import comfy.ops
+import comfy.sd
+import comfy.sdxl_clip
 import comfy.supported_models
+import comfy.supported_models_base
+import comfy.taesd.taesd
+import comfy.text_encoders.flux
+import folder_paths
 import torch
 from safetensors.torch import save_file
-from zoo_families import CORE, FAMILIES, FILE_CONFIGS, Family
+from zoo_families import CORE, FAMILIES, FILE_CONFIGS, TEXT, Family
 
 __all__ = ["CORE", "FAMILIES", "Family", "build", "conditioning", "latent", "save", "save_clip_l"]
 
@@ -88,6 +94,38 @@ def save_clip_l(path):
     encoder = comfy.clip_model.CLIPTextModel(config, torch.float16, "cpu", comfy.ops.manual_cast)
     fill(encoder, seed=0)
     _write(encoder, path)
+
+
+CLIP_WIDTH = 32
+_CLIP = {"hidden_size": CLIP_WIDTH, "intermediate_size": 64, "num_attention_heads": 2, "num_hidden_layers": 3}
+
+
+@torch.inference_mode()
+def _text_encoder(tokenizer, kind, **configs):
+    options = {f"{name}_model_config": config for name, config in configs.items()} | {"dtype": torch.float32}
+    target = comfy.supported_models_base.ClipTarget(tokenizer, kind)
+    folders = folder_paths.get_folder_paths("embeddings")
+    clip = comfy.sd.CLIP(target, folders, tokenizer_data={"t5xxl_min_length": 16}, model_options=options)
+    fill(clip.cond_stage_model, seed=0)
+    return clip
+
+
+def flux_clip():
+    t5 = {"d_model": TEXT, "d_ff": 64, "d_kv": 8, "num_heads": 2, "num_layers": 2}
+    return _text_encoder(
+        comfy.text_encoders.flux.FluxTokenizer, comfy.text_encoders.flux.flux_clip(), clip_l=_CLIP, t5xxl=t5
+    )
+
+
+def sdxl_clip():
+    return _text_encoder(comfy.sdxl_clip.SDXLTokenizer, comfy.sdxl_clip.SDXLClipModel, clip_l=_CLIP, clip_g=_CLIP)
+
+
+@torch.inference_mode()
+def taesd(channels):
+    network = comfy.taesd.taesd.TAESD(latent_channels=channels)
+    fill(network, seed=0)
+    return comfy.sd.VAE(network.state_dict() | {"vae_scale": torch.tensor(1.0), "vae_shift": torch.tensor(0.0)})
 
 
 def _with_arguments(kind, arguments):

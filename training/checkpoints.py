@@ -3,7 +3,8 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from pathlib import Path
 from typing import Any
 
 from ..adapters.export import AdapterFile
@@ -43,10 +44,12 @@ class Checkpoints:
             self.free_reserve()
             raise
 
-    def save(self, state: dict[str, Any], adapter: AdapterFile, records: list[Record], then: Callable[[], Any]) -> None:
+    def save(
+        self, state: dict[str, Any], files: dict[Path, AdapterFile], records: list[Record], then: Callable[[], Any]
+    ) -> None:
         """Returns at once, unless the last one is still being written. Nothing else may change the arguments."""
         self.check(wait=True)
-        self._pending = self._writer.submit(self._write, state, adapter, records, then)
+        self._pending = self._writer.submit(self._write, state, files, records, then)
 
     def check(self, wait: bool = False) -> None:
         """Raises whatever went wrong in writing."""
@@ -55,14 +58,17 @@ class Checkpoints:
             pending.result()
 
     def _write(
-        self, state: dict[str, Any], adapter: AdapterFile, records: list[Record], then: Callable[[], Any]
+        self, state: dict[str, Any], files: dict[Path, AdapterFile], records: list[Record], then: Callable[[], Any]
     ) -> None:
         folder, step = self._folder, state["step"]
-        if not folder.checkpoint(step).exists():
-            write_whole(folder.checkpoint(step), adapter.content())
+        for path, file in files.items():
+            path.parent.mkdir(exist_ok=True)
+            with suppress(PermissionError) if path.exists() else nullcontext():  # from before a crash, and loaded now
+                write_whole(path, file.content())
         write_whole(folder.state(step), pack(state, FORMAT_VERSION))
         best = best_checkpoint(folder, records)
-        old = [path for number, path in list(folder.checkpoints().items())[: -self._keep] if number != best]
+        stale = [number for number in [n for n in folder.checkpoints() if n <= step][: -self._keep] if number != best]
+        old = [*map(folder.checkpoint, stale), *map(folder.embedding, stale)]
         states = [path for number, path in folder.states().items() if number <= step]
         for path in (*old, *states[:-_STATES]):
             with suppress(OSError):  # on Windows, while it is loaded

@@ -8,7 +8,8 @@ from typing import Any
 
 from PIL import Image, ImageDraw, ImageFont
 
-from ..host.lora import apply_file
+from ..adapters.export import AdapterFile
+from ..host.lora import apply
 from ..host.sampling import decode, sample_model
 from . import metrics
 from .folder import RunFolder
@@ -40,6 +41,11 @@ def choose(folder: RunFolder, choice: str) -> dict[int, Path]:
     return dict(sorted(chosen.items()))
 
 
+def apply_checkpoint(model: Any, clip: Any, folder: RunFolder, step: int, strength: float) -> tuple[Any, Any]:
+    embedding = AdapterFile.read(folder.embedding(step)) if folder.embedding(step).exists() else None
+    return apply(model, clip, AdapterFile.read(folder.checkpoint(step)).tensors, embedding, strength)
+
+
 def _strengths(text: str) -> list[float]:
     words = re.findall(r"[^\s,;]+", text) or ["1"]
     if re.search(r"(?<![\d.])0,\d", text) or not all(re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)", word) for word in words):
@@ -52,12 +58,14 @@ def grid(
 ) -> Image.Image:
     """A column for the model alone and for each checkpoint, and a row for each prompt and strength."""
     files, scales, best, prompts = choose(folder, choice), _strengths(strengths), _best(folder), previews.settings.lines
+    trained_text = "clip" in folder.settings()["identity"]
     latents = {(0, scales[0]): [sample_model(model, recipe) for recipe in previews.recipes()]}
-    for step, file in files.items():
+    for step in files:
         for scale in scales:
             progress(len(latents), len(files) * len(scales) + 1)
-            patched, _ = apply_file(model, None, file, scale)
-            latents[step, scale] = [sample_model(patched, recipe) for recipe in previews.recipes()]
+            patched, clip = apply_checkpoint(model, previews.clip if trained_text else None, folder, step, scale)
+            own = Previews.prepare(previews.settings, clip, previews.vae) if clip else previews
+            latents[step, scale] = [sample_model(patched, recipe) for recipe in own.recipes()]
     clips = iter(decode(previews.vae, [latent for column in latents.values() for latent in column]))
     tiles = {key: [pictures(clip)[len(clip) // 2] for _, clip in zip(prompts, clips, strict=False)] for key in latents}
     rows = {

@@ -7,6 +7,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from ..adapters import default_learning_rate
 from ..adapters.settings import NO_FILE
 from ..adapters.targets import choose, main_blocks
 from ..host import device as host_device
@@ -19,7 +20,9 @@ from ..offload.narrow import narrow
 from .memory import Memory
 from .network import Network
 from .objective import Noised, Objective
+from .optimizers import Group
 from .settings import TrainSettings
+from .text import Text, TextTrainer
 
 
 class TrainingContext:
@@ -28,15 +31,22 @@ class TrainingContext:
     On exit, by any route, ComfyUI and the MODEL are as they were found.
     """
 
-    def __init__(self, model: Any, compute: torch.dtype | None = None, settings: TrainSettings | None = None) -> None:
-        self._model, self._compute, self.settings = model, compute, settings or TrainSettings()
+    def __init__(
+        self,
+        model: Any,
+        compute: torch.dtype | None = None,
+        settings: TrainSettings | None = None,
+        text: Text | None = None,
+    ) -> None:
+        self._model, self._compute, self.settings, self._text = model, compute, settings or TrainSettings(), text
+        self.text: TextTrainer | None = None
         self.device: torch.device = model.load_device
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             with torch.inference_mode(False):
                 view = private_view(self._model)
-            self.model_identity = fingerprint(self._model)
+            self.sources: dict[str, Any] = {"model": fingerprint(self._model)}
             stack.enter_context(host_device.training_mode(self.device))
             self.memory = Memory(self.device, self.settings.performance)
             stack.enter_context(self.memory.capped())
@@ -46,13 +56,19 @@ class TrainingContext:
             self.compute = view.manual_cast_dtype = self._compute or host_device.compute_dtype(view, self.device)
             self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.compute == torch.float16)
             self.denoiser = Denoiser(view, self._model, self.device)
-            self.objective = Objective(self.denoiser)
+            self.objective = Objective(self.denoiser, self.settings.loss)
             named = {key: getattr(self.settings.adapter, key) for key in ("continue_from", "helper")}
             files = {key: LoraFile(name) for key, name in named.items() if name != NO_FILE}
-            self.file_digests = {key: file.digest for key, file in files.items()}
-            self.network = Network(view, self._model, self.compute, files.get("continue_from"))
+            self.sources["adapter"] = {key: file.digest for key, file in files.items()}
+            self.network = Network(view, self._model, self.compute, files.get("continue_from"), self.device)
             stack.callback(self.network.release)
             self.layers, self.blocks, self.adapters = self.network.layers, self.network.blocks, self.network.adapters
+            if self._text:
+                self.text = TextTrainer(self._text, self.device, files.get("continue_from"))
+                stack.callback(self.text.release)
+                self.sources |= {"clip": self.text.identity, "text": self.text.settings.model_dump()}
+                self.objective.reword = self.text.reword
+            self.networks = [self.network, *([self.text.network] if self.text else [])]
             if "continue_from" in files:
                 files["continue_from"].check_all_was_taken()
             if "helper" in files:
@@ -87,9 +103,16 @@ class TrainingContext:
             self.adapters.start(ranks, algorithm, settings, seed)
         if not self.adapters:
             raise ValueError(f"No layer of {self.denoiser.lineage[0]} is left to train. Check Adapter Settings.")
+        if self.text:
+            self.text.attach(algorithm, rank, seed, settings)
 
     def named_parameters(self) -> dict[str, nn.Parameter]:
-        return self.adapters.named_parameters()
+        return self.adapters.named_parameters() | (self.text.named_parameters() if self.text else {})
+
+    def groups(self, rate: float) -> list[Group]:
+        own, sides = list(self.adapters.named_parameters().values()), [a.output_side for a in self.adapters.values()]
+        first = Group(own, rate, default_learning_rate(self.adapters.values()), sides)
+        return [first, *(self.text.groups() if self.text else ())]
 
     def parameters(self) -> list[nn.Parameter]:
         return list(self.named_parameters().values())
@@ -99,17 +122,21 @@ class TrainingContext:
         carried = f"{len(self.adapters.carried)} tensors carried over unchanged, " if self.adapters.carried else ""
         return (
             f"{self.denoiser.lineage[0]} on {self.device} in {str(self.compute).removeprefix('torch.')}: "
-            f"{len(self.adapters)} layers, {values:,} trained values, {carried}"
+            f"{sum(len(network.adapters) for network in self.networks)} layers, {values:,} trained values, {carried}"
             f"{self.executor.plan.describe()}"
         )
 
-    def backward(self, batch: Sequence[Noised]) -> Tensor:
-        """Add the batch's scaled gradients to the adapters', and return its loss."""
-        total = torch.zeros((), device=self.device)
-        for group in self.objective.micro_batches(batch, self.executor.plan.micro_batch):
-            with self.executor.forward_pass():
-                loss = self.objective.loss(group)
-            if loss.requires_grad:
-                self.scaler.scale(loss).backward()
+    def backward(self, batch: Sequence[Noised], dropout_seed: tuple[int, ...] = ()) -> Tensor:
+        """Add the batch's scaled gradients to the trained values', and return its loss."""
+        total, objective = torch.zeros((), device=self.device), self.objective
+        dropout = self.settings.adapter.dropout if dropout_seed else 0
+        for group in objective.micro_batches(batch, self.executor.plan.micro_batch):
+            with self.adapters.at(0 if any(map(objective.teachers, group)) else 1):
+                taught = [objective.taught(item) for item in group]
+            with self.adapters.at(group[0].strength, dropout, dropout_seed):
+                with self.executor.forward_pass(*([self.text.executor] if self.text else [])):
+                    loss = objective.loss(group, taught)
+                if loss.requires_grad:
+                    self.scaler.scale(loss).backward()
             total += loss.detach()
         return total

@@ -59,6 +59,9 @@ class RunFolder:
     def checkpoints(self) -> dict[int, Path]:
         return _by_step(self.path / "checkpoints")
 
+    def embedding(self, step: int) -> Path:
+        return self.path / "embeddings" / self.checkpoint(step).name
+
     def state(self, step: int) -> Path:
         return self.path / "resume" / f"{step:06}.safetensors"
 
@@ -83,7 +86,7 @@ class Runs:
     """All the runs under ComfyUI's output folder."""
 
     def __init__(self, output: Path) -> None:
-        self._root, self._loras = output / "graft", output / "loras"
+        self._output, self._root = output, output / "graft"
 
     def named(self, name: str) -> RunFolder:
         """The run of exactly this name, which may come from anywhere."""
@@ -133,7 +136,7 @@ class Runs:
             if not changed:
                 return folder, ""
             reasons.append(f"This is a new run, because it differs from {folder.name}: {'; '.join(changed)}.")
-        free = next(n for n in numbered(name) if not (self._adapter(n).exists() or self._in_use(self._root / n)))
+        free = next(n for n in numbered(name) if not (self._file("loras", n).exists() or self._in_use(self._root / n)))
         return RunFolder(self._root / free), next(iter(reasons), "")
 
     @staticmethod
@@ -149,14 +152,14 @@ class Runs:
         except Timeout:
             return True
 
-    def _adapter(self, name: str) -> Path:
-        return self._loras / f"{name}.safetensors"
+    def _file(self, kind: str, name: str) -> Path:
+        return self._output / kind / f"{name}.safetensors"
 
-    def publish(self, folder: RunFolder, content: bytes) -> Path:
-        """Put the adapter where Load LoRA lists it, unless this very file is there already."""
-        self._loras.mkdir(exist_ok=True)
+    def publish(self, kind: str, name: str, content: bytes) -> Path:
+        """Put a file where ComfyUI lists its kind, unless this very file is there already."""
+        (self._output / kind).mkdir(exist_ok=True)
         with self._naming():
-            for path in map(self._adapter, numbered(folder.name)):
+            for path in (self._file(kind, free) for free in numbered(name)):
                 if not path.exists():
                     write_whole(path, content)
                 with path.open("rb") as file:  # the header holds a hash of the tensors

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..dataset.data import Data
+from ..dataset.data import Data, Example
 from ..dataset.storage import digest
 from .settings import TrainSettings
 
@@ -16,19 +16,16 @@ def _flat(values: dict[str, Any], prefix: str = "") -> Identity:
     return flat
 
 
-def identify(model: str, data: Data, settings: TrainSettings, files: dict[str, str]) -> Identity:
-    """`files` has a digest in place of each file that the settings name."""
-    examples = [
-        (e.role, e.repeats, e.caption_dropout, e.bucket, [[part and part.key for part in v.parts] for v in e.variants])
-        for e in data.examples
-    ]
-    return {
-        "model": model,
-        "data": digest(repr(examples)),
-        "examples": len(examples),
-        **_flat(settings.learning()),
-        **_flat(files, "adapter."),
-    }
+def _content(example: Example) -> Any:
+    keys = [[variant.visual.key, *(text.key for text in variant.all_texts)] for variant in example.variants]
+    direction = example.direction and (example.direction[0].key, example.direction[1].key, example.direction[2])
+    return example.role, example.repeats, example.caption_dropout, example.bucket, keys, direction
+
+
+def identify(data: Data, settings: TrainSettings, sources: dict[str, Any]) -> Identity:
+    """`sources` has the digests of the models and files, and the text settings."""
+    content = {"data": digest(repr([_content(example) for example in data.examples])), "examples": len(data.examples)}
+    return content | _flat(settings.learning()) | _flat(sources)
 
 
 def differences(old: Identity, new: Identity) -> list[str]:
@@ -36,9 +33,12 @@ def differences(old: Identity, new: Identity) -> list[str]:
     old = _flat(TrainSettings().learning()) | old
     words = {
         "model": "the model or a patch on it changed",
+        "clip": "the text encoder or a patch on it changed",
         "data": "the pictures, their captions or their preparation changed",
         "adapter.continue_from": "it continues from another file",
         "adapter.helper": "the helper LoRA changed",
     }
+    if ("clip" in old) != ("clip" in new):
+        return ["Text Settings were connected or removed"]
     changed = (key for key in new if old.get(key) != new[key])
     return [words.get(key, f"{key} was {old.get(key)!r} and is {new[key]!r}") for key in changed]

@@ -1,5 +1,6 @@
 """A whole run, from MODEL and data to a file."""
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -9,18 +10,20 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from ..adapters import default_learning_rate
+from ..adapters.export import AdapterFile
 from ..dataset.ahead import ahead
 from ..dataset.data import Data
 from ..host.progress import progress_bar
 from .batches import Batches
 from .context import TrainingContext
 from .folder import file_name
+from .optimizers import missing_package
 from .previews import Previews
 from .probe import probe
 from .run import Run
 from .settings import TrainSettings
 from .stepper import Stepper
+from .text import Text
 from .validation import hold_out
 
 Watcher = Callable[[int], None]  # called with the number of steps done
@@ -28,25 +31,55 @@ Watcher = Callable[[int], None]  # called with the number of steps done
 
 @dataclass(frozen=True)
 class Result:
-    file: Path
+    files: list[Path]  # the adapter's, and the embedding's if there is one
     tensors: dict[str, Tensor]
+    embedding: AdapterFile | None
     losses: list[float]
     steps: int
     run: str
 
+    @property
+    def file(self) -> Path:
+        return self.files[0]
 
-def train(
-    model: Any, data: Data, settings: TrainSettings, watchers: Sequence[Watcher] = (), previews: Previews | None = None
-) -> Result:
+
+def _checked(data: Data, settings: TrainSettings) -> tuple[Data, TrainSettings]:
+    """All that can be refused or worked out without the model."""
     file_name(settings.name)
+    if problem := missing_package(settings.optimizer.optimizer):
+        raise RuntimeError(problem)
     if not data.with_role("train"):
         raise ValueError("There is nothing to learn from: no dataset that reaches Train LoRA has the role `train`.")
     data = hold_out(data, settings.validation_share)
-    with TrainingContext(model, settings=settings) as context:
-        context.attach(settings.algorithm, settings.rank, settings.seed)
-        probe(context, context.objective.noised(data.largest(), np.random.default_rng(0), 1), settings.batch_size)
-        step = Stepper(context, settings.learning_rate or default_learning_rate(context.adapters.values()))
-        batches = Batches(data, context.objective, settings.batch_size, settings.seed)
+    per_epoch = math.ceil(sum(example.repeats for example in data.with_role("train")) / settings.samples_a_step)
+    return data, settings.model_copy(update={"steps": settings.optimizer.epochs * per_epoch or settings.steps})
+
+
+def _prepare(context: TrainingContext, data: Data, previews: Previews | None) -> Batches:
+    settings = context.settings
+    batches = Batches(data, context.objective, settings.samples_a_step, settings.seed)
+    context.attach(settings.algorithm, settings.rank, settings.seed)
+    if data.is_slider and not all(adapter.additive for adapter in context.adapters.values()):
+        raise ValueError("A slider needs LoRA, LoHa or LoKr: for the others, strength -1 is not the opposite of 1.")
+    if context.text:
+        context.text.prepare(data, previews.conditioning if previews else (), room=context.memory.cap / 8)
+    largest = context.objective.noised(data.largest(), np.random.default_rng(0), 1)
+    probe(context, largest, settings.batch_size, several=len(batches(0)) > 1)
+    return batches
+
+
+def train(
+    model: Any,
+    data: Data,
+    settings: TrainSettings,
+    watchers: Sequence[Watcher] = (),
+    previews: Previews | None = None,
+    text: Text | None = None,
+) -> Result:
+    data, settings = _checked(data, settings)
+    with TrainingContext(model, None, settings, text) as context:
+        batches = _prepare(context, data, previews)
+        step = Stepper(context, settings.learning_rate)
         run, bar = Run(context, step, data, settings, previews), progress_bar()
         with run.opened(), closing(ahead(batches, range(step.done, settings.steps), threads=1)) as upcoming:
             while not run.finished:
@@ -54,4 +87,6 @@ def train(
                 for watcher in watchers:
                     watcher(step.done)
                 bar(step.done, settings.steps)
-    return Result(run.file, run.adapter.tensors, run.metrics.losses(), step.done, run.folder.name)
+    return Result(
+        run.files, run.final.file.tensors, run.final.embedding, run.metrics.losses(), step.done, run.folder.name
+    )

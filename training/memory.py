@@ -47,7 +47,7 @@ class Memory:
         )
 
     def plan(self, executor: Executor, costs: Costs, micro_batches: Sequence[int]) -> None:
-        settings = self._settings
+        settings, self._costs, self._micro_batches = self._settings, costs, micro_batches
         self._executor, self._planner = executor, Planner(costs, micro_batches)
         if not self.meter.counts:  # the weights are in place by now, and are not in the costs
             self._cap = min(max(free_bytes(self._device), self._planner.smallest().peak), self._limit)
@@ -62,6 +62,14 @@ class Memory:
                 "Set `blocks_to_swap` to -1 and `recompute` to automatic, and it will fit."
             )
         self.fitting(lambda: None, plan)
+
+    @property
+    def cap(self) -> int:
+        return self._cap
+
+    def use_freed(self, size: int) -> None:
+        if self._planner:
+            self.plan(self._executor, replace(self._costs, fixed=self._costs.fixed - size), self._micro_batches)
 
     def fitting(self, work: Callable[[], Value], plan: Plan | None = None) -> Value:
         """Do some work, and if memory runs out, tighten the plan and do it again. Overrides then give way."""

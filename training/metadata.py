@@ -10,18 +10,24 @@ from .folder import FORMAT_VERSION
 from .settings import TrainSettings
 
 
-def _settings(data: Data, settings: TrainSettings, files: dict[str, str]) -> dict[str, Any]:
+def _settings(data: Data, settings: TrainSettings, sources: dict[str, Any]) -> dict[str, Any]:
     values = settings.model_dump(mode="json", exclude={"name", "performance", "save_every", "keep_checkpoints"})
-    values["adapter"] |= files
+    values["adapter"] |= sources["adapter"]
+    values["text"] = sources.get("text")
     private = {"control_folder"} | (set() if settings.adapter.save_tags else {"class_words"})
     groups = Counter(example.options for example in data.examples if example.options)
     return values | {"datasets": [o.model_dump(exclude=private) | {"samples": n} for o, n in groups.items()]}
 
 
 def metadata(
-    name: str, lineage: tuple[str, ...], data: Data, settings: TrainSettings, files: dict[str, str], rate: float
+    name: str,
+    lineage: tuple[str, ...],
+    data: Data,
+    settings: TrainSettings,
+    sources: dict[str, Any],
+    rate: float | None,
 ) -> dict[str, str]:
-    """`files` has a digest in place of each file that the settings name."""
+    """`sources` has a digest in place of each file that the settings name."""
     family, examples = family_of(lineage), data.with_role("train")
     version, architecture = family.published_as or (lineage[0].lower(), lineage[0].lower())
     triggers = list(dict.fromkeys(e.options.trigger for e in examples if e.options and e.options.trigger))
@@ -32,7 +38,7 @@ def metadata(
     buckets = {str(i): {"resolution": size, "count": count} for i, (size, count) in enumerate(sorted(sizes.items()))}
     values = {
         "graft_version": FORMAT_VERSION,
-        "graft_settings": _settings(data, settings, files),
+        "graft_settings": _settings(data, settings, sources),
         "ss_output_name": name,
         "ss_base_model_version": version,
         "ss_v2": str(version == "sd_v2"),

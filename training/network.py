@@ -15,8 +15,10 @@ from ..offload.blocks import find_blocks
 
 
 class Network:
-    def __init__(self, view: Any, patcher: Any, compute: torch.dtype, start: LoraFile | None) -> None:
-        self.view, self.device, self._compute = view, patcher.load_device, compute
+    def __init__(
+        self, view: Any, patcher: Any, compute: torch.dtype, start: LoraFile | None, device: torch.device
+    ) -> None:
+        self.view, self.device, self._compute = view, device, compute
         self.keys = KeyMap(view)
         self.start = start.take(self.keys) if start else Contents()
         if self.start.others:

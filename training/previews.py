@@ -1,7 +1,7 @@
 """Pictures and clips of the adapter as it is now."""
 
 import io
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,7 @@ class Previews:
     @classmethod
     def prepare(cls, settings: PreviewSettings, clip: Any, vae: Any) -> "Previews":
         if not settings.lines:
-            raise ValueError("Type at least one prompt into Preview Settings' `prompts`.")
+            raise ValueError("Type at least one prompt into `prompts`.")
         return cls(
             settings, clip, vae, {text: encode_prompt(clip, text) for text in (*settings.lines, settings.negative)}
         )
@@ -49,6 +49,8 @@ def pictures(frames: Tensor) -> list[Image.Image]:
 def render(context: TrainingContext, previews: Previews, folder: Path, step: int) -> list[dict[str, str]]:
     """Write a file for each prompt, and return their names with the prompts."""
     with torch.no_grad(), context.network.without_helper():
+        if text := context.text:
+            previews = replace(previews, conditioning={p: [list(text.encode(p))] for p in previews.conditioning})
         latents = [context.memory.with_room(sample_view, context.denoiser, recipe) for recipe in previews.recipes()]
     clips = context.memory.with_room(decode, previews.vae, latents)
     folder.mkdir(exist_ok=True)

@@ -10,15 +10,17 @@ from ..adapters.targets import Part
 from ..host.device import is_out_of_memory
 from ..offload.survey import survey
 from .context import TrainingContext
+from .network import Network
 from .objective import Noised
+from .optimizers import state_bytes
 
 
-def probe(context: TrainingContext, largest: Noised, batch_size: int) -> None:
-    """Set the context's memory plan from a step on the largest sample."""
+def probe(context: TrainingContext, largest: Noised, batch_size: int, several: bool = False) -> None:
+    """Set the context's memory plan from a step on the largest sample. `several` samples may share a step."""
     parameters = context.parameters()
-    to_come = 2 * sum(parameter.nbytes for parameter in parameters)  # AdamW's two moments
-    if batch_size > 1:  # a second pass starts with all the gradients held
-        to_come += to_come // 2
+    to_come = state_bytes(parameters, context.settings.optimizer)
+    if several or batch_size > 1:  # a second pass starts with all the gradients held
+        to_come += sum(parameter.nbytes for parameter in parameters)
     try:
         costs = survey(context.executor, context.memory.meter, parameters, lambda: context.backward([largest]), to_come)
     except (RuntimeError, KeyError, TypeError, AttributeError) as error:
@@ -28,7 +30,8 @@ def probe(context: TrainingContext, largest: Noised, batch_size: int) -> None:
             f"{context.denoiser.lineage[0]} cannot run on {largest.sample.name}. Check that the text encoder and "
             f"the VAE are the ones that you generate with. The error was: {error}"
         ) from error
-    _check_gradients_arrive(context, largest)
+    for network in context.networks:
+        _check_gradients_arrive(context, network, largest)
     for parameter in parameters:
         parameter.grad = None
     together = batch_size > 1 and _samples_stay_apart(context, largest)
@@ -39,7 +42,7 @@ def probe(context: TrainingContext, largest: Noised, batch_size: int) -> None:
 @torch.no_grad()
 def _samples_stay_apart(context: TrainingContext, sample: Noised) -> bool:
     """A sampler gives a whole batch one noise level, and some models rely on that. Those run one at a time."""
-    sigmas = context.denoiser.sigmas
+    sigmas = context.denoiser.schedule.sigmas
     low, high = (replace(sample, sigma=float(sigmas[len(sigmas) * tenth // 10])) for tenth in (2, 8))
     if len(list(context.objective.micro_batches([low, high], 2))) > 1:
         return False
@@ -52,9 +55,9 @@ def _samples_stay_apart(context: TrainingContext, sample: Noised) -> bool:
     return torch.allclose(mixed, torch.stack([lows[0], highs[1]]), rtol=1e-5, atol=0)
 
 
-def _check_gradients_arrive(context: TrainingContext, sample: Noised) -> None:
+def _check_gradients_arrive(context: TrainingContext, network: Network, sample: Noised) -> None:
     """An adapter may lack a gradient only if the loss does not depend on it, as in a last block's text side."""
-    adapters = context.adapters
+    adapters = network.adapters
     unreached = [part for part, adapter in adapters.items() if all(p.grad is None for p in adapter.parameters())]
     if not unreached:
         return
@@ -69,7 +72,9 @@ def _check_gradients_arrive(context: TrainingContext, sample: Noised) -> None:
         for part in unreached:
             adapters[part].layer.adapter = partial(spoilt, part)
         after = context.objective.loss([sample])
-    if len(unreached) == len(adapters) or not torch.allclose(before, after, 1e-3, equal_nan=True):
+    if (len(unreached) == len(context.adapters) and network is context.network) or not torch.allclose(
+        before, after, 1e-3, equal_nan=True
+    ):
         raise RuntimeError(
             f"No gradient reaches {len(unreached)} of the layers to be trained: {', '.join(map(str, unreached[:6]))}. "
             "A node upstream has probably patched the MODEL with an attention that cannot train. Remove it."
@@ -77,5 +82,5 @@ def _check_gradients_arrive(context: TrainingContext, sample: Noised) -> None:
     for part in unreached:
         adapters[part].layer.adapter = adapters[part].forward
         # One that did not run may serve another sample, as an expert does. A continued file loses nothing.
-        if part in ran and part not in context.network.start.entries:
+        if part in ran and part not in network.start.entries:
             adapters.remove(part)

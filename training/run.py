@@ -2,6 +2,7 @@
 
 import errno
 import logging
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -35,7 +36,7 @@ class Run:
         self._context, self._stepper, self._data = context, stepper, data
         self._settings, self._previews = settings, previews
         self._runs = Runs(folders.output())
-        self._saver = Saver([context.adapters], settings.adapter, context.compute)
+        self._saver = Saver(context)
         self._saved = 0
         self._plan: Plan | None = None
         self.finished = False
@@ -44,7 +45,7 @@ class Run:
     def opened(self) -> Iterator[None]:
         """Resumes on the way in. On the way out, by any route, what has been learnt is on disk."""
         settings, stepper = self._settings, self._stepper
-        identity = identify(self._context.model_identity, self._data, settings, self._context.file_digests)
+        identity = identify(self._data, settings, self._context.sources)
         with ExitStack() as stack:
             stack.enter_context(_explaining_a_full_disk())
             self.folder, note = stack.enter_context(
@@ -101,7 +102,8 @@ class Run:
     def _validate(self) -> None:
         done = self._stepper.done
         if self._data.with_role("validation") and self.metrics.at(done, "validation") is None:
-            loss = self._context.memory.fitting(partial(validation_loss, self._context, self._data))
+            with self._stepper.optimizers.averaged():
+                loss = self._context.memory.fitting(partial(validation_loss, self._context, self._data))
             self.metrics.add(done, validation=loss)
 
     def _preview(self) -> None:
@@ -109,7 +111,8 @@ class Run:
         if previews is None or self.metrics.at(done, "preview_key") == previews.key:
             return
         try:
-            made = render(self._context, previews, self.folder.previews, done)
+            with self._stepper.optimizers.averaged():
+                made = render(self._context, previews, self.folder.previews, done)
         except Exception as error:  # no picture is worth a run
             logging.exception("Graft: a preview failed")
             self._note(f"The preview at step {done:,} failed, and training goes on: {error}")
@@ -118,13 +121,18 @@ class Run:
 
     def _metadata(self) -> dict[str, str]:
         context, stepper = self._context, self._stepper
-        about = context.denoiser.lineage, self._data, self._settings, context.file_digests, stepper.learning_rate
+        about = context.denoiser.lineage, self._data, self._settings, context.sources, stepper.optimizers.rate
         return metadata(self.folder.name, *about) | {"ss_steps": str(stepper.done)}
 
     def _save(self) -> None:
         if self._saved != self._stepper.done and self._stepper.sound:
-            records, adapter = self.metrics.records.copy(), self._saver.checkpoint(self._metadata())
-            self._checkpoints.save(self._stepper.state(), adapter, records, partial(self._report.write, records))
+            records, done = self.metrics.records.copy(), self._stepper.done
+            with self._stepper.optimizers.averaged():
+                embedding, adapter = self._saver.embedding(), self._saver.checkpoint(self._metadata())
+            files = ({self.folder.embedding(done): embedding} if embedding else {}) | {
+                self.folder.checkpoint(done): adapter
+            }
+            self._checkpoints.save(self._stepper.state(), files, records, partial(self._report.write, records))
             self._saved = self._stepper.done
 
     def _conclude(self) -> None:
@@ -159,17 +167,23 @@ class Run:
                 )
 
     def _publish(self) -> None:
-        final = self._saver.final(self._metadata())
+        with self._stepper.optimizers.averaged():
+            self.final = final = self._saver.final(self._metadata())
         self._checkpoints.free_reserve()
-        self.adapter, self.file = final.file, self._runs.publish(self.folder, final.file.content())
+        self.files = [file := self._runs.publish("loras", self.folder.name, final.file.content())]
         note = final.note
+        if final.embedding:  # a prompt's syntax ends its name at any of these
+            self.files.append(
+                self._runs.publish("embeddings", re.sub(r"[\s()\[\],]", "_", file.stem), final.embedding.content())
+            )
+            note += f" In prompts, write embedding:{self.files[1].stem} for the trigger word."
         if final.for_diffusers:
-            copy = self.folder.path / f"{self.file.stem}_diffusers.safetensors"
+            copy = self.folder.path / f"{file.stem}_diffusers.safetensors"
             write_whole(copy, final.for_diffusers.content())
             note += f" The copy for diffusers is {_within_output(copy)}."
         best = best_checkpoint(self.folder, self.metrics.records)
         advice = "" if best is None else f" The checkpoint with the lowest validation loss is step {best:,}."
-        self._note(f"Saved {_within_output(self.file)}.{note}{advice}")
+        self._note(f"Saved {_within_output(file)}.{note}{advice}")
 
     def _note(self, text: str) -> None:
         log(text)

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from ..adapters import export
 from ..adapters.export import AdapterFile
-from ..adapters.network import Adapters
-from ..adapters.settings import AdapterSettings
+from .context import TrainingContext
+from .folder import FORMAT_VERSION
 
 _DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32}
 
@@ -17,13 +17,16 @@ _DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32}
 class Final:
     file: AdapterFile
     for_diffusers: AdapterFile | None
+    embedding: AdapterFile | None
     note: str
 
 
 class Saver:
-    def __init__(self, networks: list[Adapters], settings: AdapterSettings, compute: torch.dtype) -> None:
+    def __init__(self, context: TrainingContext) -> None:
         """Settings that cannot be met are refused here, before training."""
-        self._networks, self._settings, self._dtype = networks, settings, _DTYPES.get(settings.file_dtype, compute)
+        networks, settings = [network.adapters for network in context.networks], context.settings.adapter
+        self._networks, self._settings, self._text = networks, settings, context.text
+        self._dtype = _DTYPES.get(settings.file_dtype, context.compute)
         self._asked = {
             name
             for name in ("reduce_to_rank", "for_diffusers")
@@ -36,6 +39,12 @@ class Saver:
     def checkpoint(self, metadata: dict[str, str]) -> AdapterFile:
         tensors = {key: t for adapters in self._networks for key, t in export.export(adapters, self._dtype).items()}
         return AdapterFile(tensors, metadata)
+
+    def embedding(self) -> AdapterFile | None:
+        if not (self._text and self._text.trigger):
+            return None
+        vectors = {name: tensor.detach().cpu() for name, tensor in self._text.vectors().items()}
+        return AdapterFile(vectors, {"graft_version": str(FORMAT_VERSION), "trigger": self._text.trigger})
 
     def final(self, metadata: dict[str, str]) -> Final:
         own: dict[str, Tensor] = {}
@@ -53,4 +62,6 @@ class Saver:
         if errors:
             note = f" Reduced to rank {rank}, its change to the weights is {max(errors):.1%} off."
             metadata = metadata | {"ss_network_dim": str(rank), "ss_network_alpha": str(rank)}
-        return Final(AdapterFile(own, metadata), AdapterFile(theirs, metadata) if theirs else None, note)
+        return Final(
+            AdapterFile(own, metadata), AdapterFile(theirs, metadata) if theirs else None, self.embedding(), note
+        )

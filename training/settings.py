@@ -34,6 +34,112 @@ class PerformanceSettings(Settings):
     ] = "as loaded"
 
 
+class OptimizerSettings(Settings):
+    """The optimiser, the learning rate's schedule, and averaging."""
+
+    optimizer: Annotated[
+        Literal["AdamW", "AdamW8bit", "Adafactor", "Prodigy", "Muon", "schedule-free AdamW", "SGD"],
+        Field(description="With Train LoRA's `learning_rate` at 0, each gets a rate that suits it."),
+    ] = "AdamW"
+    schedule: Annotated[
+        Literal["constant", "linear", "cosine", "cosine with restarts"],
+        Field(description="How the learning rate falls after the warm-up."),
+    ] = "constant"
+    warmup_steps: Annotated[
+        int, Field(ge=0, le=10_000_000, description="Steps over which the rate rises at first.")
+    ] = 0
+    cycles: Annotated[int, Field(ge=1, le=1000, description="How many times the cosine falls, with restarts.")] = 3
+    epochs: Annotated[
+        int, Field(ge=0, le=1_000_000, description="Above 0, passes over the data, in place of Train LoRA's `steps`.")
+    ] = 0
+    accumulation: Annotated[int, Field(ge=1, le=1024, description="Batches whose gradients make up one step.")] = 1
+    clip_norm: Annotated[float, Field(ge=0, le=1000, description="The gradient's largest norm. 0 is no limit.")] = 1
+    weight_decay: Annotated[
+        float, Field(ge=0, le=10, description="Pulls trained values to zero.", json_schema_extra={"step": 1e-4})
+    ] = 0.01
+    lora_plus: Annotated[
+        float, Field(ge=1, le=128, description="LoRA+: the matrices that start at zero learn this many times faster.")
+    ] = 1
+    ema: Annotated[
+        float,
+        Field(
+            ge=0,
+            le=0.9999,
+            description="Above 0, save a running average of the weights with this decay, such as 0.99.",
+            json_schema_extra={"step": 1e-4},
+        ),
+    ] = 0
+
+
+class LossSettings(Settings):
+    """The noise levels that are trained, how errors count, and what is preserved."""
+
+    distribution: Annotated[
+        Literal["automatic", "logit-normal", "even"],
+        Field(description="Of the noise levels. Automatic suits the model."),
+    ] = "automatic"
+    shift: Annotated[float, Field(ge=0, le=100, description="Above 1 favours noisy levels. 0 suits the model.")] = 0
+    spread: Annotated[float, Field(ge=0, le=10, description="The logit-normal's width. 0 suits the model.")] = 0
+    lowest: Annotated[
+        float,
+        Field(ge=0, le=1, description="The cleanest level trained: 0 is no noise.", json_schema_extra={"step": 1e-3}),
+    ] = 0
+    highest: Annotated[
+        float,
+        Field(ge=0, le=1, description="The noisiest level trained: 1 is all noise.", json_schema_extra={"step": 1e-3}),
+    ] = 1
+    expert: Annotated[
+        Literal["no", "high noise", "low noise"],
+        Field(description="For Wan 2.2: train only this expert's noise levels."),
+    ] = "no"
+    loss: Annotated[Literal["MSE", "L1", "Huber"], Field(description="L1 and Huber care less about outliers.")] = "MSE"
+    huber_delta: Annotated[float, Field(ge=0.01, le=10, description="The error at which Huber turns linear.")] = 0.5
+    min_snr_gamma: Annotated[
+        float, Field(ge=0, le=100, description="Above 0, counts clean levels less. 5 is usual for SD1.5 and SDXL.")
+    ] = 0
+    noise_offset: Annotated[
+        float, Field(ge=0, le=1, description="Adds noise to overall brightness.", json_schema_extra={"step": 1e-4})
+    ] = 0
+    outside_mask: Annotated[
+        float, Field(ge=0, le=1, description="How much is learnt outside a mask. 1 ignores masks.")
+    ] = 0
+    guidance: Annotated[
+        float, Field(ge=-1, le=100, description="For models with a guidance input, such as Flux. -1 suits the model.")
+    ] = -1
+    regularisation_weight: Annotated[
+        float, Field(ge=0, le=100, description="How much regularisation pictures count, against 1 for training ones.")
+    ] = 1
+    preservation_weight: Annotated[
+        float,
+        Field(
+            ge=0, le=100, description="Holds captions with the class words in place of the trigger to the base model."
+        ),
+    ] = 0
+    preserve_outside_mask: Annotated[
+        float, Field(ge=0, le=100, description="Holds whatever is outside a mask to the base model.")
+    ] = 0
+
+
+def _rate(description: str) -> Any:
+    return Field(ge=0, le=10, description=description, json_schema_extra={"step": 1e-7})
+
+
+class TextSettings(Settings):
+    """Also train an adapter on the text encoder, or a new token for the trigger word."""
+
+    encoders: Annotated[
+        Literal["automatic", "all"], Field(description="Automatic trains only the CLIP encoders, if the model has any.")
+    ] = "automatic"
+    adapter: Annotated[bool, Field(description="Train an adapter on the text encoder.")] = True
+    rank: Annotated[int, Field(ge=0, le=1024, description="That adapter's rank. 0 is the model's.")] = 0
+    adapter_learning_rate: Annotated[float, _rate("That adapter's own rate. 0 picks one.")] = 0
+    adapter_until: Annotated[float, Field(ge=0.01, le=1, description="The share of the run for which it trains.")] = 1
+    token: Annotated[bool, Field(description="Train an embedding that stands for the trigger word.")] = False
+    token_start: Annotated[str, Field(description="Words that it starts from, such as man. Empty is the trigger.")] = ""
+    token_learning_rate: Annotated[float, _rate("Its rate, as a share of its values' size. 0 picks one.")] = 0
+    token_until: Annotated[float, Field(ge=0.01, le=1, description="The share of the run for which it trains.")] = 1
+
+
 def _seed(description: str) -> Any:
     return Field(ge=0, le=2**64 - 1, description=description, json_schema_extra={"control_after_generate": "fixed"})
 
@@ -46,7 +152,7 @@ class PreviewSettings(Settings):
     width: Annotated[int, Field(ge=16, le=8192, description="In pixels.")] = 1024
     height: Annotated[int, Field(ge=16, le=8192, description="In pixels.")] = 1024
     frames: Annotated[int, Field(ge=1, le=1024, description="More than 1 makes a clip, with a video model.")] = 1
-    seed: Annotated[int, _seed("The noise that every preview starts from.")] = 0
+    seed: Annotated[int, _seed("The noise that the pictures start from.")] = 0
     steps: Annotated[int, Field(ge=1, le=1000, description="Sampling steps, as in KSampler.")] = 20
     cfg: Annotated[float, Field(ge=0, le=100, description="As in KSampler. Flux.1 and turbo models take 1.")] = 4
     sampler: Annotated[str, Field(description="As in KSampler.", json_schema_extra={"enum": SAMPLERS})] = "euler"
@@ -75,13 +181,7 @@ class TrainSettings(Settings):
     steps: Annotated[int, Field(ge=1, le=10_000_000, description="How many batches to learn from.")] = 1500
     batch_size: Annotated[int, Field(ge=1, le=1024, description="Samples in each step.")] = 1
     learning_rate: Annotated[
-        float,
-        Field(
-            ge=0,
-            le=10,
-            description="How far each step moves. 0 picks a rate for the algorithm and the model.",
-            json_schema_extra={"step": 1e-7},
-        ),
+        float, _rate("How far each step moves. 0 picks a rate for the algorithm and the model.")
     ] = 0
     seed: Annotated[int, _seed("Fixes the first weights, the order and the noise.")] = 0
     save_every: Annotated[
@@ -93,9 +193,15 @@ class TrainSettings(Settings):
         advanced("The share of pictures that are scored and not learnt, to find the best checkpoint.", ge=0, le=0.5),
     ] = 0
     adapter: AdapterSettings = AdapterSettings()
+    optimizer: OptimizerSettings = OptimizerSettings()
+    loss: LossSettings = LossSettings()
     performance: PerformanceSettings = PerformanceSettings()
+
+    @property
+    def samples_a_step(self) -> int:
+        return self.batch_size * self.optimizer.accumulation
 
     def learning(self) -> dict[str, Any]:
         """The settings that a run cannot change and stay the same run."""
         free: Any = dict.fromkeys(["name", "steps", "save_every", "keep_checkpoints", "performance"], True)
-        return self.model_dump(mode="json", exclude=free | {"adapter": AdapterSettings.SAVING})
+        return self.model_dump(mode="json", exclude=free | {"adapter": AdapterSettings.SAVING, "optimizer": {"epochs"}})

@@ -11,8 +11,8 @@ from ..offload.tree import map_leaves
 from .batches import DROPOUT
 from .context import TrainingContext
 from .objective import Noised
+from .optimizers import Optimizers, state_bytes
 
-MAX_GRADIENT_NORM = 1.0
 # GradScaler finds its scale by overflowing and halving, so a few bad steps in a row are normal.
 MAX_BAD_STEPS = 20
 
@@ -27,16 +27,18 @@ class Diverged(RuntimeError):
 
 class Stepper:
     def __init__(self, context: TrainingContext, learning_rate: float) -> None:
-        self._context, self.learning_rate = context, learning_rate
+        """A rate of 0 is left to Graft."""
+        self._context, self._settings = context, context.settings
         self._parameters = context.named_parameters()
-        self.optimizer = torch.optim.AdamW(self._parameters.values(), learning_rate, weight_decay=0.01, fused=True)
-        self.checkpoint_bytes = 4 * sum(parameter.nbytes + 1024 for parameter in self._parameters.values()) + 2**20
+        self.optimizers = Optimizers(context.groups(learning_rate), self._settings.optimizer)
+        values = sum(parameter.nbytes + 2048 for parameter in self._parameters.values())
+        self.checkpoint_bytes = 2 * values + state_bytes(context.parameters(), self._settings.optimizer) + 2**20
         self.done = 0
         self._updated = 0  # the latest step that changed the weights
         self._updating = self._overflowed = False
         self._last_good: Sequence[Noised] = ()
         self._last_bad: list[str] = []
-        context.on_exit(self.optimizer.state.clear)
+        context.on_exit(self.optimizers.release)
 
     @property
     def skipped_on(self) -> str:
@@ -44,7 +46,15 @@ class Stepper:
         return self._last_bad[-1] if self._last_bad and not self._overflowed else ""
 
     def describe(self) -> str:
-        return f"learning rate {self.learning_rate:.2g}"
+        rate = f"{self.optimizers.rate:.2g}" if self.optimizers.rate else "a rate set by the first gradient"
+        return f"{self._settings.optimizer.optimizer} at {rate}"
+
+    def advance(self) -> None:
+        """Stop the text's training when it is due, and spend the memory that this frees."""
+        text, memory = self._context.text, self._context.memory
+        held = memory.meter.held() if text else 0
+        if text and text.advance(self.done, self._settings.steps, self.optimizers.freeze):
+            memory.use_freed(held - memory.meter.held())
 
     @property
     def sound(self) -> bool:
@@ -53,21 +63,22 @@ class Stepper:
 
     def __call__(self, batch: Sequence[Noised]) -> float | None:
         """Learn from a batch and return its loss. If that or a gradient is not finite, nothing changes."""
-        scaler = self._context.scaler
+        context, scaler = self._context, self._context.scaler
+        self.advance()
 
         def from_scratch() -> Tensor:
-            self.optimizer.zero_grad()
-            settings = self._context.settings
-            with self._context.adapters.at(1, settings.adapter.dropout, (settings.seed, DROPOUT, self.done)):
-                return self._context.backward(batch)
+            for parameter in self._parameters.values():
+                parameter.grad = None
+            return context.backward(batch, (self._settings.seed, DROPOUT, self.done))
 
-        loss = self._context.memory.fitting(from_scratch)
-        scaler.unscale_(self.optimizer)
-        norm = torch.nn.utils.clip_grad_norm_(self._parameters.values(), MAX_GRADIENT_NORM)
+        loss = context.memory.fitting(from_scratch)
+        for optimizer in self.optimizers.all:
+            scaler.unscale_(optimizer)
+        norm = torch.nn.utils.clip_grad_norm_(self._parameters.values(), self._settings.optimizer.clip_norm or math.inf)
         loss_value, norm_value = torch.stack([loss, norm.to(loss)]).tolist()
         good, self._updating = math.isfinite(loss_value + norm_value), True
         if good:
-            scaler.step(self.optimizer)
+            self.optimizers.step(self.done, self._settings.steps)
             self._updated, self._last_good, self._last_bad = self.done + 1, batch, []
         else:
             self._last_bad.append(" or ".join(dict.fromkeys(item.sample.name for item in batch)))
@@ -107,7 +118,7 @@ class Stepper:
             "step": self.done,
             "updated": self._updated,
             "parameters": self._parameters,
-            "optimizer": self.optimizer.state_dict(),
+            **self.optimizers.state(),
             "scaler": self._context.scaler.state_dict(),
         }
         return map_leaves(state, Tensor, lambda tensor: tensor.detach().to("cpu", copy=True))
@@ -120,7 +131,7 @@ class Stepper:
             )
         for name, parameter in self._parameters.items():
             parameter.copy_(state["parameters"][name])
-        self.optimizer.load_state_dict(state["optimizer"])
+        self.optimizers.load(state)
         if state["scaler"]:
             self._context.scaler.load_state_dict(state["scaler"])
         self.done, self._updated = state["step"], state["updated"]

@@ -7,7 +7,9 @@ import numpy as np
 import torch
 
 from ..dataset.data import Data
+from ..dataset.pairs import opposites
 from ..dataset.storage import digest
+from .batches import along
 from .context import TrainingContext
 
 _PASSES = 64  # for a small set, at most: each sample is scored at up to four noise levels
@@ -22,7 +24,9 @@ def hold_out(data: Data, share: float) -> Data:
         raise ValueError("`validation_share` needs at least two training pictures. Set it to 0.")
     held = set(names[: min(max(1, round(share * len(names))), len(names) - 1)])
     examples = (replace(e, role="validation") if e.role == "train" and e.name in held else e for e in data.examples)
-    return replace(data, examples=tuple(examples))
+    partners = opposites(data)
+    unpaired = {id(partners[id(e)]) for e in data.with_role("train") if partners and e.name in held}
+    return replace(data, examples=tuple(example for example in examples if id(example) not in unpaired))
 
 
 @torch.no_grad()
@@ -36,6 +40,9 @@ def validation_loss(context: TrainingContext, data: Data) -> float | None:
         for level in range(levels):
             quantile = (level + (index + 0.5) / len(examples)) / levels
             item = context.objective.noised(sample, np.random.default_rng([index, level]), 1, quantile)
-            total += context.objective.loss([item])
+            item = along(item, example, variant, 1) if example.direction else item
+            with context.adapters.at(0 if item.teachers else 1):
+                taught = context.objective.taught(item) if item.teachers else None
+            total += context.objective.loss([item], [taught])
     loss = total.item() / (levels * len(examples))
     return loss if math.isfinite(loss) else None

@@ -1,0 +1,30 @@
+"""What the practice model really learns. The benchmark prints the same figures, with pictures."""
+
+import lessons
+import pytest
+
+from graft.training.optimizers import KINDS
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_each_optimiser_learns_the_concept_with_the_rate_left_alone(name):
+    outcomes = lessons.optimisers([name])
+    assert outcomes[name].figure < 0.45 * outcomes["No adapter"].figure
+
+
+def test_both_kinds_of_preservation_halve_the_drift():
+    drift = {name: outcome.figure for name, outcome in lessons.preservation().items()}
+    assert max(drift["Class images"], drift["Output preservation"]) < drift["No preservation"] / 2
+
+
+def test_sliders_move_both_ways():
+    sizes = [outcome.figure for outcome in lessons.sliders().values()]
+    for small, neutral, large in (sizes[:3], sizes[3:]):
+        assert small < 0.8 * neutral and large > 1.2 * neutral
+
+
+def test_a_masked_out_feature_is_not_learnt():
+    plain, *masked = (outcome.figure for outcome in lessons.masking().values())
+    assert plain > 70 and max(masked) < 5

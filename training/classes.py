@@ -1,0 +1,42 @@
+"""Class images: what the base model makes of some prompts, as data."""
+
+from dataclasses import replace
+from typing import Any
+
+from ..dataset.cache import Cache, key_of
+from ..dataset.cuts import Progress
+from ..dataset.data import Data, Example, Held, Role, Variant, Worded
+from ..dataset.storage import digest
+from ..host import folders
+from ..host.sampling import sample_model
+from ..host.view import fingerprint
+from .previews import Previews
+
+
+def worded(conditioning: Any, prompt: str) -> Worded:
+    tokens, extras = conditioning[0]
+    return Worded(Held((tokens, extras), tokens.numel()), prompt)
+
+
+def class_images(model: Any, drawing: Previews, count: int, role: Role, progress: Progress) -> Data:
+    """Latents straight from the sampler, each cached as soon as it is made. The prompts take turns."""
+    settings, recipes, identity = drawing.settings, drawing.recipes(), fingerprint(model)
+    texts = [worded(drawing.conditioning[prompt], prompt) for prompt in settings.lines]
+    negative, how = digest(recipes[0].negative), settings.model_dump(exclude={"prompts", "negative", "seed", "every"})
+    cache, examples = Cache(folders.cache(), f"class images {identity}"), []
+    try:
+        for number in range(count):
+            text, recipe = (
+                texts[number % len(texts)],
+                replace(recipes[number % len(texts)], seed=(settings.seed + number) % 2**64),
+            )
+            if not cache.find(key := key_of(identity, text.key, negative, how, recipe.seed)):
+                if not (latent := sample_model(model, recipe).float()).isfinite().all():
+                    raise ValueError(f"The model gave NaN or infinite values for {text.prompt!r}.")
+                cache.store(key, {"latent": latent})
+            bucket = tuple(recipe.shape(model))
+            examples.append(Example(f"Class image {number + 1}", (Variant(cache[key], (text,)),), bucket, role))
+            progress(number + 1, count)
+    finally:
+        cache.close()
+    return Data(tuple(examples), keeps=(cache,))
