@@ -57,7 +57,8 @@ def test_gradients_reach_the_token_and_the_adapters_exactly_and_each_sample_keep
         assert (len(items), context.executor.plan.micro_batch) == (4, 2)
         loss, gradient = kit.gradients(context, items)
         assert all(parameter.grad.any() for parameter in context.text.named_parameters().values())
-        assert loss == pytest.approx(sum(context.objective.loss([item]).item() for item in items), rel=1e-5)
+        with torch.no_grad():
+            assert loss == pytest.approx(sum(context.objective.loss([item]).item() for item in items), rel=1e-5)
         text_only = gradient.clone()
         text_only[: sum(p.numel() for p in context.adapters.named_parameters().values())] = 0
         padding = torch.where(torch.arange(len(gradient)) < len(gradient) // 2, gradient, 0)
