@@ -1,5 +1,7 @@
 """A Flux step equals that of diffusers with PEFT, on the same weights and inputs."""
 
+import dataclasses
+
 import kit
 import pytest
 import torch
@@ -43,19 +45,19 @@ def test_loss_and_lora_gradients_equal_diffusers_with_peft(recomputed, device, t
 
     with TrainingContext(model, torch.float32) as context:
         context.attach("LoRA", RANK, 0)
-        assert context.adapters.keys() == PIECES.keys()
+        assert set(map(str, context.adapters)) == PIECES.keys()
         kit.stir(context)
         kit.recompute(context, recomputed)
-        context.micro_batch_size = 2
+        context.executor.adopt(dataclasses.replace(context.executor.plan, micro_batch=2))
         items = kit.batch(context, kit.data("flux", 2))
         loss, ours = kit.gradients(context, items)
-        adapters = dict(context.adapters)
+        adapters = {str(part): [p.detach().clone() for p in a.parameters()] for part, a in context.adapters.items()}
 
     pieces = {path: [theirs.get_submodule(name) for name in PIECES[path]] for path in adapters}
     with torch.no_grad():
-        for path, adapter in adapters.items():
-            for piece, up in zip(pieces[path], adapter.up.split([p.out_features for p in pieces[path]]), strict=True):
-                piece.lora_A.default.weight.copy_(adapter.down)
+        for path, (down, ups) in adapters.items():
+            for piece, up in zip(pieces[path], ups.split([p.out_features for p in pieces[path]]), strict=True):
+                piece.lora_A.default.weight.copy_(down)
                 piece.lora_B.default.weight.copy_(up)
     expected = diffusers_flux_loss(
         theirs,

@@ -3,6 +3,7 @@
 import gc
 import itertools
 import re
+import uuid
 
 import kit
 import numpy as np
@@ -32,6 +33,11 @@ def sized(family, device, count=2):
     latents = torch.randn(count, *shape, generator=torch.Generator().manual_seed(0))
     examples = Data(tuple(pair([{"samples": latents}], [zoo.conditioning(family, 0)], "train")))
     return kit.model(family, device, **config), examples
+
+
+def afresh(*inputs, **settings):
+    """Another plan alone would continue the same run."""
+    return kit.train(*inputs, name=uuid.uuid4().hex, **settings)
 
 
 def limited(size, **more):
@@ -95,7 +101,7 @@ def test_the_peak_stays_under_the_limit_and_within_10_percent_of_the_estimate(fa
     def run(size):
         peaks = []
         watchers = [lambda done: peaks.append(card.peak())]
-        result = kit.train(model, examples, watchers, steps=2, batch_size=batch_size, performance=limited(size))
+        result = afresh(model, examples, watchers, steps=2, batch_size=batch_size, performance=limited(size))
         assert not size or max(peaks) <= size
         assert plans[-1].peak == pytest.approx(peaks[-1], rel=0.1), plans[-1].describe()
         return result, plans[-1]
@@ -125,7 +131,7 @@ def test_each_level_of_keeping_takes_less_memory(card):
 @pytest.mark.parametrize("swapped", [0, 1, 4, 100])
 def test_overrides_are_followed_and_every_adapter_trains(swapped, card, plans):
     model, examples = sized("flux", card.device)
-    result = kit.train(model, examples, performance=limited(0, blocks_to_swap=swapped, recompute="every block"))
+    result = afresh(model, examples, performance=limited(0, blocks_to_swap=swapped, recompute="every block"))
     assert len(plans[-1].streamed) == min(swapped, 8)
     assert set(plans[-1].keep.values()) == {Keep.INPUTS}
     assert all(tensor.abs().max() > 0 for key, tensor in result.tensors.items() if "lora_up" in key)
@@ -134,14 +140,14 @@ def test_overrides_are_followed_and_every_adapter_trains(swapped, card, plans):
 def test_running_out_of_memory_in_mid_run_tightens_the_plan_and_gives_the_same_weights(card, plans, caplog):
     caplog.set_level("INFO")
     model, examples = sized("flux", card.device)
-    calm = kit.train(model, examples, steps=5)
+    calm = afresh(model, examples, steps=5)
     roomy, squatters = plans[-1], []
 
     def squat(done):  # as another program would
         if done in (2, 3):
             squatters.append(torch.empty(roomy.peak * 3 // 10, dtype=torch.uint8, device=card.device))
 
-    troubled = kit.train(model, examples, [squat], steps=5, performance=limited(1.2 * roomy.peak))
+    troubled = afresh(model, examples, [squat], steps=5, performance=limited(1.2 * roomy.peak))
     assert "Memory ran out" in caplog.text
     assert plans[-1].peak < 0.7 * roomy.peak
     assert kit.distance(kit.flat(troubled.tensors.values()), kit.flat(calm.tensors.values())) < (
@@ -152,23 +158,23 @@ def test_running_out_of_memory_in_mid_run_tightens_the_plan_and_gives_the_same_w
 @pytest.mark.parametrize("size", [1e5, 4e6])
 def test_if_nothing_fits_the_run_says_what_to_lower_before_it_starts(size, card, base):
     with pytest.raises(RuntimeError, match=r"This run has [\d.]+ MB .* Lower `resolution`.*`memory_limit_gb`"):
-        kit.train(*sized("flux", card.device), performance=limited(size))
+        afresh(*sized("flux", card.device), performance=limited(size))
     assert not list(base.glob("output/*/*"))
 
 
 def test_overrides_that_cannot_fit_are_refused(card, plans):
     model, examples = sized("flux", card.device)
-    kit.train(model, examples, steps=1)
+    afresh(model, examples, steps=1)
     with pytest.raises(ValueError, match="Set `blocks_to_swap` to -1"):
-        kit.train(model, examples, performance=limited(0.6 * plans[-1].peak, recompute="no block"))
+        afresh(model, examples, performance=limited(0.6 * plans[-1].peak, recompute="no block"))
 
 
 def test_a_cpu_recomputes_only_under_a_limit_and_gets_the_same_file(plans, caplog):
     caplog.set_level("INFO")
     model, examples = sized("flux", "cpu")
-    roomy = kit.train(model, examples)
+    roomy = afresh(model, examples)
     assert "no block streamed or recomputed" in caplog.text
-    tight = kit.train(model, examples, performance=limited(0.5 * plans[-1].peak))
+    tight = afresh(model, examples, performance=limited(0.5 * plans[-1].peak))
     assert re.search(r"\d of 8 blocks recomputed", caplog.text)
     assert kit.same_tensors(tight.tensors, roomy.tensors)
 
@@ -189,10 +195,10 @@ def test_recomputation_does_not_depend_on_free_memory(card, monkeypatch):
 
 def test_headroom_is_left_on_the_card(card, plans, monkeypatch):
     model, examples = sized("flux", card.device)
-    kit.train(model, examples, steps=1)
+    afresh(model, examples, steps=1)
     free = plans[-1].peak
     monkeypatch.setattr(memory, "free_bytes", lambda device: free)
-    kit.train(model, examples, steps=1)
+    afresh(model, examples, steps=1)
     assert plans[-1].peak <= 0.9 * free
 
 
@@ -208,7 +214,7 @@ def test_all_memory_is_released_even_while_the_error_is_held(ending, card):
     hook = register_optimizer_step_post_hook(fail if ending == "error in a step" else lambda *_: None)
     gc.disable()
     try:
-        kit.train(model, examples, [fail] * (ending == "error between steps"), performance=limited(0, blocks_to_swap=4))
+        afresh(model, examples, [fail] * (ending == "error between steps"), performance=limited(0, blocks_to_swap=4))
     except OSError:
         assert card.held() <= 4096
     else:
