@@ -27,6 +27,11 @@ class Layer(Protocol):
     def frozen(self, x: Tensor) -> Tensor:
         """The layer's output with no adapter."""
 
+    def changed(self, x: Tensor, change: Tensor) -> Tensor:
+        """Its output with a dense change to the weight. That takes three more products, or one if it `merges`."""
+
+    def merges(self, x: Tensor) -> bool: ...
+
     def apply(self, x: Tensor, weight: Tensor) -> Tensor:
         """The layer's own operation with another weight."""
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from .base import Layer, Tensors, by_channel, largest_divisor, parameter, without_bias
-from .oft import OFT, turn_blocks
+from .oft import OFT, turn_blocks, turned
 from .settings import AdapterSettings
 
 STAGES = 2
@@ -43,13 +43,13 @@ class BOFT(OFT, name="BOFT"):
 
     def forward(self, x: Tensor) -> Tensor:
         y, turns = self.layer.frozen(x), self.turns()
-        product, span = without_bias(self.layer, y), 2 ** (len(turns) - 1) * turns.shape[-1]
+        span = 2 ** (len(turns) - 1) * turns.shape[-1]
         if span <= _LARGEST_SPAN:  # outputs mix only within a span, so one identity probes them all
             probes = torch.eye(span, device=y.device).repeat(1, y.shape[1] // span)
-            change = turn_blocks(_butterfly(turns, probes).T.reshape(-1, span, span), product)
+            y = turned(self.layer, y, _butterfly(turns, probes).T.reshape(-1, span, span))
         else:
-            change = _butterfly(turns, product)
-        return y + change if self.growth is None else y + change + (product + change) * by_channel(self.growth, y)
+            y = y + _butterfly(turns, without_bias(self.layer, y))
+        return y if self.growth is None else y + without_bias(self.layer, y) * by_channel(self.growth, y)
 
     def export(self) -> Tensors:
         return {**super().export(), **({} if self.growth is None else {"rescale": 1 + self.growth})}

@@ -39,8 +39,8 @@ class LoHa(Adapter, name="LoHa"):
     def forward(self, x: Tensor) -> Tensor:
         layer, (rank, inputs), outputs = self.layer, self.b1.shape, len(self.a2)
         a1, b1, a2, b2 = self.scaled(self.alpha / rank), self.b1, self.a2, self.b2
-        if rank**2 * (inputs + outputs) > inputs * outputs:
-            return layer.frozen(x) + layer.apply(x, ((a1 @ b1) * (a2 @ b2)).view(layer.shape))
+        if rank**2 * (inputs + outputs) * (3 if layer.merges(x) else 1) > inputs * outputs:
+            return layer.changed(x, ((a1 @ b1) * (a2 @ b2)).view(layer.shape))
         # The same change is a LoRA of rank², whose factors pair every row of one with every row of the other.
         down = (b1[:, None] * b2[None]).view(-1, *layer.shape[1:])
         up = (a1[:, :, None] * a2[:, None]).flatten(1)

@@ -1,5 +1,7 @@
 """OFT: W' = Rᵀ W, where R rotates the output channels in blocks."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -11,6 +13,36 @@ def turn_blocks(turns: Tensor, values: Tensor) -> Tensor:
     """[count, size, size] matrices, each applied to its block of the channels of `values`."""
     blocks = values.unflatten(1, (len(turns), -1))
     return torch.einsum("kmn,bkn...->bkm...", turns.to(values.dtype), blocks).reshape(values.shape)
+
+
+def _by_block(values: Tensor, size: int) -> Tensor:
+    return values.view(len(values), -1, size).transpose(0, 1)
+
+
+class _Turned(torch.autograd.Function):
+    """`y + turn_blocks(turns, y) - offset` for tokens, with none of the copies that einsum makes."""
+
+    @staticmethod
+    def forward(ctx: Any, y: Tensor, turns: Tensor, offset: Tensor) -> Tensor:
+        ctx.save_for_backward(y, turns)
+        result, size = y - offset, turns.shape[-1]
+        _by_block(result, size).baddbmm_(_by_block(y, size), turns.mT)
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        (y, turns), gradient = ctx.saved_tensors, gradient.contiguous()
+        onward, blocks = gradient.clone(), _by_block(gradient, size := turns.shape[-1])
+        _by_block(onward, size).baddbmm_(blocks, turns)
+        return onward, blocks.mT @ _by_block(y, size), -gradient.sum(0)
+
+
+def turned(layer: Layer, y: Tensor, turns: Tensor) -> Tensor:
+    """A layer's output once its weight's rows have turned. The bias does not."""
+    if y.ndim > 2 or torch.compiler.is_compiling():
+        return y + turn_blocks(turns, without_bias(layer, y))
+    offset = y.new_zeros(y.shape[1]) if layer.bias is None else turn_blocks(turns, layer.bias[None].to(y.dtype))[0]
+    return _Turned.apply(y.contiguous(), turns.to(y.dtype), offset)
 
 
 class OFT(Adapter, name="OFT"):
@@ -48,8 +80,7 @@ class OFT(Adapter, name="OFT"):
         return (2 * skew @ torch.linalg.inv_ex(identity - skew).inverse).view(self.file_shape)
 
     def forward(self, x: Tensor) -> Tensor:
-        y = self.layer.frozen(x)
-        return y + turn_blocks(self.turns().mT, without_bias(self.layer, y))
+        return turned(self.layer, self.layer.frozen(x), self.turns().mT)
 
     def export(self) -> Tensors:
         # Loaders differ on what alpha caps, so the cap is baked in, and 0 says that there is none.

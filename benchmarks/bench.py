@@ -9,27 +9,54 @@ import torch
 from bootstrap import ROOT
 from measure import isolated, print_table
 
+_CPU_CASES = [f"{family}-{size}" for family in ("flux", "wan", "sdxl") for size in ("small", "large")]
+
+
+def _cases(arguments: argparse.Namespace) -> list[str]:
+    large_card = torch.cuda.is_available() and torch.cuda.get_device_properties(0).total_memory > 70e9
+    return arguments.cases or (["flux.1", "qwen-image", "sdxl"] if large_card else _CPU_CASES)
+
+
+def _compare(case: str, algorithms: bool, arguments: argparse.Namespace) -> None:
+    trainers = [name for name in isolated("steps", "names", algorithms) if re.search(arguments.trainers, name)]
+    # Taking turns spreads any drift of the machine over all the trainers.
+    rounds = [
+        [isolated("steps", "time_steps", case, name, arguments.steps, arguments.threads) for name in trainers]
+        for _ in range(arguments.rounds)
+    ]
+    best = [min(results, key=lambda r: (isinstance(r, str), r[0])) for results in zip(*rounds, strict=True)]
+    unit = float("nan") if isinstance(best[0], str) else best[0][0]
+    rows = [
+        (name, r, "", "", "")
+        if isinstance(r, str)
+        else (name, f"{r[0]:.3f}", f"{r[0] / unit:.2f}", f"{r[1] / 2**20:,.0f}", "" if r[2] is None else f"{r[2]:.1e}")
+        for name, r in zip(trainers, best, strict=True)
+    ]
+    print_table([case, "Seconds a step", "Relative", "Peak MiB", "Gradient against fp32"], rows)
+
 
 def steps(arguments: argparse.Namespace) -> None:
-    gpu = torch.cuda.is_available()
-    fits_flux = gpu and torch.cuda.get_device_properties(0).total_memory > 70e9
-    trainers = [name for name in isolated("steps", "names") if re.search(arguments.trainers, name)]
-    print(f"{torch.cuda.get_device_name() if gpu else platform.machine()}, torch {torch.__version__}\n")
-    for case in arguments.cases or (["flux.1"] if fits_flux else ["flux-small", "flux-large"]):
-        # Taking turns spreads any drift of the machine over all the trainers.
-        rounds = [
-            [isolated("steps", "time_steps", case, name, arguments.steps, arguments.threads) for name in trainers]
-            for _ in range(arguments.rounds)
-        ]
-        best = [min(results, key=lambda r: (isinstance(r, str), r)) for results in zip(*rounds, strict=True)]
-        unit = float("nan") if isinstance(best[0], str) else best[0][0]
-        rows = [
-            (name, result, "", "")
-            if isinstance(result, str)
-            else (name, f"{result[0]:.3f}", f"{result[0] / unit:.2f}", f"{result[1] / 2**20:,.0f}")
-            for name, result in zip(trainers, best, strict=True)
-        ]
-        print_table([case, "Seconds a step", "Relative", "Peak MiB"], rows)
+    machine = torch.cuda.get_device_name() if torch.cuda.is_available() else platform.machine()
+    print(f"{machine}, torch {torch.__version__}\n")
+    for case in _cases(arguments):
+        _compare(case, False, arguments)
+
+
+def algorithms(arguments: argparse.Namespace) -> None:
+    for case in arguments.cases or _cases(arguments)[:1]:
+        _compare(case, True, arguments)
+
+
+def start(arguments: argparse.Namespace) -> None:
+    rows = [(case, f"{isolated('steps', 'time_start', case, arguments.threads):.2f}") for case in _cases(arguments)]
+    print_table(["", "Seconds before the first step"], rows)
+
+
+def convergence(arguments: argparse.Namespace) -> None:
+    for task in ("toadstools", "cat", "dinov2"):
+        found = isolated("convergence", "compare", task, None if task == "toadstools" else ["EMA"])
+        rows = [(name, rate, f"{loss:.4f}", f"{share:.2f}" if share else "never") for name, rate, loss, share in found]
+        print_table([task, "Rate, against the default", "Final loss", "Share of AdamW's steps"], rows)
 
 
 def datasets(arguments: argparse.Namespace) -> None:
@@ -79,20 +106,22 @@ def lessons(arguments: argparse.Namespace) -> None:
     print(picture)
 
 
+PARTS = {part.__name__: part for part in (steps, algorithms, start, datasets, memory, runs, lessons, convergence)}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--cases", nargs="+", help="flux-small, flux-large or flux.1; by default what the machine holds"
+        "--only", nargs="+", choices=PARTS, default=list(PARTS), help="all of them take about two hours"
     )
+    parser.add_argument("--cases", nargs="+", help="from cases.py; by default what the machine holds")
     parser.add_argument("--trainers", default="", help="a pattern for the rows to run")
-    parser.add_argument("--steps", type=int, default=6)
-    parser.add_argument("--rounds", type=int, default=2, help="the fastest is reported")
+    parser.add_argument("--steps", type=int, default=4)
+    parser.add_argument("--rounds", type=int, default=1, help="the fastest is reported")
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--only", choices=["steps", "datasets", "memory", "runs", "lessons"])
     arguments = parser.parse_args()
-    for part in (steps, datasets, memory, runs, lessons):
-        if arguments.only in (None, part.__name__):
-            part(arguments)
+    for name in arguments.only:
+        PARTS[name](arguments)
 
 
 if __name__ == "__main__":

@@ -83,10 +83,40 @@ def _flux(width: int, double: int, single: int, side: int, tokens: int, rank: in
     return Case("Flux", config, (16, side, side), (tokens, width * 4 // 3), 768, rank)
 
 
+def _wan(width: int, layers: int, latent: tuple[int, int, int], tokens: int, rank: int) -> Case:
+    config = {"dim": width, "ffn_dim": 6 * width, "num_heads": width // 128, "num_layers": layers, "text_dim": 1024}
+    return Case("WAN21_T2V", config | {"in_dim": 16, "out_dim": 16}, (16, *latent), (tokens, 1024), 0, rank)
+
+
+def _sdxl(width: int, depths: tuple[int, int], side: int, rank: int, context: int = 512, blocks: int = 1) -> Case:
+    config = {
+        "image_size": 32,
+        "in_channels": 4,
+        "out_channels": 4,
+        "model_channels": width,
+        "channel_mult": [1, 2, 4],
+        "num_res_blocks": [blocks] * 3,
+        "transformer_depth": [depth for depth in (0, *depths) for _ in range(blocks)],
+        "transformer_depth_output": [depth for depth in (0, *depths) for _ in range(blocks + 1)],
+        "transformer_depth_middle": depths[1],
+        "context_dim": context,
+        "num_head_channels": 64,
+        "num_classes": "sequential",
+        "use_spatial_transformer": True,
+        "legacy": False,
+    }
+    return Case("SDXL", config, (4, side, side), (77, context), 1280, rank)
+
+
 CASES = {
     # Keeps Flux.1's ratio of attention to linear work at 1024 px.
     "flux-small": _flux(512, 2, 4, side=52, tokens=96, rank=4),
     "flux-large": _flux(1024, 2, 4, side=72, tokens=192, rank=16),
+    "wan-small": _wan(512, 4, (3, 30, 30), tokens=96, rank=4),
+    "wan-large": _wan(768, 6, (5, 32, 32), tokens=192, rank=16),
+    "sdxl-small": _sdxl(64, (1, 2), side=64, rank=4),
+    "sdxl-large": _sdxl(128, (2, 4), side=72, rank=16),
+    "sdxl": _sdxl(320, (2, 10), side=128, rank=16, context=2048, blocks=2),
     "flux.1": _flux(3072, 19, 38, side=128, tokens=512, rank=16),
     "qwen-image": Case("QwenImage", {"num_layers": 60}, (16, 1, 128, 128), (256, 3584), 0, rank=16),
     "flux-quick": _flux(512, 2, 4, side=32, tokens=48, rank=16),

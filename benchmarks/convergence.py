@@ -1,7 +1,6 @@
 """How soon each way of training reaches the validation loss that tuned AdamW ends on."""
 
 import statistics
-import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -42,11 +41,11 @@ METHODS = {
 
 @cache
 def _curve(task: str, name: str, factor: float, seed: int) -> list[tuple[float, float]]:
-    """Seconds of training and the validation loss, at every so many steps."""
+    """The step and the validation loss, at every so many steps."""
     method, curve = METHODS[name], []
     opened: Callable[[int], AbstractContextManager[Session]] = TASKS[task]
     with opened(seed) as session:
-        began, settings = time.process_time(), OptimizerSettings(**method.optimizer)
+        settings = OptimizerSettings(**method.optimizer)
         if method.gradient_start:
             session.start_from_gradient()
         parameters, adam = (
@@ -64,10 +63,8 @@ def _curve(task: str, name: str, factor: float, seed: int) -> list[tuple[float, 
             torch.nn.utils.clip_grad_norm_(parameters, 1)
             optimizers.step(step, STEPS)
             if (step + 1) % SCORE_EVERY == 0:
-                seconds = time.process_time() - began
                 with optimizers.averaged(), torch.no_grad():
-                    curve.append((seconds, session.score()))
-                began = time.process_time() - seconds
+                    curve.append((step + 1, session.score()))
     return curve
 
 
@@ -86,12 +83,12 @@ def _rows(task: str, names: list[str]) -> Iterator[tuple[str, float, float, floa
         curves = [_curve(task, name, factor, seed) for seed in range(1, SEEDS + 1)]
         means = [tuple(map(statistics.mean, zip(*points, strict=True))) for points in zip(*curves, strict=True)]
         goal = goal or min(means, key=lambda point: point[1])
-        reached = next((seconds / goal[0] for seconds, loss in means if loss <= goal[1]), None)
-        print(task, name, factor, [round(loss, 4) for _, loss in means], means[-1][0], reached, flush=True)
+        reached = next((steps / goal[0] for steps, loss in means if loss <= goal[1]), None)
+        print(task, name, factor, [round(loss, 4) for _, loss in means], reached, flush=True)
         yield name, factor, means[-1][1], reached
 
 
 def compare(task: str, names: list[str] | None = None) -> list[tuple[str, float, float, float | None]]:
-    """Each method's rate, final loss, and share of AdamW's time, as means over seeds that the search did not see."""
+    """Each method's rate, final loss, and share of AdamW's steps, as means over seeds that the search did not see."""
     torch.set_num_threads(1)
     return list(_rows(task, list(METHODS)[1:] if names is None else names))

@@ -22,10 +22,15 @@ from graft.adapters.targets import Catalogue, Part
 from graft.dataset.data import Data
 from graft.offload.frozen import FrozenLayer, cast
 from graft.offload.plan import Plan
-from graft.training.batches import Batches, stratified_quantile
+from graft.training.batches import Batches
 from graft.training.context import TrainingContext
 
 STEPS, BATCH, RANK = 240, 2, 16
+
+
+def stratified_quantile(seed: int, count: int) -> float:
+    """The golden ratio spreads any few successive draws evenly, where random ones would clump."""
+    return (seed % 1000 / 1000 + (count + 1) * 0.6180339887498949) % 1
 
 
 class Session(ABC):
@@ -111,13 +116,13 @@ class _Dino(Session):
         layers = {}
         for path, module in self._network.named_modules():
             if isinstance(module, nn.Linear):
-                module.forward = layers[path] = FrozenLayer(
+                vars(module)["forward"] = layers[path] = FrozenLayer(
                     tuple(module.weight.shape), [module.weight], cast, module.bias
                 )
         self.adapters = Adapters(layers, Catalogue({}), torch.device("cpu"))
         self.adapters.start(dict.fromkeys(map(Part, layers), RANK), "LoRA", AdapterSettings(), seed)
         crops = _crops(skimage.data.astronaut(), Random(0), 52, 56)
-        self._pictures, self._seed = torch.from_numpy(np.stack(crops)).permute(0, 3, 1, 2) / 127.5 - 1, seed
+        self._pictures, self._seed = torch.from_numpy(np.array(crops)).permute(0, 3, 1, 2) / 127.5 - 1, seed
         self._head = torch.randn(384, 12, generator=torch.Generator().manual_seed(0)) / 60
 
     def _loss(self, pictures: Tensor, quantiles: Tensor, generator: torch.Generator) -> Tensor:

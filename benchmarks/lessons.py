@@ -19,8 +19,9 @@ from graft.training.previews import pictures as as_pictures
 from graft.training.settings import LossSettings, OptimizerSettings
 
 STEPS = 200
-_SAMPLING = {"width": 64, "height": 64, "steps": 16, "cfg": 2}
-_UNRELATED = ["a blue star on white", "a green tree on black", "a yellow face on navy", "a purple house on mint"]
+_SAMPLING: dict[str, Any] = {"width": 64, "height": 64, "steps": 16, "cfg": 2}
+_CLASSES = ["green tree", "blue circle", "yellow square", "purple flower", "orange triangle", "red circle"]
+_UNRELATED = ["a blue star on white", "a green cross on black", "a yellow face on navy", "a purple house on mint"]
 
 
 @dataclass(frozen=True)
@@ -39,20 +40,26 @@ def optimisers(names: list[str] | None = None, steps: int = STEPS) -> dict[str, 
 
 
 @torch.inference_mode()
-def _class_images(prompts: list[str], count: int, role: str) -> Any:
+def _class_images(prompts: list[str], count: int, role: Any) -> Any:
     model, clip, vae, _ = kit.parts()
     return ClassImages.execute(model, clip, vae, count, role, prompts="\n".join(prompts), **_SAMPLING)[0]
 
 
 def preservation() -> dict[str, Outcome]:
     """How far pictures of unrelated prompts drift from the base model's: the mean difference of a pixel, of 255."""
-    base, data = kit.parts()[0], kit.toadstools(0, trigger="toadstool", class_words="flower")
-    regularisation = _class_images([f"a flower on {b}" for b in pictures.BACKGROUNDS], 48, "regularisation")
+    one, several = (
+        kit.joined(*(kit.toadstools(seed, 6, trigger="toadstool", class_words=w) for seed, w in enumerate(words)))
+        for words in (["tree"] * len(_CLASSES), _CLASSES)
+    )
+    anything = [f"a {colour} on {background}" for colour in pictures.COLOURS for background in pictures.BACKGROUNDS]
+    common: dict[str, Any] = {"steps": STEPS, "batch_size": 2}
+    held = LossSettings(preservation_weight=2)
     models = {
-        "No adapter": base,
-        "No preservation": kit.trained(data, steps=STEPS),
-        "Class images": kit.trained(kit.joined(data, regularisation), steps=STEPS),
-        "Output preservation": kit.trained(data, steps=STEPS, loss=LossSettings(preservation_weight=1)),
+        "No adapter": kit.parts()[0],
+        "No preservation": kit.trained(one, **common),
+        "Class images": kit.trained(kit.joined(one, _class_images(anything, 72, "regularisation")), **common),
+        "Output preservation": kit.trained(several, loss=held, **common),
+        "The same, with one class word": kit.trained(one, loss=held, **common),
     }
     drawn = {name: torch.cat([kit.draw(model, prompt) for prompt in _UNRELATED]) for name, model in models.items()}
     return {
@@ -97,23 +104,23 @@ def sliders() -> dict[str, Outcome]:
 
 
 def masking() -> dict[str, Outcome]:
-    """The share of a corner, in percent, that shows the green stamp which every training picture has there."""
+    """The share of the bottom edge, in percent, that shows the green band which every training picture has there."""
     rng, backgrounds, images = Random(0), list(pictures.BACKGROUNDS) * 3, []
     for background in backgrounds:
         images.append(pictures.toadstool(rng, background))
-        images[-1].paste(pictures.COLOURS["green"], (0, 52, 12, 64))
+        images[-1].paste(pictures.COLOURS["green"], (0, 56, 64, 64))
     data, mask = kit.encoded(images, [f"a toadstool on {b}" for b in backgrounds]), torch.ones(16, 16)
-    mask[12:, :4] = 0
+    mask[13:] = 0
     masked = replace(data, examples=tuple(_masked(example, mask) for example in data.examples))
     runs = {
         "No mask": (data, LossSettings()),
-        "Stamp masked out": (masked, LossSettings()),
+        "Band masked out": (masked, LossSettings()),
         "Masked and preserved": (masked, LossSettings(preserve_outside_mask=1)),
     }
     outcomes = {}
     for name, (own, loss) in runs.items():
         drawn = kit.draw(kit.trained(own, steps=STEPS, loss=loss), "a toadstool on navy", 8)
-        green = (drawn[:, 52:, :12] * 255 - torch.tensor(pictures.COLOURS["green"])).norm(dim=-1) < 70
+        green = (drawn[:, 56:] * 255 - torch.tensor(pictures.COLOURS["green"])).norm(dim=-1) < 70
         outcomes[name] = Outcome(100 * green.float().mean().item(), drawn[:4])
     return outcomes
 
@@ -127,7 +134,7 @@ LESSONS: dict[str, Callable[[], dict[str, Outcome]]] = {
     "Loss on unseen toadstools": optimisers,
     "Drift on unrelated prompts": preservation,
     "Size of the subject, %": sliders,
-    "Stamp in the corner, %": masking,
+    "Green at the bottom, %": masking,
 }
 
 

@@ -1,15 +1,78 @@
 """diffusers with PEFT, set up as its own LoRA training examples have it. The tests use it as a reference too."""
 
+import re
 from typing import Any
 
 import comfy.utils
 import torch
 import torch.nn.functional as F
-from diffusers import FluxPipeline, FluxTransformer2DModel
-from peft import LoraConfig
+from diffusers import FluxPipeline, FluxTransformer2DModel, UNet2DConditionModel, WanTransformer3DModel
+from lycoris.modules import DiagOFTModule, LoConModule, LohaModule, LokrModule
+from peft import LoHaConfig, LoKrConfig, LoraConfig, OFTConfig
 from torch import Tensor
 
 _FLUX_TARGETS = r".*transformer_blocks\.\d+\.(attn\.(to_.|to_out\.0|add_._proj|to_add_out)|ff.*(proj|2)|proj_(mlp|out))"
+
+
+_TARGETS = r".*blocks\.\d+\.(attn.\.(to_.|to_out\.0)|ffn?\.net\.(0\.proj|2))"
+
+
+def diffusers_sdxl(weights: dict[str, Tensor], config: dict[str, Any]) -> Any:
+    """The same network as ComfyUI's SDXL of this config. Its sizes and pooled text come in as `class_labels`."""
+    blocks, widths = config["num_res_blocks"][0], [config["model_channels"] * m for m in config["channel_mult"]]
+    depths = config["transformer_depth"][::blocks]
+    with torch.device("meta"):
+        model: Any = UNet2DConditionModel(
+            down_block_types=tuple("CrossAttnDownBlock2D" if depth else "DownBlock2D" for depth in depths),
+            up_block_types=tuple("CrossAttnUpBlock2D" if depth else "UpBlock2D" for depth in reversed(depths)),
+            block_out_channels=tuple(widths),
+            layers_per_block=blocks,
+            transformer_layers_per_block=tuple(max(depth, 1) for depth in depths),
+            attention_head_dim=tuple(width // config["num_head_channels"] for width in widths),
+            cross_attention_dim=config["context_dim"],
+            use_linear_projection=True,
+            class_embed_type="projection",
+            projection_class_embeddings_input_dim=config["adm_in_channels"],
+        )
+    names = comfy.utils.unet_to_diffusers(config)
+    model.requires_grad_(False).load_state_dict(
+        {name: weights[names[name]] for name in model.state_dict()}, assign=True
+    )
+    return model
+
+
+def diffusers_wan(config: dict[str, Any], dtype: torch.dtype) -> Any:
+    """The same shape as ComfyUI's Wan of this config, with weights of its own."""
+    sizes = {
+        "num_attention_heads": config["num_heads"],
+        **{k: config[k] for k in ("text_dim", "ffn_dim", "num_layers")},
+    }
+    model: Any = WanTransformer3DModel(**sizes)
+    return model.requires_grad_(False).to(dtype)
+
+
+def adapt(model: Any, algorithm: str, rank: int, lycoris: bool = False) -> list[Tensor]:
+    """Put the library's adapters, at its defaults, on the layers that Graft adapts. Returns their parameters."""
+    pattern = _FLUX_TARGETS if isinstance(model, FluxTransformer2DModel) else _TARGETS
+    if lycoris:
+        kind = {"LoHa": LohaModule, "LoKr": LokrModule, "OFT": DiagOFTModule, "DoRA": LoConModule}[algorithm]
+        layers = [module for name, module in model.named_modules() if re.fullmatch(pattern, name)]
+        more = {"weight_decompose": True} if algorithm == "DoRA" else {}
+        adapters = [kind("layer", layer, lora_dim=rank, alpha=rank, **more).to(model.device) for layer in layers]
+        for adapter in adapters:
+            adapter.apply_to()
+        return [parameter for adapter in adapters for parameter in adapter.parameters()]
+    configs = {
+        "LoRA": lambda: LoraConfig(r=rank, lora_alpha=rank),
+        "DoRA": lambda: LoraConfig(r=rank, lora_alpha=rank, use_dora=True),
+        "LoHa": lambda: LoHaConfig(r=rank, alpha=rank),
+        "LoKr": lambda: LoKrConfig(r=rank, alpha=rank),
+        "OFT": lambda: OFTConfig(oft_block_size=rank),
+    }
+    config = configs[algorithm]()
+    config.target_modules = pattern
+    model.add_adapter(config)
+    return [parameter for parameter in model.parameters() if parameter.requires_grad]
 
 
 def diffusers_flux(weights: dict[str, Tensor], config: dict[str, Any], rank: int) -> Any:
@@ -31,7 +94,7 @@ def diffusers_flux(weights: dict[str, Tensor], config: dict[str, Any], rank: int
             state[name] = convert[0](tensor) if convert else tensor
     model.requires_grad_(False).load_state_dict(state, assign=True)
     if rank:
-        model.add_adapter(LoraConfig(r=rank, lora_alpha=rank, target_modules=_FLUX_TARGETS))
+        adapt(model, "LoRA", rank)
     return model
 
 

@@ -34,7 +34,7 @@ def parts() -> Any:
 @torch.inference_mode()
 def encoded(images: Sequence[Image.Image], captions: Sequence[str], **options: Any) -> Data:
     _, clip, vae, _ = parts()
-    chosen, pixels = Options(**{"caption_dropout": 0, **options}), torch.from_numpy(np.stack(images)) / 255
+    chosen, pixels = Options(**{"caption_dropout": 0, **options}), torch.from_numpy(np.array(images)) / 255
     items = (
         Item(f"{n}.png", image, text, chosen) for n, (image, text) in enumerate(zip(pixels, captions, strict=True))
     )

@@ -1,37 +1,79 @@
 """Times the steps of one trainer on one case."""
 
 import statistics
+import sys
 import time
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
+from unittest.mock import patch
 
 import comfy.model_management
 import torch
 from cases import CASES
 from measure import peak_memory
 from torch.optim.optimizer import register_optimizer_step_post_hook
-from trainers import TRAINERS
+from trainers import ALGORITHM_TRAINERS, TRAINERS
+
+from graft.nodes.train import TrainLora
+from graft.training.stepper import Stepper
 
 WARM_UP = 2
 
 
-def names() -> list[str]:
-    return list(TRAINERS)
+def names(algorithms: bool) -> list[str]:
+    return list(ALGORITHM_TRAINERS if algorithms else TRAINERS)
 
 
-def time_steps(case: str, trainer: str, steps: int, threads: int) -> tuple[float, int]:
-    """The median seconds from one optimiser step to the next, and the peak bytes with the weights."""
-    if "diffusers" in trainer:
+def time_steps(case: str, trainer: str, steps: int, threads: int) -> tuple[float, int, float | None]:
+    """The median seconds from one optimiser step to the next, the peak bytes with the weights, and the error."""
+    if not trainer.startswith(("Graft", "ComfyUI")):
         import peers  # noqa: F401  (its code is not memory that training uses)
     torch.set_num_threads(threads)
-    device, moments = comfy.model_management.get_torch_device().type, []
+    device, moments, gradients = comfy.model_management.get_torch_device().type, [], []
 
-    def note(*_: Any) -> None:
+    def note(optimizer: Any, *_: Any) -> None:
         if device != "cpu":
             torch.accelerator.synchronize()
+        if (
+            not moments
+            and trainer.startswith("Graft")
+            and trainer in TRAINERS
+            and (trainer, device) != ("Graft", "cpu")
+        ):
+            gradients.append(_gradient(optimizer))
         moments.append(time.perf_counter())
 
-    register_optimizer_step_post_hook(note)
-    with peak_memory(device) as peak:
-        TRAINERS[trainer](CASES[case], WARM_UP + steps)
-    return statistics.median(b - a for a, b in pairwise(moments[WARM_UP - 1 :])), peak[0]
+    chosen = replace(CASES[case], rank=16) if trainer in ALGORITHM_TRAINERS else CASES[case]
+    with register_optimizer_step_post_hook(note), peak_memory(device) as peak:
+        (TRAINERS | ALGORITHM_TRAINERS)[trainer](chosen, WARM_UP + steps)
+    seconds = statistics.median(b - a for a, b in pairwise(moments[WARM_UP - 1 :]))
+    return seconds, peak[0], _error(case, gradients[0]) if gradients else None
+
+
+def _gradient(optimizer: Any) -> torch.Tensor:
+    return torch.cat([parameter.grad.flatten().cpu() for parameter in optimizer.param_groups[0]["params"]]).double()
+
+
+def _error(case: str, gradient: torch.Tensor) -> float:
+    """Of the first step's gradient, against the same step in plain fp32."""
+    exact: list[torch.Tensor] = []
+    with (
+        register_optimizer_step_post_hook(lambda optimizer, *_: exact.append(_gradient(optimizer))),
+        patch("graft.host.device.compute_dtype", return_value=torch.float32),
+    ):
+        TRAINERS["Graft"](CASES[case], 1)
+    return ((gradient - exact[0]).norm() / exact[0].norm()).item()
+
+
+@torch.inference_mode()
+def time_start(case: str, threads: int) -> float:
+    """The seconds from calling Train LoRA to the beginning of its first step."""
+    torch.set_num_threads(threads)
+    model, data, began = CASES[case].build(), CASES[case].data(), time.perf_counter()
+    with patch.object(Stepper, "__call__", side_effect=lambda *_: sys.exit(time.perf_counter() - began)):
+        try:
+            TrainLora.execute(model, data, rank=CASES[case].rank)
+        except SystemExit as stop:
+            return float(stop.code or 0)
+    raise AssertionError("no step began")

@@ -20,6 +20,11 @@ def compute_dtype(view: Any, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if dtype == torch.float16 and cast_anyway and has_bf16 else dtype
 
 
+def upload(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Without waiting for the device's earlier work, where that is safe."""
+    return tensor.to(device, non_blocking=device.type != "cpu" and management.device_supports_non_blocking(device))
+
+
 def free_bytes(device: torch.device) -> int:
     """Less what ComfyUI leaves to the desktop, which `--reserve-vram` sets."""
     empty_cache(device)

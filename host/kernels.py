@@ -31,6 +31,13 @@ def _rotate_pairs(x: Tensor, rotations: Tensor) -> Tensor:
     """
     if x.shape[2] != 1:
         rotations = rotations[:, :, : x.shape[2]]
+    if torch.compiler.is_compiling():  # it has no complex numbers, and fuses the plain form
+        (first, second), cos, sin = (
+            x.float().unflatten(-1, (-1, 2)).unbind(-1),
+            rotations[..., 0, 0],
+            rotations[..., 1, 0],
+        )
+        return torch.stack([first * cos - second * sin, first * sin + second * cos], -1).flatten(-2).to(x.dtype)
     turns = torch.complex(rotations[..., 0, 0].float(), rotations[..., 1, 0].float())
     pairs = torch.view_as_complex(x.float().contiguous().unflatten(-1, (-1, 2)))
     return torch.view_as_real(pairs * turns).flatten(-2).to(x.dtype)

@@ -1,7 +1,7 @@
 """Turns the layers of a private view into frozen layers, whatever their weights are stored as."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import comfy.lora
@@ -95,11 +95,22 @@ def _freeze(module: Any, key: str, patches: list[Any], compute: torch.dtype) -> 
         module._parameters["weight"] = merged = _merge(patches, key, parts[0], parts[0].dtype)
         layer.parts, layer.shape = [merged], tuple(merged.shape)
     elif patches:  # merged once, a quantised weight would be held expanded or lose the patch to rounding
+        layer.patched = True
         layer.expand = lambda parts, dtype: _merge(patches, key, expand(parts, dtype), dtype)
         if (shape := comfy.lora.calculate_shape(patches, module.weight, key)) != layer.shape:
             layer.shape = tuple(shape)
             module._parameters["weight"] = layer.weight(compute)  # the model reads its input width here
     return layer
+
+
+@cache
+def _routed(kind: type) -> Any:
+    """Through a class, because the compiler would make a graph for each instance that has its own `forward`."""
+
+    def forward(self: Any, input: Tensor) -> Tensor:
+        return self.frozen_layer(input)
+
+    return type(kind.__name__, (kind,), {"forward": forward})
 
 
 def freeze(view: Any, patcher: Any, compute: torch.dtype, prefix: str = "diffusion_model.") -> dict[str, FrozenLayer]:
@@ -125,8 +136,9 @@ def freeze(view: Any, patcher: Any, compute: torch.dtype, prefix: str = "diffusi
                     store[name] = _merge(patcher.patches[key], key, expand(parts, torch.float32), compute)
         if frozen:
             key = f"{path}.weight"
-            module.forward = _freeze(module, key, patcher.patches.get(key, []), compute)
-            layers[path.removeprefix(prefix)] = module.forward
+            module.frozen_layer = _freeze(module, key, patcher.patches.get(key, []), compute)
+            module.__class__ = _routed(type(module))
+            layers[path.removeprefix(prefix)] = module.frozen_layer
     return layers
 
 
@@ -134,7 +146,7 @@ def place_the_rest(view: Any, device: torch.device) -> None:
     """Move what no frozen layer holds: norms, embeddings and tables."""
     view.device = device
     for module in view.modules():
-        if not isinstance(vars(module).get("forward"), FrozenLayer):
+        if "frozen_layer" not in vars(module):
             for store in (module._parameters, module._buffers):
                 store.update({name: tensor.to(device) for name, tensor in store.items() if tensor is not None})
 

@@ -1,5 +1,6 @@
 """A linear or convolution layer whose weight is never trained, and never saved for backward."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,14 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-_X86 = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-
-
-def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`F.linear` outside autograd. For fp32 on a CPU that goes to MKL, which is half as fast as oneDNN on AMD."""
-    if _X86 and x.is_cpu and x.dtype == torch.float32 and len(x) >= 16:
-        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
-    return F.linear(x, weight, bias)
+from .kernels import KERNELS, LAYERS, Frozen, Merged, opaque
 
 
 @dataclass(frozen=True)
@@ -29,6 +23,10 @@ class Convolution:
     @property
     def arguments(self) -> tuple[Any, ...]:
         return self.stride, self.padding, self.dilation, False, (0,) * len(self.stride), self.groups
+
+    def output_sizes(self, sizes: Sequence[int], kernel: Sequence[int]) -> list[int]:
+        axes = zip(sizes, kernel, self.stride, self.padding, self.dilation, strict=True)
+        return [(size + 2 * pad - gap * (width - 1) - 1) // stride + 1 for size, width, stride, pad, gap in axes]
 
 
 def cast(parts: Sequence[Tensor], dtype: torch.dtype) -> Tensor:
@@ -51,11 +49,32 @@ class FrozenLayer:
     helpers: list[tuple[Tensor, Tensor]] = field(default_factory=list)  # LoRAs after the adapter, unknown to it
     pieces: dict[tuple[int, int], "FrozenLayer"] = field(default_factory=dict)  # by range of outputs, covering all
     fetch: Callable[[], Sequence[Tensor]] | None = None  # gives the parts on the device, until the next block's
+    patched: bool = False  # whether `expand` also merges upstream patches
+    eight_bit: Callable[["FrozenLayer", Tensor, bool], Tensor] | None = None  # runs its products, if they are in 8 bits
+    scales: Tensor | None = None  # of each output, for those
+    exposed: Tensor | None = None  # the resident weight, for a graph to hold by its address
+
+    def __post_init__(self) -> None:
+        self.handle = torch.tensor(id(self))
+        LAYERS[id(self)] = self
+
+    @property
+    def signature(self) -> Any:
+        """Layers that agree on this run as the same graph."""
+        adapter = getattr(self.adapter, "__self__", None)
+        own = adapter and (type(adapter), *(parameter.shape for parameter in adapter.parameters()))
+        ranks = tuple(len(down) for down, _ in (*self.beside, *self.helpers))
+        return self.shape, own, ranks, bool(self.eight_bit), tuple(piece.signature for piece in self.pieces.values())
+
+    def call(self, kernel: str, x: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+        if torch.compiler.is_compiling():
+            return opaque(kernel, x, self.handle, list(shape), dtype)
+        return KERNELS[kernel](self, x, shape)
 
     def __call__(self, input: Tensor) -> Tensor:
         x = input if self.input_scale is None else input * self.input_scale.to(input.dtype)
         if self.convolution is None:
-            return self._run(x.reshape(-1, x.shape[-1])).view(*x.shape[:-1], self.shape[0])
+            return self._run(x.reshape(-1, self.shape[1])).view(*x.shape[:-1], self.shape[0])
         return self._run(self.convolution.pad(x) if self.convolution.pad else x)
 
     def _run(self, x: Tensor) -> Tensor:
@@ -65,8 +84,25 @@ class FrozenLayer:
             y = self.frozen(x) if self.adapter is None else self.adapter(x)
         return self._add_low_rank(y, x, self.helpers)
 
+    def expose(self, compute: torch.dtype) -> None:
+        if self.expand is cast and self.parts[0].dtype == compute:
+            self.exposed = torch.nn.Parameter(self.stored()[0], requires_grad=False)
+
     def frozen(self, x: Tensor) -> Tensor:
-        return self._add_low_rank(_Frozen.apply(x, self), x, self.beside)
+        if self.exposed is not None and self.exposed.dtype == x.dtype:
+            bias = None if self.bias is None else self.bias.to(x.dtype)
+            return self._add_low_rank(self.apply(x, self.exposed, bias), x, self.beside)
+        space = self.convolution.output_sizes(x.shape[2:], self.shape[2:]) if self.convolution else []
+        return self._add_low_rank(Frozen.apply(x, self, "layer", [x.shape[0], self.shape[0], *space]), x, self.beside)
+
+    def merges(self, x: Tensor) -> bool:
+        """In 16 bits, adding a small change to the weight would round it away."""
+        return x.dtype == torch.float32 and not (self.convolution or self.eight_bit or torch.compiler.is_compiling())
+
+    def changed(self, x: Tensor, change: Tensor) -> Tensor:
+        if self.merges(x):
+            return self._add_low_rank(Merged.apply(x, change, self), x, self.beside)
+        return self.frozen(x) + self.apply(x, change)
 
     def _add_low_rank(self, y: Tensor, x: Tensor, pairs: Sequence[tuple[Tensor, Tensor]]) -> Tensor:
         for down, up in pairs:
@@ -98,7 +134,7 @@ class FrozenLayer:
         )
 
     def mix_rows(self, matrix: Tensor) -> Tensor:
-        mixed = _MixedRows.apply(matrix, self)
+        mixed = Frozen.apply(matrix, self, "rows", [len(matrix), math.prod(self.shape[1:])])
         for down, up in self.beside:
             mixed = mixed + matrix @ up.to(matrix.dtype) @ down.flatten(1).to(matrix.dtype)
         return mixed
@@ -107,8 +143,11 @@ class FrozenLayer:
         changes = ((up.float() @ down.flatten(1).float()).view(self.shape) for down, up in self.beside)
         return sum(changes, self.weight(torch.float32))
 
+    def stored(self) -> Sequence[Tensor]:
+        return self.fetch() if self.fetch else self.parts
+
     def weight(self, dtype: torch.dtype) -> Tensor:
-        return self.expand(self.fetch() if self.fetch else self.parts, dtype)
+        return self.expand(self.stored(), dtype)
 
     def apply(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         """This layer's operation, stride and padding included, with another weight."""
@@ -121,7 +160,7 @@ class FrozenLayer:
         """`y` plus the channels of `hidden` mixed by an [out, in] matrix. It may overwrite `y`."""
         matrix = matrix.to(y.dtype)
         if self.convolution is None:
-            return y.addmm_(hidden, matrix.T)
+            return y + hidden @ matrix.T if torch.compiler.is_compiling() else y.addmm_(hidden, matrix.T)
         return y + (matrix @ hidden.flatten(2)).view(y.shape)
 
     def release(self) -> None:
@@ -134,35 +173,6 @@ class FrozenLayer:
         self.fetch = [part.to(device) for part in self.parts].copy
 
     def place_extras(self, device: torch.device) -> None:
-        self.bias, self.input_scale = (t if t is None else t.to(device) for t in (self.bias, self.input_scale))
+        small = self.bias, self.input_scale, self.scales
+        self.bias, self.input_scale, self.scales = (t if t is None else t.to(device) for t in small)
         self.beside = [(down.to(device), up.to(device)) for down, up in self.beside]
-
-
-class _Frozen(torch.autograd.Function):
-    """Fetches the weight again in backward, so that no expanded or cast weight outlives its use."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, layer: FrozenLayer) -> Tensor:
-        ctx.layer, ctx.input_shape = layer, x.shape
-        operation = _product if layer.convolution is None else layer.apply
-        return operation(x, layer.weight(x.dtype), None if layer.bias is None else layer.bias.to(x.dtype))
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        weight, convolution = ctx.layer.weight(gradient.dtype), ctx.layer.convolution
-        if convolution is None:
-            return _product(gradient, weight.T), None
-        x = gradient.new_empty(1).expand(ctx.input_shape)  # only its shape is read
-        wanted = (True, False, False)
-        return torch.ops.aten.convolution_backward(gradient, x, weight, None, *convolution.arguments, wanted)[0], None
-
-
-class _MixedRows(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, matrix: Tensor, layer: FrozenLayer) -> Tensor:
-        ctx.layer = layer
-        return matrix @ layer.weight(matrix.dtype).flatten(1)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return gradient @ ctx.layer.weight(gradient.dtype).flatten(1).T, None

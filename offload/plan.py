@@ -1,7 +1,7 @@
 """A memory plan, and the search for the fastest one that fits."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
 import numpy as np
@@ -58,6 +58,16 @@ class Costs:
     seconds: float  # of one sample's two passes
     seconds_a_byte: float  # from host to device
     least: Keep  # parking needs a device with memory of its own
+
+    def scaled(self, ratio: float) -> "Costs":
+        """For a sample so many times as large."""
+        blocks = {
+            name: BlockCost(
+                b.weights, [int(ratio * n) for n in b.held], [ratio * s for s in b.seconds], int(ratio * b.peak)
+            )
+            for name, b in self.blocks.items()
+        }
+        return replace(self, blocks=blocks, forward_peak=int(ratio * self.forward_peak), seconds=ratio * self.seconds)
 
 
 class Planner:

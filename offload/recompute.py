@@ -66,8 +66,8 @@ class Recomputation:
     def _hold(self, tensor: Tensor) -> Tensor | _Value:
         if tensor.is_inference():  # cannot be overwritten here
             return tensor
-        # What needs no gradient, such as positions, is shared with other blocks: parking it would free nothing.
-        parked = self._keep == Keep.NOTHING and tensor.requires_grad and not tensor.is_cpu
+        # A leaf, such as positions or an adapter, lives on anyway: parking it would free nothing.
+        parked = self._keep == Keep.NOTHING and not (tensor.is_leaf or tensor.is_cpu)
         kept = Kept(tensor.detach().cpu()) if parked else self._guard.keep(tensor)
         return _Value(kept, tensor.device, tensor.requires_grad)
 

@@ -64,8 +64,8 @@ class _Measured(Recomputation):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         inputs: list[Tensor] = []
         map_leaves((args, kwargs), Tensor, inputs.append)
-        self._tally.inputs += _bytes(tensor for tensor in inputs if tensor.requires_grad)
-        self._shared = [tensor for tensor in inputs if not tensor.requires_grad]
+        self._tally.inputs += _bytes(tensor for tensor in inputs if not tensor.is_leaf)
+        self._shared = [tensor for tensor in inputs if tensor.is_leaf]
         return super().__call__(*args, **kwargs)
 
     def _repeat(self) -> list[Kept]:

@@ -11,15 +11,15 @@ import types
 import weakref
 from collections import Counter
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from unittest.mock import patch
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 aten = torch.ops.aten
 _CPU = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
+_READING = {aten._local_scalar_dense.default, aten.equal.default, aten.nonzero.default}
 _lock, _thread = threading.RLock(), threading.local()
 _memory = weakref.WeakKeyDictionary()  # by device storage
 _pinned = weakref.WeakKeyDictionary()  # by host storage: the latest copy out of it
@@ -37,7 +37,7 @@ class Card:
     copied_in: int = 0
     copied_in_on_side_streams: int = 0
     copied_out: int = 0
-    fail_after: int | None = None  # allocations
+    waits: int = 0  # times that the host has waited for the main stream
     host_knows: Counter = field(default_factory=Counter)  # by stream: how much of its work has been waited for
 
 
@@ -96,13 +96,8 @@ class _Memory:
 
     def account(self):
         size = -(-self.data.nbytes() // 512) * 512  # as CUDA's allocator rounds
-        if size > self.size:
-            if card.fail_after is not None:
-                card.fail_after = card.fail_after - 1 if card.fail_after else None
-                if card.fail_after is None:
-                    raise torch.OutOfMemoryError("The stand-in device was told to run out of memory.")
-            if self.card.held + size - self.size > card.capacity * card.fraction:
-                raise torch.OutOfMemoryError(f"The stand-in device is out of memory, with {card.held:,} bytes held.")
+        if size > self.size and self.card.held + size - self.size > card.capacity * card.fraction:
+            raise torch.OutOfMemoryError(f"The stand-in device is out of memory, with {card.held:,} bytes held.")
         self.card.held += size - self.size
         self.size, card.peak, card.highest = size, max(card.peak, card.held), max(card.highest, card.held)
 
@@ -117,7 +112,7 @@ class _Memory:
 
 
 def _is_ours(value):
-    return isinstance(value, torch.Tensor) and value.device.type == "standin"
+    return isinstance(value, torch.Tensor) and value.is_standin
 
 
 def _behind(tensor):
@@ -143,25 +138,42 @@ def _point_at(tensor, plain):
     return tensor
 
 
-def _run(operation, *args, **kwargs):
-    backing = torch.device("meta" if card.tracing else "cpu")
+@cache
+def _layout(operation):
+    """The argument names that it writes, that may be indices on the host, and that are tensors."""
     arguments = operation._schema.arguments
-    named = dict(zip((argument.name for argument in arguments), args, strict=False)) | kwargs
-    written = tree_leaves([named.get(a.name) for a in arguments if a.alias_info and a.alias_info.is_write])
-    indices = tree_leaves(named.get("indices")) if "index" in operation.__name__ else []
-    pairs = {}
+    return (
+        [argument.name for argument in arguments],
+        {argument.name for argument in arguments if argument.alias_info and argument.alias_info.is_write},
+        {"indices"} if "index" in operation.__name__ else set(),
+        {argument.name for argument in arguments if str(argument.type) == "Tensor"},
+    )
 
-    def unwrap(value):
+
+def _run(operation, *args, **kwargs):
+    backing, (names, written, indices, tensors) = "meta" if card.tracing else "cpu", _layout(operation)
+    pairs, call = {}, operation
+
+    def unwrap(name, value):
+        nonlocal call
+        if isinstance(value, list | tuple):
+            return [unwrap(name, item) for item in value]
         if _is_ours(value):
-            _memory[value.untyped_storage()].touch(stream, any(value is tensor for tensor in written))
+            _memory[value.untyped_storage()].touch(stream, name in written)
             plain = _behind(value)
             pairs[id(plain)] = value, plain
             return plain
-        if isinstance(value, torch.Tensor) and value.ndim and not any(value is index for index in indices):
+        if isinstance(value, torch.Tensor) and value.ndim and name not in indices:
             raise RuntimeError(f"Expected all tensors to be on the same device, but {operation} got {value.device}.")
+        if name in tensors and isinstance(
+            value, int | float
+        ):  # was wrapped in a tensor; bare, it is another overload's
+            call = operation.overloadpacket
         return backing if isinstance(value, torch.device) else value
 
     def wrap(value):
+        if isinstance(value, list | tuple):
+            return type(value)(map(wrap, value))
         if not isinstance(value, torch.Tensor):
             return value
         return pairs[id(value)][0] if id(value) in pairs else _point_at(_blank(value.dtype), value)
@@ -169,16 +181,19 @@ def _run(operation, *args, **kwargs):
     with _lock:
         stream = _current_stream()
         stream.clock[stream] += 1
-        args, kwargs = tree_map(unwrap, (args, kwargs))
-        if card.tracing and operation in (aten._local_scalar_dense.default, aten.equal.default):
-            return True
-        # A number that PyTorch wrapped in a tensor arrives as a number again, which is another overload's.
-        numbers = any(str(a.type) == "Tensor" and isinstance(named.get(a.name), int | float) for a in arguments)
-        result = (operation.overloadpacket if numbers else operation)(*args, **kwargs)
-        for tensor, plain in pairs.values():
-            if tensor.shape != plain.shape:  # resized as an `out`
-                _point_at(tensor, plain)
-        return tree_map(wrap, result)
+        try:
+            args, kwargs = list(map(unwrap, names, args)), {name: unwrap(name, value) for name, value in kwargs.items()}
+            if operation in _READING:
+                card.waits += 1
+                if card.tracing:
+                    return True
+            result = call(*args, **kwargs)
+            for tensor, plain in pairs.values():
+                if tensor.shape != plain.shape:  # resized as an `out`
+                    _point_at(tensor, plain)
+            return wrap(result)
+        finally:
+            pairs.clear()  # the two functions above refer to themselves, and so outlive this call
 
 
 def _blank(dtype):
@@ -208,6 +223,7 @@ def _copy(target, source, non_blocking=False):
                 raise RuntimeError("Pinned memory was overwritten while a copy out of it could still be running.")
             _pinned[storage] = stream, stream.clock[stream], source._version
         else:
+            card.waits += not non_blocking
             stream.synchronize()
     return target
 

@@ -6,14 +6,13 @@ import json
 import re
 import shutil
 
-import comfy.utils
 import files
 import kit
 import practice_kit
 import pytest
 import torch
-from diffusers import FluxPipeline, StableDiffusionXLPipeline, UNet2DConditionModel
-from peers import diffusers_flux, diffusers_flux_loss
+from diffusers import FluxPipeline, StableDiffusionXLPipeline
+from peers import diffusers_flux, diffusers_flux_loss, diffusers_sdxl
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
@@ -57,21 +56,7 @@ def test_diffusers_loads_a_flux_file_and_gives_the_same_loss(settings, base):
 @pytest.mark.parametrize("settings", [{}, {"conv_rank": 2}], ids=str)
 def test_diffusers_loads_an_sdxl_file_and_gives_the_same_output(settings, keys, base):
     model = kit.model("sdxl")
-    config, ours = model.model.model_config.unet_config, model.model.diffusion_model
-    theirs = UNet2DConditionModel(
-        down_block_types=("DownBlock2D", "CrossAttnDownBlock2D"),
-        up_block_types=("CrossAttnUpBlock2D", "UpBlock2D"),
-        block_out_channels=(32, 64),
-        layers_per_block=1,
-        transformer_layers_per_block=2,
-        attention_head_dim=4,
-        cross_attention_dim=config["context_dim"],
-        use_linear_projection=True,
-        class_embed_type="projection",
-        projection_class_embeddings_input_dim=config["adm_in_channels"],
-    )
-    names, weights = comfy.utils.unet_to_diffusers(config), ours.state_dict()
-    theirs.load_state_dict({name: weights[names[name]] for name in theirs.state_dict()})
+    theirs = diffusers_sdxl(model.model.diffusion_model.state_dict(), model.model.model_config.unet_config)
     result, file = trained(model, "sdxl", base, **settings)
     file = file if keys == "diffusers" else result.file
     bare(StableDiffusionXLPipeline, unet=theirs).load_lora_weights(file.parent, weight_name=file.name)

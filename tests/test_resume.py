@@ -192,7 +192,7 @@ def test_repeats_stop_the_run_name_the_cause_and_keep_the_last_good_state(flux, 
 
     def from_the_fourth_step(self, *args):
         drawn.append(item := noised(self, *args))
-        return item if len(drawn) <= 4 else dataclasses.replace(item, weight=torch.inf)  # the probe's comes first
+        return item if len(drawn) <= 5 else dataclasses.replace(item, weight=torch.inf)  # two are the probe's
 
     monkeypatch.setattr(Objective, "noised", from_the_fourth_step)
     with pytest.raises(RuntimeError, match=r"not finite for 20 steps in a row, on Latent \d.*damaged"):

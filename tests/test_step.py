@@ -20,7 +20,7 @@ from graft.dataset.data import Data
 from graft.host.latents import pair
 from graft.training.batches import Batches
 from graft.training.context import TrainingContext
-from graft.training.probe import probe
+from graft.training.probe import Probe
 from graft.training.stepper import Stepper
 
 
@@ -30,7 +30,7 @@ def test_a_batch_is_the_mean_of_its_samples_each_run_alone(family, device):
         context.attach("LoRA", 4, 0)
         kit.stir(context)
         items = kit.batch(context, kit.data(family, 5, mixed=True))
-        probe(context, items[1], 5)
+        Probe(context, items[1], 5)
         alone = [kit.gradients(context, [dataclasses.replace(item, weight=1)]) for item in items]
         loss, gradient = kit.gradients(context, items)
         groups = list(context.objective.micro_batches(items, context.executor.plan.micro_batch))

@@ -52,7 +52,7 @@ def conditioning(clip, prompt):
 def test_gradients_reach_the_token_and_the_adapters_exactly_and_each_sample_keeps_its_own_text(family, card):
     setup = Setup(family, card.device)
     with TrainingContext(setup.model, torch.float32, TrainSettings(rank=2, batch_size=2), setup.text()) as context:
-        items = loop._prepare(context, setup.data, None)(0)
+        items = loop._prepare(context, setup.data, None)[0](0)
         kit.stir(context)
         assert (len(items), context.executor.plan.micro_batch) == (4, 2)
         loss, gradient = kit.gradients(context, items)

@@ -13,11 +13,6 @@ from .objective import Noised, Objective
 _ORDER, _DRAWS, DROPOUT = range(3)  # separate streams of random numbers
 
 
-def stratified_quantile(seed: int, count: int) -> float:
-    """The golden ratio spreads any few successive draws evenly, where random ones would clump."""
-    return (seed % 1000 / 1000 + (count + 1) * 0.6180339887498949) % 1
-
-
 def along(item: Noised, example: Example, variant: Variant, sign: int) -> Noised:
     """A slider's lesson: at this strength, predict what the base model does, moved along the direction."""
     assert example.direction

@@ -1,6 +1,6 @@
 """`TrainingContext` owns the model for the length of a run."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from typing import Any, Self
 
@@ -15,8 +15,8 @@ from ..host import layers as host_layers
 from ..host.denoiser import Denoiser
 from ..host.keys import LoraFile
 from ..host.view import fingerprint, private_view
+from ..offload.eight_bit import narrow
 from ..offload.executor import Executor
-from ..offload.narrow import narrow
 from .memory import Memory
 from .network import Network
 from .objective import Noised, Objective
@@ -74,7 +74,7 @@ class TrainingContext:
             if "helper" in files:
                 self.network.add_helper(files["helper"])
             self._place()
-            stack.callback(self.executor.streamer.close)
+            stack.callback(self.executor.close)
             self._stack = stack.pop_all()
         return self
 
@@ -117,12 +117,25 @@ class TrainingContext:
     def parameters(self) -> list[nn.Parameter]:
         return list(self.named_parameters().values())
 
+    def zero_gradients(self, parameters: Iterable[nn.Parameter] = ()) -> None:
+        """Given the parameters, it need not gather them."""
+        compiler = self.executor.compiler
+        for parameter in parameters or self.parameters():
+            # Autograd would adopt a CUDA graph's output as the gradient, and the next replay would overwrite it.
+            replayed = compiler and compiler.cuda_graphs and parameter.requires_grad
+            parameter.grad = torch.zeros_like(parameter) if replayed else None
+
     def describe(self) -> str:
         values = sum(parameter.numel() for parameter in self.parameters())
         carried = f"{len(self.adapters.carried)} tensors carried over unchanged, " if self.adapters.carried else ""
+        compiler, narrow_layers = self.executor.compiler, sum(bool(layer.eight_bit) for layer in self.layers.values())
+        compiled = sum(kind not in compiler.failures for kind in compiler.kinds.values()) if compiler else 0
+        speed = f"{compiled} blocks compiled, " * bool(compiled)
+        speed += f"{narrow_layers} layers in 8-bit arithmetic, " * (self.settings.performance.matmul == "8-bit")
         return (
             f"{self.denoiser.lineage[0]} on {self.device} in {str(self.compute).removeprefix('torch.')}: "
-            f"{sum(len(network.adapters) for network in self.networks)} layers, {values:,} trained values, {carried}"
+            f"{sum(len(network.adapters) for network in self.networks)} layers, {values:,} trained values, "
+            f"{carried}{speed}"
             f"{self.executor.plan.describe()}"
         )
 

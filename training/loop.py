@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,10 @@ from .context import TrainingContext
 from .folder import file_name
 from .optimizers import missing_package
 from .previews import Previews
-from .probe import probe
+from .probe import Probe
 from .run import Run
 from .settings import TrainSettings
+from .speed import Speed
 from .stepper import Stepper
 from .text import Text
 from .validation import hold_out
@@ -55,7 +57,7 @@ def _checked(data: Data, settings: TrainSettings) -> tuple[Data, TrainSettings]:
     return data, settings.model_copy(update={"steps": settings.optimizer.epochs * per_epoch or settings.steps})
 
 
-def _prepare(context: TrainingContext, data: Data, previews: Previews | None) -> Batches:
+def _prepare(context: TrainingContext, data: Data, previews: Previews | None) -> tuple[Batches, Speed]:
     settings = context.settings
     batches = Batches(data, context.objective, settings.samples_a_step, settings.seed)
     context.attach(settings.algorithm, settings.rank, settings.seed)
@@ -64,8 +66,9 @@ def _prepare(context: TrainingContext, data: Data, previews: Previews | None) ->
     if context.text:
         context.text.prepare(data, previews.conditioning if previews else (), room=context.memory.cap / 8)
     largest = context.objective.noised(data.largest(), np.random.default_rng(0), 1)
-    probe(context, largest, settings.batch_size, several=len(batches(0)) > 1)
-    return batches
+    probe = Probe(context, largest, settings.batch_size, several=len(batches(0)) > 1)
+    sizes = {(e.bucket, text.entry.size) for e in data.examples for text in e.variants[0].all_texts}
+    return batches, Speed(context, probe, varied=len(sizes) > 1)
 
 
 def train(
@@ -78,12 +81,15 @@ def train(
 ) -> Result:
     data, settings = _checked(data, settings)
     with TrainingContext(model, None, settings, text) as context:
-        batches = _prepare(context, data, previews)
+        batches, speed = _prepare(context, data, previews)
         step = Stepper(context, settings.learning_rate)
         run, bar = Run(context, step, data, settings, previews), progress_bar()
         with run.opened(), closing(ahead(batches, range(step.done, settings.steps), threads=1)) as upcoming:
+            speed.review(step.done, compiled_before=step.compiled_before and not run.finished)
             while not run.finished:
-                run.after_step(step(next(upcoming)))
+                began, loss = perf_counter(), step(next(upcoming))
+                speed.review(step.done, seconds := perf_counter() - began)
+                run.after_step(loss, seconds)
                 for watcher in watchers:
                     watcher(step.done)
                 bar(step.done, settings.steps)

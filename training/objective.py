@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ..dataset.data import Sample
 from ..host.denoiser import Conditions, Denoiser
+from ..host.device import upload
 from .families import family_of
 from .levels import Levels
 from .settings import LossSettings
@@ -75,8 +76,8 @@ class Objective:
         """Conditions are prepared here, since some models run layers for them."""
         latents, conditions = zip(*(self._prepare(item.sample) for item in group), strict=True)
         clean = torch.cat(latents)
-        noise = torch.cat([item.noise for item in group]).to(clean.device, non_blocking=True).view_as(clean)
-        sigma = torch.tensor([item.sigma for item in group]).to(clean.device, non_blocking=True)
+        noise = upload(torch.cat([item.noise for item in group]), clean.device).view_as(clean)
+        sigma = upload(torch.tensor([item.sigma for item in group]), clean.device)
         return self._denoiser.error(clean, noise, sigma, conditions)
 
     def teachers(self, item: Noised) -> tuple[tuple[float, Sample], ...]:
@@ -102,7 +103,7 @@ class Objective:
         settings = self.settings
         loss = self._penalty(error - taught if item.teachers and taught is not None else error)
         if item.sample.mask is not None:
-            mask = item.sample.mask.to(error.device, error.dtype, non_blocking=True)
+            mask = upload(item.sample.mask, error.device)
             loss = loss * (mask + settings.outside_mask * (1 - mask))
             if taught is not None and not item.teachers:
                 loss = loss + settings.preserve_outside_mask * (1 - mask) * self._penalty(error - taught)

@@ -1,5 +1,6 @@
 """A trial step before training: it checks that gradients reach every adapter, and measures memory."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -8,35 +9,71 @@ from torch import Tensor
 
 from ..adapters.targets import Part
 from ..host.device import is_out_of_memory
+from ..offload.plan import Costs
 from ..offload.survey import survey
 from .context import TrainingContext
 from .network import Network
 from .objective import Noised
 from .optimizers import state_bytes
 
+_CROP = 16  # latent cells
+_MISMATCHES = RuntimeError, KeyError, TypeError, AttributeError, ValueError, AssertionError
 
-def probe(context: TrainingContext, largest: Noised, batch_size: int, several: bool = False) -> None:
-    """Set the context's memory plan from a step on the largest sample. `several` samples may share a step."""
-    parameters = context.parameters()
-    to_come = state_bytes(parameters, context.settings.optimizer)
-    if several or batch_size > 1:  # a second pass starts with all the gradients held
-        to_come += sum(parameter.nbytes for parameter in parameters)
-    try:
-        costs = survey(context.executor, context.memory.meter, parameters, lambda: context.backward([largest]), to_come)
-    except (RuntimeError, KeyError, TypeError, AttributeError) as error:
-        if is_out_of_memory(error):
-            raise
-        raise RuntimeError(
-            f"{context.denoiser.lineage[0]} cannot run on {largest.sample.name}. Check that the text encoder and "
-            f"the VAE are the ones that you generate with. The error was: {error}"
-        ) from error
-    for network in context.networks:
-        _check_gradients_arrive(context, network, largest)
-    for parameter in parameters:
-        parameter.grad = None
-    together = batch_size > 1 and _samples_stay_apart(context, largest)
-    sizes = {-(-batch_size // passes) for passes in range(1, batch_size + 1)} if together else {1}
-    context.memory.plan(context.executor, costs, sorted(sizes))
+
+class Probe:
+    def __init__(self, context: TrainingContext, largest: Noised, batch_size: int, several: bool = False) -> None:
+        """Sets the context's memory plan. `several` samples may share a step."""
+        self._context, self.largest, self._several = context, largest, several or batch_size > 1
+        trial, self.costs = self._quickly(batch_size) or (largest, self._first_survey())
+        for network in context.networks:
+            _check_gradients_arrive(context, network, trial)
+        context.zero_gradients()
+        together = batch_size > 1 and _samples_stay_apart(context, trial)
+        self._sizes = sorted({-(-batch_size // passes) for passes in range(1, batch_size + 1)} if together else {1})
+        context.memory.plan(context.executor, self.costs, self._sizes)
+
+    def _survey(self, sample: Noised, started: bool = False) -> Costs:
+        context, parameters = self._context, self._context.parameters()
+        to_come = 0 if started else state_bytes(parameters, context.settings.optimizer)
+        if self._several:  # a second pass starts with all the gradients held
+            to_come += sum(parameter.nbytes for parameter in parameters)
+        context.zero_gradients()
+        return survey(context.executor, context.memory.meter, parameters, lambda: context.backward([sample]), to_come)
+
+    def again(self, started: bool) -> None:
+        """Plan anew, after the way that blocks run has changed."""
+        self.costs = self._survey(self.largest, started)
+        self._context.zero_gradients()
+        self._context.memory.plan(self._context.executor, self.costs, self._sizes)
+
+    def _first_survey(self) -> Costs:
+        try:
+            return self._survey(self.largest)
+        except (RuntimeError, KeyError, TypeError, AttributeError) as error:
+            if is_out_of_memory(error):
+                raise
+            raise RuntimeError(
+                f"{self._context.denoiser.lineage[0]} cannot run on {self.largest.sample.name}. Check that the text "
+                f"encoder and the VAE are the ones that you generate with. The error was: {error}"
+            ) from error
+
+    def _quickly(self, batch_size: int) -> tuple[Noised, Costs] | None:
+        """On a CPU a whole step is slow and memory ample, so a corner of the sample often settles the matter."""
+        context, sample = self._context, self.largest.sample
+        corner = (..., slice(_CROP), slice(_CROP))
+        ratio = sample.latent.numel() / sample.latent[corner].numel()
+        if context.memory.meter.counts or sample.latent.ndim < 4 or ratio < 4:
+            return None
+        small = replace(
+            self.largest,
+            sample=replace(sample, latent=sample.latent[corner], mask=None),
+            noise=self.largest.noise[corner].clone(),
+        )
+        with suppress(*_MISMATCHES):  # a model may have conditions of the whole size
+            costs = self._survey(small).scaled(ratio)  # too high, since the text was not cropped
+            if batch_size * sum(block.held[-1] + block.peak for block in costs.blocks.values()) < context.memory.cap:
+                return small, costs
+        return None
 
 
 @torch.no_grad()

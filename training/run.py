@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from time import perf_counter
 
 from ..dataset.data import Data
 from ..dataset.storage import write_whole
@@ -69,16 +68,15 @@ class Run:
                     self._note(note)
                 self._validate()
                 self._preview()
-                self._clock = perf_counter()
                 yield
                 self._conclude()
             except BaseException as error:  # Cancel is no Exception
                 self._rescue(error)
                 raise
 
-    def after_step(self, loss: float | None) -> None:
+    def after_step(self, loss: float | None, seconds: float) -> None:
         done, settings, live = self._stepper.done, self._settings, self._live
-        self.metrics.add(done, loss=loss, seconds=round(perf_counter() - self._clock, 4))
+        self.metrics.add(done, loss=loss, seconds=round(seconds, 4))
         if names := self._stepper.skipped_on:
             self._note(f"Step {done:,} was skipped, because the loss or its gradient was not finite on {names}.")
         self._checkpoints.check()
@@ -91,7 +89,6 @@ class Run:
         if live.take("preview") or (done % every == 0 if every else due):
             self._preview()
         self.finished = live.take("finish") or done == settings.steps
-        self._clock = perf_counter()
 
     def _describe(self) -> None:
         if self._context.executor.plan is not self._plan:

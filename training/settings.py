@@ -15,7 +15,7 @@ class Settings(BaseModel):
 
 
 class PerformanceSettings(Settings):
-    """Limits and overrides for the memory plan, which Graft otherwise works out by itself."""
+    """Limits and overrides for memory and speed, which Graft otherwise works out by itself."""
 
     memory_limit_gb: Annotated[
         float,
@@ -32,6 +32,16 @@ class PerformanceSettings(Settings):
         Literal["as loaded", "8-bit"],
         Field(description="8-bit halves a 16-bit model's memory, and rounds its weights by about 1%."),
     ] = "as loaded"
+    matmul: Annotated[
+        Literal["exact", "8-bit"],
+        Field(
+            description="8-bit is faster on many cards, and changes gradients by about 2%. It is used where it gains."
+        ),
+    ] = "exact"
+    compile: Annotated[
+        Literal["automatic", "never", "always", "always, with CUDA graphs"],
+        Field(description="Automatic compiles the blocks if a compiler is present and the run is long enough."),
+    ] = "automatic"
 
 
 class OptimizerSettings(Settings):

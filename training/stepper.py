@@ -33,7 +33,7 @@ class Stepper:
         self.optimizers = Optimizers(context.groups(learning_rate), self._settings.optimizer)
         values = sum(parameter.nbytes + 2048 for parameter in self._parameters.values())
         self.checkpoint_bytes = 2 * values + state_bytes(context.parameters(), self._settings.optimizer) + 2**20
-        self.done = 0
+        self.done, self.compiled_before = 0, False
         self._updated = 0  # the latest step that changed the weights
         self._updating = self._overflowed = False
         self._last_good: Sequence[Noised] = ()
@@ -67,8 +67,7 @@ class Stepper:
         self.advance()
 
         def from_scratch() -> Tensor:
-            for parameter in self._parameters.values():
-                parameter.grad = None
+            context.zero_gradients(self._parameters.values())
             return context.backward(batch, (self._settings.seed, DROPOUT, self.done))
 
         loss = context.memory.fitting(from_scratch)
@@ -117,6 +116,7 @@ class Stepper:
         state = {
             "step": self.done,
             "updated": self._updated,
+            "compiled": self._context.executor.compiler is not None,
             "parameters": self._parameters,
             **self.optimizers.state(),
             "scaler": self._context.scaler.state_dict(),
@@ -134,4 +134,4 @@ class Stepper:
         self.optimizers.load(state)
         if state["scaler"]:
             self._context.scaler.load_state_dict(state["scaler"])
-        self.done, self._updated = state["step"], state["updated"]
+        self.done, self._updated, self.compiled_before = state["step"], state["updated"], state["compiled"]

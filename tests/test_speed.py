@@ -1,0 +1,197 @@
+"""Compiled blocks and 8-bit products give the plain path's gradients."""
+
+import cards
+import formats
+import kit
+import pytest
+import standin
+import torch
+import zoo
+from torch._dynamo.backends.debugging import aot_eager
+
+from graft.adapters import ALGORITHMS
+from graft.adapters.settings import AdapterSettings
+from graft.dataset.data import Data
+from graft.host.latents import pair
+from graft.offload import eight_bit
+from graft.offload.compiler import Compiler
+from graft.offload.frozen import FrozenLayer, cast
+from graft.offload.plan import Keep, Plan
+from graft.training import speed
+from graft.training.settings import PerformanceSettings
+from graft.training.stepper import Stepper
+
+
+@pytest.fixture
+def traced(monkeypatch):
+    """The whole way through Dynamo and autograd's tracing, less Inductor's slow making of kernels."""
+    monkeypatch.setattr("torch._inductor.compile_fx.compile_fx", lambda module, inputs, **_: aot_eager(module, inputs))
+
+
+def check_compiled(model, examples, algorithm="LoRA", varied=False, **settings):
+    with kit.context(model, **settings) as context:
+        context.attach(algorithm, 4, 0)
+        kit.stir(context)
+        items = kit.batch(context, examples)
+        _, expected = kit.gradients(context, items)
+        context.executor.compiler = compiler = Compiler(context.blocks, varied)
+        for keep in (Keep.EVERYTHING, Keep.NOTHING):
+            context.executor.adopt(Plan(dict.fromkeys(context.blocks, keep), frozenset(context.blocks)))
+            assert kit.distance(kit.gradients(context, items)[1], expected) < 1e-4
+        return compiler
+
+
+def slow(*values):
+    return [pytest.param(value, marks=pytest.mark.slow) for value in values]
+
+
+@pytest.mark.parametrize("family", ["wan21", *slow("sdxl", "flux2", "qwen_image", "z_image", "ltxv")])
+def test_blocks_compile_whole_with_streaming_and_recomputation(family, card, traced):
+    compiler = check_compiled(kit.model(family, card.device), kit.data(family, 1))
+    assert not compiler.failures
+    assert compiler.graphs <= len(set(compiler.kinds.values())) + 1  # the first block's input needs no gradient
+
+
+@pytest.mark.parametrize("algorithm", slow(*list(ALGORITHMS)[1:]))
+def test_every_algorithm_compiles(algorithm, traced):
+    assert not check_compiled(kit.model("wan21"), kit.data("wan21", 1), algorithm).failures
+
+
+def test_blocks_that_overwrite_their_inputs_compile_once_for_all_sizes(traced):
+    shapes = [(8, 12), (12, 12), (8, 20), (16, 8)]
+    latents = [{"samples": torch.randn(1, 16, *shape)} for shape in shapes]
+    texts = [zoo.conditioning("flux", 0, tokens) for tokens in (6, 7, 9, 11)]
+    model, only_last = kit.model("flux"), AdapterSettings(blocks="3")
+    compiler = check_compiled(model, Data(tuple(pair(latents, texts, "train"))), varied=True, adapter=only_last)
+    assert (compiler.graphs, compiler.failures) == (3, {})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("choice", ["always", pytest.param("always, with CUDA graphs", marks=pytest.mark.gpu)])
+def test_a_run_with_real_kernels_equals_a_plain_one_and_resumes_exactly(choice, device, caplog):
+    caplog.set_level("INFO")
+    inputs = kit.model("wan21", device), kit.data("wan21", 4, mixed=True)
+    plain, compiled = kit.train(*inputs, name="plain", steps=4), PerformanceSettings(compile=choice)
+    whole = kit.train(*inputs, name="whole", steps=4, performance=compiled)
+    assert "2 blocks compiled" in caplog.text
+    assert whole.losses == pytest.approx(plain.losses, rel=1e-4)
+    if device.type == "cpu":
+        kit.train(*inputs, steps=2, performance=compiled)
+        assert kit.same_tensors(kit.train(*inputs, steps=4, performance=compiled).tensors, whole.tensors)
+
+
+def test_a_long_run_compiles_by_itself_and_a_short_or_compilerless_one_does_not(monkeypatch):
+    compiled = []
+    monkeypatch.setattr(speed.Speed, "_compile", lambda self, started: compiled.append(started))
+
+    def stop(done):
+        if done == 5:
+            raise OSError
+
+    def compiles(steps, present):
+        monkeypatch.setattr(speed, "compiler_is_present", lambda device: present)
+        with pytest.raises(OSError):
+            kit.train(kit.model("flux"), kit.data("flux"), [stop], steps=steps, name=f"{steps} {present}")
+        return bool(compiled and compiled.pop())
+
+    assert [compiles(100, True), compiles(10**7, True), compiles(10**7, False)] == [False, True, False]
+
+
+@pytest.mark.parametrize("fault", ["crash", "wrong"])
+def test_a_compiler_that_fails_or_is_wrong_is_done_without(fault, monkeypatch, caplog):
+    def broken(module, inputs, **_):
+        if fault == "crash":
+            raise OSError("no kernel")
+        return lambda *flat: [output * 1.1 for output in module(*flat)]
+
+    caplog.set_level("INFO")
+    monkeypatch.setattr("torch._inductor.compile_fx.compile_fx", broken)
+    monkeypatch.setattr(speed, "compiler_is_present", lambda device: True)
+    inputs = kit.model("wan21"), kit.data("wan21")
+    result = kit.train(*inputs, performance=PerformanceSettings(compile="always"))
+    assert "uncompiled" in caplog.text
+    assert kit.same_tensors(result.tensors, kit.train(*inputs, name="plain").tensors)
+
+
+@pytest.mark.parametrize("outlier", [1, 1000])
+@pytest.mark.parametrize(("kind", "error"), [(torch.int8, 0.015), (torch.float8_e4m3fn, 0.04)], ids=str)
+def test_8_bit_products_hold_up_in_both_passes_under_outlier_channels(kind, error, outlier, device):
+    if kind != torch.int8 and device.type == "cuda" and torch.cuda.get_device_capability() < (8, 9):
+        pytest.skip("this card has no fp8")
+    torch.manual_seed(0)
+    weight = (torch.randn(256, 128) / 11).to(torch.float32 if kind == torch.int8 else kind).float()
+    weight[:, :5], weight[:5] = 0, 0  # the outliers add nothing, so they cannot hide the damage to the rest
+    layer = FrozenLayer((256, 128), [weight.to(torch.float32 if kind == torch.int8 else kind)], cast)
+    assert kind in eight_bit.formats(layer)
+    eight_bit.convert(layer, kind, torch.float32)
+    layer.hold_on(device), layer.place_extras(device)
+    x, gradient = torch.randn(64, 128), torch.randn(64, 256)
+    x[:, :5] *= outlier
+    gradient[:, :5] *= outlier
+    y = layer(leaf := x.to(device).requires_grad_())
+    assert 0 < kit.distance(y, x @ weight.T) < error
+    assert kit.distance(torch.autograd.grad(y, leaf, gradient.to(device))[0], gradient @ weight) < error
+
+
+@pytest.mark.parametrize("name", ["bf16", "scaled fp8", "GGUF", "nvfp4"])
+def test_8_bits_are_used_where_they_gain_with_a_gradient_cosine_above_0_999(name, card, monkeypatch, caplog):
+    caplog.set_level("INFO")
+    model, _ = formats.load(name, card.device)
+    latents, text = [{"samples": torch.randn(1, 16, 16, 16)}], zoo.conditioning("flux", 0)
+    examples, gradients = Data(tuple(pair(latents, [text], "train"))), []
+    monkeypatch.setattr(
+        torch.nn.utils,
+        "clip_grad_norm_",
+        lambda ps, _: gradients.append(kit.flat(p.grad for p in ps)) or torch.ones(()),
+    )
+    for gains in (False, True):
+
+        def fastest(self, layer, tokens, fused, gains=gains):
+            return torch.int8 if gains and eight_bit.formats(layer) else None
+
+        monkeypatch.setattr(speed.Speed, "_fastest", fastest)
+        kit.train(
+            model, examples, name=str(gains), steps=1, performance=PerformanceSettings(matmul="8-bit", blocks_to_swap=2)
+        )
+    assert ("12 layers in 8-bit arithmetic" in caplog.text) == (name != "nvfp4")
+    assert torch.equal(*gradients) == (name == "nvfp4")  # four bits stay as they are
+    assert torch.cosine_similarity(*gradients, 0) > 0.999
+
+
+def test_the_timing_picks_8_bits_only_if_they_are_quicker(monkeypatch, caplog):
+    caplog.set_level("INFO")
+    examples = Data(tuple(pair([{"samples": torch.randn(1, 16, 16, 16)}], [zoo.conditioning("flux", 0)], "train")))
+    for exact, count in ((0.5, 0), (5, 12)):
+
+        def timed(self, work, exact=exact):
+            work()
+            return 1 if hasattr(work, "func") else exact
+
+        monkeypatch.setattr(speed.Speed, "_timed", timed)
+        kit.train(
+            kit.model("flux"), examples, name=str(count), steps=1, performance=PerformanceSettings(matmul="8-bit")
+        )
+        assert f" {count} layers in 8-bit arithmetic" in caplog.text
+
+
+def test_there_is_no_backward_pass_below_the_first_adapted_block():
+    with kit.context(kit.model("flux"), adapter=AdapterSettings(blocks="3")) as context:
+        context.attach("LoRA", 4, 0)
+        needs = []
+        for block in context.blocks.values():
+            block.register_forward_hook(
+                lambda _, __, out: needs.append((out if torch.is_tensor(out) else out[0]).requires_grad)
+            )
+        context.backward(kit.batch(context, kit.data("flux", 1)))
+    assert needs == [False, False, False, True]
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="counts on the stand-in")
+def test_from_the_first_block_on_the_host_waits_for_the_device_once_a_step():
+    with cards.KINDS["standin"]() as card, kit.context(kit.model("flux", card.device)) as context:
+        context.attach("LoRA", 4, 0)
+        context.executor.adopt(Plan(dict.fromkeys(context.blocks, Keep.INPUTS), frozenset(context.blocks)))
+        items, step = kit.batch(context, kit.data("flux", 1)), Stepper(context, 1e-3)
+        next(iter(context.blocks.values())).register_forward_pre_hook(lambda *_: setattr(standin.card, "waits", 0))
+        step(items)
+        assert standin.card.waits == 1
