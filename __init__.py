@@ -1,5 +1,13 @@
-from .nodes import comfy_entrypoint
+from typing import Any
 
 WEB_DIRECTORY = "web"
 
-__all__ = ["WEB_DIRECTORY", "comfy_entrypoint"]
+
+async def comfy_entrypoint() -> Any:
+    """Imports nothing until ComfyUI calls it, since the `graft` command imports this package first."""
+    from .host.version import require_support
+
+    require_support()
+    from .nodes import Graft
+
+    return Graft()

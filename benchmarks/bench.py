@@ -3,7 +3,9 @@
 import argparse
 import platform
 import re
+import socket
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 from bootstrap import ROOT
@@ -100,13 +102,25 @@ def runs(arguments: argparse.Namespace) -> None:
     print_table(["Seconds a step", "Panel, metrics and checkpoints, ms a step", "Share"], [row])
 
 
+def ranks(arguments: argparse.Namespace) -> None:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    one = isolated("ranks", "measure", 0, 1, port)
+    with ThreadPoolExecutor() as pool:
+        two, _ = pool.map(lambda rank: isolated("ranks", "measure", rank, 2, port), range(2))
+    row = f"{one[0]:.2f}", f"{two[0]:.2f}", f"{two[0] / one[0]:.2f}", f"{two[1] / 1e6:.1f}"
+    print_table(["Samples a second, one rank", "Two ranks", "Ratio", "Gradient, MB"], [row])
+
+
 def lessons(arguments: argparse.Namespace) -> None:
     for title, figures in isolated("lessons", "run", str(picture := ROOT / "docs" / "lessons.png")).items():
         print_table(["", title], [(name, f"{figure:.3g}") for name, figure in figures.items()])
     print(picture)
 
 
-PARTS = {part.__name__: part for part in (steps, algorithms, start, datasets, memory, runs, lessons, convergence)}
+PARTS = {
+    part.__name__: part for part in (steps, algorithms, start, datasets, memory, runs, ranks, lessons, convergence)
+}
 
 
 def main() -> None:

@@ -40,7 +40,7 @@ METHODS = {
 
 
 @cache
-def _curve(task: str, name: str, factor: float, seed: int) -> list[tuple[float, float]]:
+def _curve(task: str, name: str, factor: float, seed: int) -> list[tuple[int, float]]:
     """The step and the validation loss, at every so many steps."""
     method, curve = METHODS[name], []
     opened: Callable[[int], AbstractContextManager[Session]] = TASKS[task]

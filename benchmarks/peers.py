@@ -69,7 +69,7 @@ def adapt(model: Any, algorithm: str, rank: int, lycoris: bool = False) -> list[
         "LoKr": lambda: LoKrConfig(r=rank, alpha=rank),
         "OFT": lambda: OFTConfig(oft_block_size=rank),
     }
-    config = configs[algorithm]()
+    config: Any = configs[algorithm]()
     config.target_modules = pattern
     model.add_adapter(config)
     return [parameter for parameter in model.parameters() if parameter.requires_grad]

@@ -1,8 +1,8 @@
 """Times the steps of one trainer on one case."""
 
 import statistics
-import sys
 import time
+from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
@@ -30,7 +30,8 @@ def time_steps(case: str, trainer: str, steps: int, threads: int) -> tuple[float
     if not trainer.startswith(("Graft", "ComfyUI")):
         import peers  # noqa: F401  (its code is not memory that training uses)
     torch.set_num_threads(threads)
-    device, moments, gradients = comfy.model_management.get_torch_device().type, [], []
+    device, gradients = comfy.model_management.get_torch_device().type, []
+    moments: list[float] = []
 
     def note(optimizer: Any, *_: Any) -> None:
         if device != "cpu":
@@ -71,9 +72,6 @@ def time_start(case: str, threads: int) -> float:
     """The seconds from calling Train LoRA to the beginning of its first step."""
     torch.set_num_threads(threads)
     model, data, began = CASES[case].build(), CASES[case].data(), time.perf_counter()
-    with patch.object(Stepper, "__call__", side_effect=lambda *_: sys.exit(time.perf_counter() - began)):
-        try:
-            TrainLora.execute(model, data, rank=CASES[case].rank)
-        except SystemExit as stop:
-            return float(stop.code or 0)
-    raise AssertionError("no step began")
+    with patch.object(Stepper, "__call__", side_effect=InterruptedError), suppress(InterruptedError):
+        TrainLora.execute(model, data, rank=CASES[case].rank)
+    return time.perf_counter() - began

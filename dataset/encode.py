@@ -1,7 +1,7 @@
 """Encodes what the cache lacks, and turns a dataset into data."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -161,6 +161,21 @@ def open_cache(dataset: Dataset, folder: Path, purpose: str) -> Cache:
         raise ValueError("The dataset is empty. Type a folder into Load Dataset's `folder`.")
     tops = {item.name.rpartition("/")[0] for item in dataset.items}
     return Cache(folder, f"{purpose} {min(tops)}")
+
+
+def encode_part(
+    dataset: Dataset, encoders: Encoders, folder: Path, progress: Progress, number: int, count: int
+) -> None:
+    """Fill the cache with one of `count` parts, while other processes fill it with the others."""
+    part = Dataset(dataset.items[number::count])
+    if part.items:
+        cache = open_cache(part, folder, f"part {number}")
+        with closing(cache), suppress(ValueError):  # `encode` reports it, with the whole dataset in view
+            jobs = [
+                job for cut in Cutter(part, encoders.geometry, cache, progress).cuts for job in _jobs(cut, encoders)
+            ]
+            _encode_visuals(jobs, encoders, cache, progress)
+            _encode_texts(jobs, encoders, cache, progress)
 
 
 def encode(dataset: Dataset, encoders: Encoders, folder: Path, limit: int, progress: Progress) -> tuple[Data, str]:

@@ -104,7 +104,7 @@ def _freeze(module: Any, key: str, patches: list[Any], compute: torch.dtype) -> 
 
 
 @cache
-def _routed(kind: type) -> Any:
+def _routed(kind: Any) -> Any:
     """Through a class, because the compiler would make a graph for each instance that has its own `forward`."""
 
     def forward(self: Any, input: Tensor) -> Tensor:
@@ -137,7 +137,7 @@ def freeze(view: Any, patcher: Any, compute: torch.dtype, prefix: str = "diffusi
         if frozen:
             key = f"{path}.weight"
             module.frozen_layer = _freeze(module, key, patcher.patches.get(key, []), compute)
-            module.__class__ = _routed(type(module))
+            module.__class__ = _routed(module.__class__)
             layers[path.removeprefix(prefix)] = module.frozen_layer
     return layers
 

@@ -21,6 +21,10 @@ def progress_bar() -> Callable[[int, int], None]:
     return update
 
 
+def cancel() -> None:
+    raise management.InterruptProcessingException
+
+
 def _server() -> Any:
     return getattr(getattr(sys.modules.get("server"), "PromptServer", None), "instance", None)
 

@@ -34,7 +34,3 @@ class Graft(ComfyExtension):
 
     async def get_node_list(self) -> list[type[io.ComfyNode]]:
         return NODES
-
-
-async def comfy_entrypoint() -> Graft:
-    return Graft()

@@ -1,5 +1,6 @@
 """The nodes that find, show and encode what is trained on."""
 
+from functools import partial
 from typing import Any, get_args
 
 import torch
@@ -7,7 +8,7 @@ from comfy_api.latest import io, ui
 
 from ..dataset.cache import Cache
 from ..dataset.data import Data, Role
-from ..dataset.encode import encode
+from ..dataset.encode import encode, encode_part
 from ..dataset.items import Dataset, from_images
 from ..dataset.load import fingerprint, load
 from ..dataset.options import Options
@@ -17,6 +18,7 @@ from ..host import folders
 from ..host.encoders import EditStyle, Encoders, geometry
 from ..host.latents import pair
 from ..host.progress import progress_bar, say
+from ..training.team import TEAM
 from .widgets import CATEGORY, DATA, DATASET, as_image, clip_input, vae_input, widgets
 
 CACHE_GB = 20
@@ -155,7 +157,9 @@ class EncodeDataset(io.ComfyNode):
 
     @classmethod
     def execute(cls, dataset: Dataset, cache_gb: int = CACHE_GB, **encoders: Any) -> io.NodeOutput:
-        data, summary = encode(dataset, Encoders(**encoders), folders.cache(), cache_gb * 10**9, progress_bar())
+        models = Encoders(**encoders)
+        TEAM.share(partial(encode_part, dataset, models, folders.cache(), progress_bar()))
+        data, summary = encode(dataset, models, folders.cache(), cache_gb * 10**9, progress_bar())
         say(summary)
         return io.NodeOutput(data)
 

@@ -1,6 +1,7 @@
 """The nodes that make data for prior preservation and for sliders."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from ..host.sampling import decode, encode_prompt
 from ..training.classes import class_images, worded
 from ..training.previews import Previews
 from ..training.settings import PreviewSettings
+from ..training.team import TEAM
 from .widgets import CATEGORY, DATA, clip_input, vae_input, widgets
 
 
@@ -51,9 +53,11 @@ class ClassImages(io.ComfyNode):
     def execute(
         cls, model: Any, clip: Any, vae: Any, count: int, role: Role, data: Data | None = None, **settings: Any
     ) -> io.NodeOutput:
-        made = class_images(
-            model, Previews.prepare(PreviewSettings(**settings), clip, vae), count, role, progress_bar()
+        draw = partial(
+            class_images, model, Previews.prepare(PreviewSettings(**settings), clip, vae), count, role, progress_bar()
         )
+        TEAM.share(draw)
+        made = draw()
         shown = decode(vae, [example.variants[0].visual.load()["latent"] for example in made.examples[:4]])
         both = Data((*(data.examples if data else ()), *made.examples), keeps=(data, made))
         return io.NodeOutput(both, ui=ui.PreviewImage(torch.cat([frames[:1] for frames in shown])))

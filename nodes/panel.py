@@ -8,7 +8,8 @@ from aiohttp import web
 
 from ..host import folders
 from ..training import live, metrics
-from ..training.folder import RunFolder, Runs, file_name
+from ..training.folder import RunFolder, file_name
+from ..training.runs import Runs
 
 routes = web.RouteTableDef()
 

@@ -7,8 +7,9 @@ from comfy_api.latest import io, ui
 from ..host import folders
 from ..host.progress import progress_bar
 from ..training.compare import apply_checkpoint, choose, grid
-from ..training.folder import RunFolder, Runs
+from ..training.folder import RunFolder
 from ..training.previews import Previews
+from ..training.runs import Runs
 from .widgets import CATEGORY, as_image, socket
 
 

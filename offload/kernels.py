@@ -104,4 +104,4 @@ class Merged(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor, None]:
         x, change = ctx.saved_tensors
         onward = linear(gradient, (ctx.layer.weight(x.dtype) + change).T) if ctx.needs_input_grad[0] else None
-        return onward, linear(x.T, gradient.T).T if x.shape[1] < gradient.shape[1] else linear(gradient.T, x.T), None
+        return onward, linear(gradient.T, x.T), None

@@ -1,6 +1,7 @@
 """Sets up `.dev/`: a virtual environment, and the pinned ComfyUI unless COMFYUI_DIR names another."""
 
 import os
+import runpy
 import shutil
 import subprocess
 import sys
@@ -55,12 +56,5 @@ def _fetch_comfyui(python: Path) -> None:
 
 def install_pack(base: Path) -> Path:
     """Link this checkout into a ComfyUI base folder as `graft`. Returns its custom_nodes folder."""
-    link = base / "custom_nodes" / "graft"
-    link.parent.mkdir(parents=True, exist_ok=True)
-    if not link.exists():
-        link.unlink(missing_ok=True)  # left dangling by a checkout that has moved
-        if os.name == "nt":  # a junction needs no privilege
-            subprocess.run(["cmd", "/c", "mklink", "/J", link, ROOT], check=True, capture_output=True)
-        else:
-            link.symlink_to(ROOT)
-    return link.parent
+    link = runpy.run_path(str(ROOT / "cli" / "link.py"))["link"]  # the pack is no package until it is linked
+    return link(ROOT, base / "custom_nodes" / "graft").parent

@@ -26,7 +26,9 @@ def along(item: Noised, example: Example, variant: Variant, sign: int) -> Noised
 class Batches:
     """Regularisation examples come in a batch of their own beside each training batch."""
 
-    def __init__(self, data: Data, objective: Objective, batch_size: int, seed: int) -> None:
+    def __init__(self, data: Data, objective: Objective, batch_size: int, seed: int, own: slice = slice(None)) -> None:
+        """`own` picks this rank's slots. A batch shares a bucket, so no rank waits for another."""
+        self._own = own
         self._objective, self._seed, self._opposites = objective, seed, opposites(data)
         settings = objective.settings
         self._orders = [
@@ -41,7 +43,7 @@ class Batches:
         batch: list[Noised] = []
         for role, weight, order in self._orders:
             examples = order.batch(step)
-            for slot, example in enumerate(examples):
+            for slot, example in list(enumerate(examples))[self._own]:
                 rng = np.random.default_rng([self._seed, _DRAWS, role, step, slot])
                 batch += self._lessons(example, rng, weight / len(examples), (-1) ** (step + slot))
         return batch

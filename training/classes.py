@@ -18,14 +18,16 @@ def worded(conditioning: Any, prompt: str) -> Worded:
     return Worded(Held((tokens, extras), tokens.numel()), prompt)
 
 
-def class_images(model: Any, drawing: Previews, count: int, role: Role, progress: Progress) -> Data:
+def class_images(
+    model: Any, drawing: Previews, count: int, role: Role, progress: Progress, first: int = 0, stride: int = 1
+) -> Data:
     """Latents straight from the sampler, each cached as soon as it is made. The prompts take turns."""
     settings, recipes, identity = drawing.settings, drawing.recipes(), fingerprint(model)
     texts = [worded(drawing.conditioning[prompt], prompt) for prompt in settings.lines]
     negative, how = digest(recipes[0].negative), settings.model_dump(exclude={"prompts", "negative", "seed", "every"})
     cache, examples = Cache(folders.cache(), f"class images {identity}"), []
     try:
-        for number in range(count):
+        for number in range(first, count, stride):
             text, recipe = (
                 texts[number % len(texts)],
                 replace(recipes[number % len(texts)], seed=(settings.seed + number) % 2**64),

@@ -40,6 +40,7 @@ class TrainingContext:
     ) -> None:
         self._model, self._compute, self.settings, self._text = model, compute, settings or TrainSettings(), text
         self.text: TextTrainer | None = None
+        self.ranks = 1  # that the run was started on
         self.device: torch.device = model.load_device
 
     def __enter__(self) -> Self:

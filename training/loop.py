@@ -14,17 +14,21 @@ from torch import Tensor
 from ..adapters.export import AdapterFile
 from ..dataset.ahead import ahead
 from ..dataset.data import Data
-from ..host.progress import progress_bar
+from ..host import folders
+from ..host.progress import log, progress_bar
 from .batches import Batches
 from .context import TrainingContext
 from .folder import file_name
+from .identity import differences, identify
 from .optimizers import missing_package
 from .previews import Previews
 from .probe import Probe
-from .run import Run
+from .run import Follower, Run
+from .runs import Runs
 from .settings import TrainSettings
 from .speed import Speed
 from .stepper import Stepper
+from .team import TEAM
 from .text import Text
 from .validation import hold_out
 
@@ -45,28 +49,40 @@ class Result:
         return self.files[0]
 
 
-def _checked(data: Data, settings: TrainSettings) -> tuple[Data, TrainSettings]:
-    """All that can be refused or worked out without the model."""
+def _checked(data: Data, settings: TrainSettings) -> Data:
+    """All that can be refused without the model."""
     file_name(settings.name)
     if problem := missing_package(settings.optimizer.optimizer):
         raise RuntimeError(problem)
     if not data.with_role("train"):
         raise ValueError("There is nothing to learn from: no dataset that reaches Train LoRA has the role `train`.")
-    data = hold_out(data, settings.validation_share)
-    per_epoch = math.ceil(sum(example.repeats for example in data.with_role("train")) / settings.samples_a_step)
-    return data, settings.model_copy(update={"steps": settings.optimizer.epochs * per_epoch or settings.steps})
+    return hold_out(data, settings.validation_share)
+
+
+def _batches(context: TrainingContext, data: Data) -> Batches:
+    """Also settles the run's width and, if that is in epochs, its length."""
+    settings, identity = context.settings, identify(data, context.settings, context.sources)
+    before = TEAM.rank == 0 and Runs(folders.output()).ranks(file_name(settings.name), identity)
+    leaders, context.ranks = TEAM.from_leader((identity, before or TEAM.size))
+    if changed := differences(leaders, identity):
+        raise ValueError(f"Rank {TEAM.rank} differs from rank 0: {'; '.join(changed)}.")
+    size = settings.samples_a_step * context.ranks
+    if context.ranks != TEAM.size:
+        log(f"This run was started on {context.ranks} ranks, so its {size} samples a step are shared among these.")
+    per_epoch = math.ceil(sum(example.repeats for example in data.with_role("train")) / size)
+    context.settings = settings.model_copy(update={"steps": settings.optimizer.epochs * per_epoch or settings.steps})
+    return Batches(data, context.objective, size, settings.seed, slice(TEAM.rank, None, TEAM.size))
 
 
 def _prepare(context: TrainingContext, data: Data, previews: Previews | None) -> tuple[Batches, Speed]:
-    settings = context.settings
-    batches = Batches(data, context.objective, settings.samples_a_step, settings.seed)
+    batches, settings = _batches(context, data), context.settings
     context.attach(settings.algorithm, settings.rank, settings.seed)
     if data.is_slider and not all(adapter.additive for adapter in context.adapters.values()):
         raise ValueError("A slider needs LoRA, LoHa or LoKr: for the others, strength -1 is not the opposite of 1.")
     if context.text:
         context.text.prepare(data, previews.conditioning if previews else (), room=context.memory.cap / 8)
     largest = context.objective.noised(data.largest(), np.random.default_rng(0), 1)
-    probe = Probe(context, largest, settings.batch_size, several=len(batches(0)) > 1)
+    probe = Probe(context, largest, settings.batch_size, several=len(batches(0)) > 1 or TEAM.size > 1)
     sizes = {(e.bucket, text.entry.size) for e in data.examples for text in e.variants[0].all_texts}
     return batches, Speed(context, probe, varied=len(sizes) > 1)
 
@@ -79,12 +95,12 @@ def train(
     previews: Previews | None = None,
     text: Text | None = None,
 ) -> Result:
-    data, settings = _checked(data, settings)
+    data = _checked(data, settings)
     with TrainingContext(model, None, settings, text) as context:
         batches, speed = _prepare(context, data, previews)
-        step = Stepper(context, settings.learning_rate)
-        run, bar = Run(context, step, data, settings, previews), progress_bar()
-        with run.opened(), closing(ahead(batches, range(step.done, settings.steps), threads=1)) as upcoming:
+        step, steps, bar = Stepper(context, settings.learning_rate), context.settings.steps, progress_bar()
+        run = Run(context, step, data, previews) if TEAM.rank == 0 else Follower(context, step)
+        with run.opened(), TEAM.training(), closing(ahead(batches, range(step.done, steps), threads=1)) as upcoming:
             speed.review(step.done, compiled_before=step.compiled_before and not run.finished)
             while not run.finished:
                 began, loss = perf_counter(), step(next(upcoming))
@@ -92,7 +108,5 @@ def train(
                 run.after_step(loss, seconds)
                 for watcher in watchers:
                     watcher(step.done)
-                bar(step.done, settings.steps)
-    return Result(
-        run.files, run.final.file.tensors, run.final.embedding, run.metrics.losses(), step.done, run.folder.name
-    )
+                bar(step.done, steps)
+    return Result(run.files, run.final.file.tensors, run.final.embedding, run.losses, step.done, run.name)

@@ -28,6 +28,7 @@ class Memory:
         self._limit = int(settings.memory_limit_gb * 2**30) or 2**62
         self._cap = min(free_bytes(device), self._limit)
         self._planner: Planner | None = None
+        self.budget = float("inf")  # that running out of memory has led to
 
     @contextmanager
     def capped(self) -> Iterator[None]:
@@ -82,8 +83,18 @@ class Memory:
                 if self._planner is None or not is_out_of_memory(error) or plan == self._planner.smallest():
                     raise
             self._tidy()
-            plan = self._planner.fastest(0.85 * self._executor.plan.peak) or self._planner.smallest()
-            log(f"Memory ran out, so the plan is now: {plan.describe()}.")
+            plan = self._within(0.85 * self._executor.plan.peak)
+
+    def _within(self, budget: float) -> Plan:
+        assert self._planner
+        self.budget, plan = budget, self._planner.fastest(budget) or self._planner.smallest()
+        log(f"Memory ran out, so the plan is now: {plan.describe()}.")
+        return plan
+
+    def follow(self, budget: float) -> None:
+        """Another rank has run out of memory, and this one will meet the same samples."""
+        if budget < self.budget:
+            self.fitting(lambda: None, self._within(budget))
 
     def with_room(self, work: Callable[..., Value], *arguments: Any) -> Value:
         """Work between steps, such as a preview. If it needs the room, the weights leave the card meanwhile."""

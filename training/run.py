@@ -15,25 +15,24 @@ from ..host.progress import log, running_node
 from ..offload.plan import Plan
 from .checkpoints import Checkpoints, latest_state
 from .context import TrainingContext
-from .folder import Runs, file_name
+from .folder import file_name
 from .identity import identify
 from .live import Live, announced
 from .metadata import metadata
 from .metrics import Metrics, best_checkpoint
 from .previews import Previews, render
 from .report import Report
+from .runs import Runs
 from .saving import Saver
-from .settings import TrainSettings
 from .stepper import Diverged, Stepper
+from .team import TEAM
 from .validation import validation_loss
 
 
 class Run:
-    def __init__(
-        self, context: TrainingContext, stepper: Stepper, data: Data, settings: TrainSettings, previews: Previews | None
-    ) -> None:
+    def __init__(self, context: TrainingContext, stepper: Stepper, data: Data, previews: Previews | None) -> None:
         self._context, self._stepper, self._data = context, stepper, data
-        self._settings, self._previews = settings, previews
+        self._settings, self._previews = context.settings, previews
         self._runs = Runs(folders.output())
         self._saver = Saver(context)
         self._saved = 0
@@ -48,7 +47,7 @@ class Run:
         with ExitStack() as stack:
             stack.enter_context(_explaining_a_full_disk())
             self.folder, note = stack.enter_context(
-                self._runs.claim(file_name(settings.name), identity, settings.steps)
+                self._runs.claim(file_name(settings.name), identity, settings.steps, self._context.ranks)
             )
             if state := latest_state(self.folder):
                 stepper.load(state)
@@ -60,6 +59,8 @@ class Run:
             self.finished = (
                 stepper.done == settings.steps or self.metrics.at(stepper.done, "finished") == settings.steps
             )
+            TEAM.from_leader((state, self.finished))
+            del state
             live = Live(("save", "preview", "finish") if self._previews else ("save", "finish"))
             self._live = stack.enter_context(announced(self.folder.name, running_node(), live))
             try:
@@ -73,6 +74,14 @@ class Run:
             except BaseException as error:  # Cancel is no Exception
                 self._rescue(error)
                 raise
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+    @property
+    def losses(self) -> list[float]:
+        return self.metrics.losses()
 
     def after_step(self, loss: float | None, seconds: float) -> None:
         done, settings, live = self._stepper.done, self._settings, self._live
@@ -185,6 +194,30 @@ class Run:
     def _note(self, text: str) -> None:
         log(text)
         self.metrics.add(self._stepper.done, note=text)
+
+
+class Follower:
+    """In place of a `Run`, on every rank but the first. It writes nothing."""
+
+    def __init__(self, context: TrainingContext, stepper: Stepper) -> None:
+        self._context, self._stepper, self._saver = context, stepper, Saver(context)
+        self.files: list[Path] = []
+        self.losses: list[float] = []
+        self.name = context.settings.name
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        state, self.finished = TEAM.from_leader(None)
+        if state:
+            self._stepper.load(state)
+        del state
+        yield
+        with self._stepper.optimizers.averaged():
+            self.final = self._saver.final({})
+
+    def after_step(self, loss: float | None, seconds: float) -> None:
+        self.losses += [] if loss is None else [loss]
+        self.finished = self._stepper.done == self._context.settings.steps
 
 
 def _within_output(path: Path) -> str:

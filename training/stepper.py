@@ -12,6 +12,7 @@ from .batches import DROPOUT
 from .context import TrainingContext
 from .objective import Noised
 from .optimizers import Optimizers, state_bytes
+from .team import TEAM
 
 # GradScaler finds its scale by overflowing and halving, so a few bad steps in a row are normal.
 MAX_BAD_STEPS = 20
@@ -71,6 +72,9 @@ class Stepper:
             return context.backward(batch, (self._settings.seed, DROPOUT, self.done))
 
         loss = context.memory.fitting(from_scratch)
+        context.memory.follow(TEAM.agree(context.memory.budget))
+        loss = TEAM.add_up(list(self._parameters.values()), loss)
+        scaler.scale(loss)  # an idle rank has not made its scale yet
         for optimizer in self.optimizers.all:
             scaler.unscale_(optimizer)
         norm = torch.nn.utils.clip_grad_norm_(self._parameters.values(), self._settings.optimizer.clip_norm or math.inf)
@@ -80,7 +84,9 @@ class Stepper:
             self.optimizers.step(self.done, self._settings.steps)
             self._updated, self._last_good, self._last_bad = self.done + 1, batch, []
         else:
-            self._last_bad.append(" or ".join(dict.fromkeys(item.sample.name for item in batch)))
+            self._last_bad.append(
+                " or ".join(dict.fromkeys(item.sample.name for item in batch)) or "another rank's samples"
+            )
         self._overflowed = scaler.is_enabled() and math.isfinite(loss_value)
         scaler.update()
         self.done, self._updating = self.done + 1, False
