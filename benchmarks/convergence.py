@@ -45,7 +45,7 @@ def _curve(task: str, name: str, factor: float, seed: int) -> list[tuple[int, fl
     method, curve = METHODS[name], []
     opened: Callable[[int], AbstractContextManager[Session]] = TASKS[task]
     with opened(seed) as session:
-        settings = OptimizerSettings(**method.optimizer)
+        settings = OptimizerSettings(**{"ema": 0, **method.optimizer})
         if method.gradient_start:
             session.start_from_gradient()
         parameters, adam = (

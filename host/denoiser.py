@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
 
-import comfy.ldm.minimax.model as minimax
 import comfy.model_sampling as sampling
 import comfy.sampler_helpers
 import comfy.samplers
@@ -39,6 +38,7 @@ class Denoiser:
             )
         if form.latent_dimensions == 3 and latent.ndim == 4:
             latent = latent.unsqueeze(2)
+        self.view.latent_shapes = list(sample.streams or [latent.shape])  # newer ComfyUI scales audio by these
         return self.view.process_latent_in(latent)
 
     def conditions(self, sample: Sample, clean: Tensor, guidance: float) -> Conditions:
@@ -79,7 +79,8 @@ class Denoiser:
 
     def error(self, clean: Tensor, noise: Tensor, sigma: Tensor, conditions: Sequence[Conditions]) -> Tensor:
         """The network's output minus the target that it was pretrained on: noise, velocity or sample."""
-        if "MiniMaxH3" in self.lineage:
+        # Newer ComfyUI scales H3's audio onto the video's clock by itself.
+        if "MiniMaxH3" in self.lineage and not hasattr(self.view, "audio_scale"):
             return self._error_on_two_clocks(clean, noise, sigma, conditions)
         noisy = self._sampling.noise_scaling(sigma, noise, clean)
         free: Tensor | float = 1.0
@@ -102,6 +103,8 @@ class Denoiser:
         self, clean: Tensor, noise: Tensor, sigma: Tensor, conditions: Sequence[Conditions]
     ) -> Tensor:
         """H3 derives its audio's noise level from the video's, and scales that velocity by the map's slope."""
+        import comfy.ldm.minimax.model as minimax
+
         network = self.view.diffusion_model
         shifts = [
             self._options.get(f"minimax_h3_sigma_shift_{stream}", getattr(network, f"sigma_shift_{stream}"))

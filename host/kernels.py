@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+import comfy.cli_args
 import comfy.ldm.flux.math
 import comfy.ldm.modules.attention as attention
 import comfy.model_management as management
@@ -48,7 +49,13 @@ def _twins() -> dict[int, Any]:
     # Sage and flash attention have no backward pass. The chunked kinds size their chunks from free
     # memory, so a recomputed block would not repeat itself.
     others = (*attention.REGISTERED_ATTENTION_FUNCTIONS.values(), attention.optimized_attention)
-    twins = {id(kernel): attention.attention_pytorch for kernel in others}
+    pytorch = attention.attention_pytorch
+
+    def attend(*args: Any, preferred_attention: Any = None, **kwargs: Any) -> Tensor:
+        """In newer ComfyUI, a model file can prefer an int8 attention for a layer."""
+        return pytorch(*args, **kwargs)
+
+    twins: dict[int, Any] = {id(kernel): attend for kernel in others}
     for name, twin in vars(eager_rope).items():
         if name.startswith(("apply_rope", "rms_rope")) and hasattr(comfy_kitchen, name):
             twins[id(getattr(comfy_kitchen, name))] = twin
@@ -63,6 +70,8 @@ def differentiable_kernels() -> Iterator[None]:
     twins = _twins()
     with ExitStack() as stack:
         stack.enter_context(replaced(management, "in_training", True))
+        if hasattr(comfy.cli_args.args, "disable_comfy_compiler"):  # it replays allocations, also in training
+            stack.enter_context(replaced(comfy.cli_args.args, "disable_comfy_compiler", True))
         # Models import kernels by name, and many do not pass on the options that would override them.
         for module in list(sys.modules.values()):
             for name, value in list(getattr(module, "__dict__", {}).items()):

@@ -14,6 +14,7 @@ COMMANDS = {
     "serve": "start ComfyUI with Graft, and open the editor",
     "test": "lint, types and tests; --all adds the slow sweeps, and other arguments go to pytest",
     "bench": "time Graft beside other trainers; see `bench --help`",
+    "generate": "make the help pages, the templates and the table of families again, or those named",
     "pretrain": "make the practice model again (about 40 minutes)",
 }
 
@@ -26,7 +27,7 @@ def main() -> None:
     parser.add_argument("rest", nargs=argparse.REMAINDER, help="passed on")
     arguments = parser.parse_args()
     command, rest = arguments.command, arguments.rest
-    python = Path(sys.executable) if arguments.no_setup else prepare(dev_tools=command in ("test", "bench"))
+    python = Path(sys.executable) if arguments.no_setup else prepare(dev_tools=command in ("test", "bench", "generate"))
 
     def run(*words: str | Path, folder: Path = ROOT) -> None:
         paths = os.pathsep.join(filter(None, [str(ROOT / "scripts"), os.environ.get("PYTHONPATH")]))

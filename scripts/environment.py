@@ -37,7 +37,7 @@ def prepare(dev_tools: bool) -> Path:
         print("Installing packages. The first time, this takes some minutes.", flush=True)
         request = DEV / "requirements.txt"
         request.write_text("\n".join(sorted(wanted)))
-        subprocess.run([python, "-m", "pip", "install", "--quiet", "-r", request], check=True)
+        subprocess.run([python, "-m", "pip", "install", "--quiet", "--quiet", "-r", request], check=True)
         request.replace(installed)
     return python
 

@@ -13,7 +13,6 @@ import numpy as np
 import practice_kit
 import skimage.data
 import torch
-import zoo
 from PIL import Image
 
 from graft.nodes.datasets import EncodeDataset, LoadDataset, PreviewDataset
@@ -101,19 +100,3 @@ def counting():
         patch.object(comfy.sd.CLIP, "encode_from_tokens", count_texts),
     ):
         yield counts
-
-
-@cache
-@torch.inference_mode()
-def wan_vae():
-    """Wan 2.1's video VAE, which Qwen-Image uses too, at width 4."""
-    network = comfy.ldm.wan.vae.WanVAE(
-        dim=4,
-        z_dim=16,
-        temperal_downsample=[False, True, True],
-        dim_mult=[1, 2, 4, 4],
-        num_res_blocks=2,
-        attn_scales=[],
-    )
-    zoo.fill(network, seed=0)
-    return comfy.sd.VAE(network.state_dict(), dtype=torch.float32)

@@ -1,18 +1,37 @@
 """A custom node for a test server: small models where ComfyUI's loaders take only full-size files."""
 
+from pathlib import Path
+
 import torch
 import zoo
 
 
-class SmallFlux:
+def install(base):
+    (base / "custom_nodes").mkdir(exist_ok=True)
+    lines = f"import sys\nsys.path.append({str(Path(__file__).parent)!r})\nfrom small_models import NODE_CLASS_MAPPINGS"
+    (base / "custom_nodes/small_models.py").write_text(lines)
+
+
+class SmallModel:
     FUNCTION, RETURN_TYPES, CATEGORY = "load", ("MODEL", "CLIP", "VAE"), "tests"
 
     @classmethod
     def INPUT_TYPES(cls):
-        return {"required": {"dtype": (["float32", "float8_e4m3fn"],)}}
+        return {"required": {"family": (list(zoo.FAMILIES),)}, "optional": {"dtype": (["float32", "float8_e4m3fn"],)}}
 
-    def load(self, dtype):
-        return zoo.build("flux", dtype=getattr(torch, dtype), vec_in_dim=zoo.CLIP_WIDTH), zoo.flux_clip(), zoo.taesd(16)
+    def load(self, family, dtype="float32"):
+        """Every family but the UNets reads its text from a small T5."""
+        shape, width = zoo.FAMILIES[family].latent, zoo.CLIP_WIDTH
+        sizes = {
+            "flux": {"vec_in_dim": width},
+            "sd15": {"context_dim": 2 * width},
+            "sdxl": {"context_dim": 2 * width, "adm_in_channels": width + 6 * 256},
+        }
+        return (
+            zoo.build(family, dtype=getattr(torch, dtype), **sizes.get(family, {})),
+            zoo.sdxl_clip() if family.startswith("sd") else zoo.flux_clip(zoo.FAMILIES[family].text),
+            zoo.wan_vae() if len(shape) == 4 else zoo.taesd(shape[0]),
+        )
 
 
-NODE_CLASS_MAPPINGS = {"SmallFlux": SmallFlux}
+NODE_CLASS_MAPPINGS = {"SmallModel": SmallModel}

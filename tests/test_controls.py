@@ -14,8 +14,9 @@ import torch
 import zoo
 from comfy_extras.nodes_edit_model import ReferenceLatent
 from comfy_extras.nodes_qwen import TextEncodeQwenImageEdit, TextEncodeQwenImageEditPlus
-from files import encode, load, picture, samples, wan_vae, write
+from files import encode, load, picture, samples, write
 from nodes import CLIPTextEncode, VAEEncode
+from zoo import wan_vae
 
 from graft.training.context import TrainingContext
 

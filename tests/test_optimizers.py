@@ -19,7 +19,7 @@ def flux():
 
 def tensors(flux, name="my_lora", steps=3, batch_size=1, **settings):
     return kit.train(
-        *flux, name=name, steps=steps, batch_size=batch_size, optimizer=OptimizerSettings(**settings)
+        *flux, name=name, steps=steps, batch_size=batch_size, optimizer=OptimizerSettings(**{"ema": 0, **settings})
     ).tensors
 
 
@@ -63,7 +63,7 @@ def test_warm_up_and_lora_plus_scale_the_first_step(flux):
 
 def test_weight_decay_shrinks_what_has_no_gradient(flux):
     def downs(**settings):
-        result = kit.train(*flux, steps=1, learning_rate=0.01, optimizer=OptimizerSettings(**settings))
+        result = kit.train(*flux, steps=1, learning_rate=0.01, optimizer=OptimizerSettings(**{"ema": 0, **settings}))
         return kit.flat(tensor for key, tensor in result.tensors.items() if "lora_down" in key)
 
     assert kit.distance(downs(weight_decay=2), 0.98 * downs(weight_decay=0)) < 1e-6

@@ -22,6 +22,8 @@ def server(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def chromium():
+    if not editor.CHROMIUM:
+        pytest.skip("needs Chromium on the PATH, or in CHROMIUM")
     with editor.browser() as running:
         yield running
 

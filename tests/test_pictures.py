@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import skimage.data
 import torch
+import zoo
 from files import encode, load, picture, samples, write
 from PIL import Image, ImageCms
 
@@ -165,7 +166,7 @@ def test_small_pictures_are_enlarged_only_on_request(folder):
 
 def test_buckets_follow_the_vaes_stride(folder):
     write(folder, {"a.png": picture(size=(90, 58))})
-    assert [encode(load(), vae).examples[0].bucket[:2] for vae in (None, files.wan_vae())] == [(88, 56), (80, 48)]
+    assert [encode(load(), vae).examples[0].bucket[:2] for vae in (None, zoo.wan_vae())] == [(88, 56), (80, 48)]
 
 
 def half_mask(mode="L"):

@@ -2,9 +2,9 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import pytest
+import small_models
 from harness import Server, node
 from safetensors.torch import load_file
 
@@ -14,10 +14,7 @@ from graft import practice
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     base = tmp_path_factory.mktemp("recipes")
-    (base / "custom_nodes").mkdir()
-    (base / "custom_nodes/small_models.py").write_text(
-        f"import sys\nsys.path.append({str(Path(__file__).parent)!r})\nfrom small_models import *"
-    )
+    small_models.install(base)
     shutil.copytree(practice.DATASET, base / "input/captioned")
     (base / "input/bare").mkdir()
     for path in sorted(practice.DATASET.glob("*.png"))[:12]:
@@ -52,7 +49,7 @@ def train(name, data, sockets, **changes):
 
 def common(dtype="float32", **dataset):
     return {
-        "flux": node("SmallFlux", dtype=dtype),
+        "flux": node("SmallModel", family="flux", dtype=dtype),
         "load": load(**{"folder": "captioned"} | dataset),
         "encode": node("GraftEncodeDataset", dataset=["load", 0], vae=VAE, clip=CLIP),
         "class": node(

@@ -79,7 +79,9 @@ def test_the_stock_loader_and_embedding_syntax_give_the_text_that_was_trained(fa
             leave(context, *error)
 
         patch.setattr(TrainingContext, "__exit__", note)
-        output = TrainLora.execute(setup.model, setup.data, text=text, name="my cat", steps=3, rank=2)
+        output = TrainLora.execute(
+            setup.model, setup.data, text=text, name="my cat", steps=3, rank=2, optimizer=OptimizerSettings(ema=0)
+        )
     assert output.ui["text"] == ["loras/my cat.safetensors", "embeddings/my_cat.safetensors"]
     assert any("t5xxl" in key or "te2_encoder" in key or "te3" in key for key in output[1]) == (encoders == "all")
     clip = comfy.sd.load_lora_for_models(setup.model, setup.clip, output[1], 1, 1)[1]
@@ -114,7 +116,7 @@ def test_an_encoder_that_does_not_train_reads_each_caption_once(card):
 
 
 @pytest.mark.parametrize(
-    "optimizer", [{}, {"optimizer": "Prodigy", "ema": 0.9}, {"optimizer": "schedule-free AdamW"}], ids=str
+    "optimizer", [{"ema": 0}, {"optimizer": "Prodigy"}, {"optimizer": "schedule-free AdamW", "ema": 0}], ids=str
 )
 def test_resume_is_exact_before_at_and_after_the_stop(optimizer):
     setup = Setup()

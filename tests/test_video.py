@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 import torch
 from comfy_extras.nodes_wan import WanImageToVideo
-from files import encode, load, samples, wan_vae, write, write_video
+from files import encode, load, samples, write, write_video
+from zoo import wan_vae
 
 from graft.dataset import video
 from graft.training.context import TrainingContext

@@ -66,7 +66,7 @@ def test_previews_are_the_stock_samplers_pictures_from_step_0_on(sampler, cfg, t
 def wan_previews(**settings):
     chosen = PreviewSettings(prompts="a", width=32, height=32, steps=2, every=1, **settings)
     with torch.inference_mode():
-        return Previews(chosen, None, files.wan_vae(), {t: zoo.conditioning("wan21", len(t)) for t in ("a", "")})
+        return Previews(chosen, None, zoo.wan_vae(), {t: zoo.conditioning("wan21", len(t)) for t in ("a", "")})
 
 
 def test_clips_are_previewed_within_the_plan_and_change_nothing(card, base):
@@ -97,7 +97,7 @@ def test_the_weights_make_room_for_a_preview_that_needs_it(card, base, monkeypat
 
 def test_a_failed_preview_never_ends_the_run(base):
     inputs, broken = (kit.model("wan21"), kit.data("wan21")), wan_previews()
-    vae = files.wan_vae.__wrapped__()
+    vae = zoo.wan_vae.__wrapped__()
     vae.decode = lambda latent: torch.empty(1, device="meta").cpu()
     result = kit.train(*inputs, previews=dataclasses.replace(broken, vae=vae))
     assert kit.same_tensors(result.tensors, kit.train(*inputs, name="plain").tensors)

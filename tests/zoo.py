@@ -7,11 +7,13 @@ import json
 import math
 import pkgutil
 from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 from unittest.mock import patch
 
 import comfy.clip_model
 import comfy.ldm.krea2.model
+import comfy.ldm.wan.vae
 import comfy.model_management
 import comfy.model_patcher
 import comfy.nested_tensor
@@ -110,8 +112,8 @@ def _text_encoder(tokenizer, kind, **configs):
     return clip
 
 
-def flux_clip():
-    t5 = {"d_model": TEXT, "d_ff": 64, "d_kv": 8, "num_heads": 2, "num_layers": 2}
+def flux_clip(width=TEXT):
+    t5 = {"d_model": width, "d_ff": 64, "d_kv": 8, "num_heads": 2, "num_layers": 2}
     return _text_encoder(
         comfy.text_encoders.flux.FluxTokenizer, comfy.text_encoders.flux.flux_clip(), clip_l=_CLIP, t5xxl=t5
     )
@@ -125,7 +127,26 @@ def sdxl_clip():
 def taesd(channels):
     network = comfy.taesd.taesd.TAESD(latent_channels=channels)
     fill(network, seed=0)
-    return comfy.sd.VAE(network.state_dict() | {"vae_scale": torch.tensor(1.0), "vae_shift": torch.tensor(0.0)})
+    return comfy.sd.VAE(
+        network.state_dict() | {"vae_scale": torch.tensor(1.0), "vae_shift": torch.tensor(0.0)},
+        metadata={"tae_latent_channels": channels},
+    )
+
+
+@cache
+@torch.inference_mode()
+def wan_vae():
+    """Wan 2.1's video VAE, which Qwen-Image uses too, at width 4."""
+    network = comfy.ldm.wan.vae.WanVAE(
+        dim=4,
+        z_dim=16,
+        temperal_downsample=[False, True, True],
+        dim_mult=[1, 2, 4, 4],
+        num_res_blocks=2,
+        attn_scales=[],
+    )
+    fill(network, seed=0)
+    return comfy.sd.VAE(network.state_dict(), dtype=torch.float32)
 
 
 def _with_arguments(kind, arguments):

@@ -75,10 +75,10 @@ class OptimizerSettings(Settings):
         Field(
             ge=0,
             le=0.9999,
-            description="Above 0, save a running average of the weights with this decay, such as 0.99.",
+            description="The saved weights are a running average with this decay. 0 saves the latest.",
             json_schema_extra={"step": 1e-4},
         ),
-    ] = 0
+    ] = 0.99
 
 
 class LossSettings(Settings):

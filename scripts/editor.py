@@ -1,0 +1,42 @@
+"""The real editor in headless Chromium."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from harness import Server
+from playwright.sync_api import Browser, Page, sync_playwright
+
+_NAMES = os.environ.get("CHROMIUM", "chromium"), "chromium-browser", "google-chrome", "chrome"
+CHROMIUM = next(filter(None, map(shutil.which, _NAMES)), None)
+_OFFLINE = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+
+
+@contextmanager
+def browser() -> Iterator[Browser]:
+    if not CHROMIUM:
+        raise RuntimeError("This needs Chromium on the PATH, or in CHROMIUM.")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=_OFFLINE)
+
+
+def open_editor(chromium: Browser, server: Server, vue: bool = False, size: tuple[int, int] = (1500, 1000)) -> Page:
+    settings = {"Comfy.TutorialCompleted": True, "Comfy.VueNodes.Enabled": vue, "Comfy.Minimap.Visible": False}
+    server.post("/settings", settings | {"Comfy.Notification.ShowVersionUpdates": False})
+    page = chromium.new_page(viewport={"width": size[0], "height": size[1]})
+    page.set_default_timeout(90_000)
+    page.goto(server.url)
+    wait_until_ready(page)
+    return page
+
+
+def wait_until_ready(page: Page) -> None:
+    page.wait_for_function("window.app?.extensionManager?.workflow?.activeWorkflow && !app.extensionManager.spinner")

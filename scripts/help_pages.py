@@ -1,0 +1,85 @@
+"""Writes web/docs/: a help page for each node, with its tables made from the schema."""
+
+from typing import Any
+
+from bootstrap import ROOT
+
+_ADVICE = {
+    "GraftLoadDataset": (
+        "Type the folder as it is under `datasets` or `input`, or paste its whole path. kohya's, musubi-tuner's, "
+        "OneTrainer's and Hugging Face's layouts all work as they are. Chain several for other repeats or roles."
+    ),
+    "GraftDatasetFromImages": (
+        "For pictures that other nodes make or caption. For a folder, Load Dataset uses less memory."
+    ),
+    "GraftPreviewDataset": ("Look here before a long run. Pink is masked out, and an orange caption has no file."),
+    "GraftEncodeDataset": ("Only what has changed is encoded again. The cache is under ComfyUI's user folder."),
+    "GraftDatasetFromLatents": (
+        "Give each latent one prompt. Text Settings cannot train on this data, which has no captions."
+    ),
+    "GraftClassImages": ("Broad prompts preserve more than one narrow class does. The first four pictures are shown."),
+    "GraftSliderPrompts": (
+        "Write both ends as whole prompts. For a slider from pictures, use Load Dataset's role `opposite`."
+    ),
+    "GraftTrainLora": (
+        "If the run stops, queue it again and it continues. Raise `steps` to extend it. Changing anything else that "
+        "it learns from starts a new, numbered run. The panel's buttons act when the current step ends."
+    ),
+    "GraftAdapterSettings": (
+        "Inputs that the chosen algorithm does not use are hidden. A name that matches no layer is an error that "
+        "lists near ones. The last four inputs save a finished run again without training."
+    ),
+    "GraftOptimizerSettings": (
+        "AdamW8bit needs the package bitsandbytes. Prodigy finds its own rate, so leave it at 0 or 1."
+    ),
+    "GraftLossSettings": ("After a run, the node shows how often each noise level is trained."),
+    "GraftTextSettings": (
+        "Connect the CLIP that encoded the dataset. Train LoRA's `clip` output reads the trigger word as the new "
+        "token; elsewhere, write `embedding:` and the adapter's name."
+    ),
+    "GraftPerformanceSettings": ("Most runs need none of this. Changing it continues the same run."),
+    "GraftPreviewSettings": ("Previews change nothing that is learnt, and one that fails does not end the run."),
+    "GraftLoadCheckpoint": ("Use it to try a run that was cancelled, or an earlier step of one that learnt too much."),
+    "GraftCompareCheckpoints": ("Every tile has the same seed. The first column is the model alone."),
+    "GraftPracticeModel": (
+        "It knows six colours, the shapes circle, square, triangle, star, cross, house, tree, face and flower, and "
+        "the backgrounds black, grey, white, sky, navy and mint."
+    ),
+}
+
+
+def _cell(text: Any) -> str:
+    return str(text or "").replace("|", "\\|").replace("<", "&lt;").replace("*", "\\*")
+
+
+def _values(socket: Any) -> str:
+    if getattr(socket, "default", None) is None:
+        return socket.get_io_type() + ", optional" * socket.optional
+    options = getattr(socket, "options", None)
+    limits = f" ({socket.min:g} to {socket.max:g})" if getattr(socket, "max", None) else ""
+    others = (
+        [o for o in options if o != socket.default] if options and len(options) < 9 and socket.default != "none" else []
+    )
+    return ("empty" if socket.default == "" else f"`{socket.default}`") + limits + "".join(f", {o}" for o in others)
+
+
+def pages() -> dict[str, str]:
+    from graft.nodes import NODES
+
+    made = {}
+    for schema in (node.GET_SCHEMA() for node in NODES):
+        lines = [f"# {schema.display_name}", "", schema.description, "", _ADVICE[schema.node_id], ""]
+        if schema.inputs:
+            rows = (f"| `{i.id}` | {_cell(_values(i))} | {_cell(i.tooltip)} |" for i in schema.inputs)
+            lines += ["| Input | Type, or default and range | Meaning |", "| --- | --- | --- |", *rows, ""]
+        rows = (
+            f"| {o.display_name or o.get_io_type()} | {o.get_io_type()} | {_cell(o.tooltip)} |" for o in schema.outputs
+        )
+        made[f"{schema.node_id}.md"] = "\n".join([*lines, "| Output | Type | Note |", "| --- | --- | --- |", *rows, ""])
+    return made
+
+
+def main() -> None:
+    (folder := ROOT / "web" / "docs").mkdir(exist_ok=True)
+    for name, text in pages().items():
+        (folder / name).write_text(text, "utf-8")
