@@ -1,15 +1,15 @@
 """Writes example_workflows/: each recipe as the real editor saves it, with a thumbnail."""
 
-import io
 import json
 import tempfile
+import uuid
 from pathlib import Path
 from typing import Any
 
 import editor
 from bootstrap import ROOT
 from harness import Graph, Server
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL import Image, ImageDraw, ImageFont
 from recipes import TEMPLATES
 
 # A column for each depth, with every node as far right as the nodes after it allow.
@@ -36,9 +36,8 @@ _LAY_OUT = """async ([graph, text]) => {
         node.setPos(490 * column(node), bottoms[column(node)] ?? 0);
         bottoms[column(node)] = node.pos[1] + tall + 80;
     }
-    app.canvas.ds.scale = Math.min(1300 / (490 * (last + 1)), 800 / Math.max(...bottoms.filter(Boolean)));
+    app.canvas.ds.scale = 0.7;
     app.canvas.ds.offset = [110 / app.canvas.ds.scale, 150 / app.canvas.ds.scale];
-    app.canvas.draw(true, true);
     return app.graph.serialize();
 }"""
 
@@ -53,25 +52,38 @@ def _numbered(graph: Graph) -> Graph:
     return {ids[key]: own | {"inputs": {n: linked(v) for n, v in own["inputs"].items()}} for key, own in graph.items()}
 
 
-def _thumbnail(title: str, screenshot: bytes) -> Image.Image:
-    card = ImageOps.pad(
-        Image.open(io.BytesIO(screenshot)).convert("RGB"), (400, 400), color="#1b1b1b", centering=(0.5, 0.15)
-    )
-    draw = ImageDraw.Draw(card)
-    draw.rectangle((0, 310, 400, 400), "#24527a")
-    draw.text((200, 355), title, "white", ImageFont.load_default(30), "mm")
-    return card
+def _thumbnail(title: str, saved: dict[str, Any]) -> Image.Image:
+    """The graph in outline, with Graft's nodes in blue."""
+    card = Image.new("RGB", (1200, 1200), "#1b1d22")
+    draw, nodes = ImageDraw.Draw(card), {node["id"]: node for node in saved["nodes"] if node["type"] != "MarkdownNote"}
+    width, height = (max(node["pos"][axis] + node["size"][axis] for node in nodes.values()) for axis in (0, 1))
+    boxes = {
+        key: [
+            80 + (node["pos"][axis] + far * node["size"][axis]) * (1040 / width, 760 / height)[axis]
+            for far in (0, 1)
+            for axis in (0, 1)
+        ]
+        for key, node in nodes.items()
+    }
+    for _, source, _, target, *_ in saved["links"]:
+        draw.line((boxes[source][2], boxes[source][1] + 14, boxes[target][0], boxes[target][1] + 14), "#8a93a5", 5)
+    for key, box in boxes.items():
+        colour = {"GraftTrainLora": "#f0a030"}.get(
+            kind := nodes[key]["type"], "#4c9be8" if "Graft" in kind else "#555b68"
+        )
+        draw.rounded_rectangle(box, 14, colour)
+    draw.text((600, 1030), title, "white", ImageFont.load_default(92), "mm")
+    return card.reduce(3)
 
 
 def main() -> None:
     folder = ROOT / "example_workflows"
     folder.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as base, Server(Path(base)) as server, editor.browser() as chromium:
-        page = editor.open_editor(chromium, server)
         for title, template in TEMPLATES.items():
-            saved = page.evaluate(_LAY_OUT, [_numbered(template.graph), template.note])
-            saved.pop("id", None)
+            # The editor remembers widget values by graph and node id, so each gets a page and an id of its own.
+            with editor.open_editor(chromium, server) as page:
+                saved = page.evaluate(_LAY_OUT, [_numbered(template.graph), template.note])
+            saved["id"] = str(uuid.uuid5(uuid.NAMESPACE_OID, f"graft {title}"))
             (folder / f"{title}.json").write_text(json.dumps(saved, separators=(",", ":")) + "\n", "utf-8")
-            page.wait_for_timeout(300)
-            screenshot = page.screenshot(clip={"x": 90, "y": 110, "width": 1340, "height": 860})
-            _thumbnail(title, screenshot).save(folder / f"{title}.jpg", quality=80)
+            _thumbnail(title, saved).save(folder / f"{title}.jpg", quality=85)

@@ -40,6 +40,7 @@ def test_it_loads_under_any_folder_name_without_optional_packages_and_imports_no
     folder = shutil.copytree(
         ROOT, tmp_path / "ComfyUI-Graft v1.0 (é)", ignore=shutil.ignore_patterns(".*", "__pycache__")
     )
+    (tmp_path / "custom_nodes").mkdir()
     done = subprocess.run([sys.executable, "-c", START, folder, tmp_path], cwd=COMFYUI, capture_output=True, text=True)
     assert not done.returncode, done.stderr[-2000:]
     figures, imported = done.stdout.split("\n")[-3:-1]
