@@ -81,10 +81,18 @@ def export(adapters: Adapters, dtype: torch.dtype) -> dict[str, Tensor]:
     return for_comfyui(adapters, entries(adapters), dtype)
 
 
+def unnamed(adapters: Adapters) -> list[Part]:
+    """The adapted parts that ComfyUI knows no diffusers name for."""
+    catalogue, parts = adapters.catalogue, adapters.catalogue.by_layer()
+    return [
+        part for part in adapters if any(atom not in catalogue.diffusers for atom in catalogue.atoms(parts[part.path]))
+    ]
+
+
 def for_diffusers(adapters: Adapters, found: Mapping[Part, Tensors], dtype: torch.dtype) -> dict[str, Tensor]:
     """PEFT's keys, with q, k and v split. Where ComfyUI knows no diffusers names, its own are kept."""
     catalogue, parts = adapters.catalogue, adapters.catalogue.by_layer()
-    named = all(atom in catalogue.diffusers for part in found for atom in catalogue.atoms(parts[part.path]))
+    named = not unnamed(adapters)
 
     def pairs() -> Iterator[tuple[str, Tensor, Tensor]]:
         for part, tensors in found.items():

@@ -46,7 +46,7 @@ def override(graph: Graph, change: str, inputs_of: Callable[[str], Mapping[str, 
     trainers = [key for key in found if graph[key]["class_type"] == TRAIN]
     if not found:
         raise ValueError(f"--set {target}: no node of the workflow has that input.")
-    if len(found) > 1 and not (owner or trainers):
+    if len(found) > 1 and not trainers:
         raise ValueError(f"--set {target} is ambiguous. Write one of: {', '.join(f'{key}.{name}' for key in found)}.")
     for key in trainers or found:
         graph[key]["inputs"][name] = _value(text, inputs_of(graph[key]["class_type"])[name], target)

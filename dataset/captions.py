@@ -16,7 +16,8 @@ def tidy(text: str) -> str:
 
 def trigger_pattern(trigger: str) -> str:
     """Only Latin letters and digits join into words, since Chinese and Japanese have no spaces."""
-    return rf"(?<![a-z0-9]){re.escape(tidy(trigger))}(?![a-z0-9])"
+    words = re.sub(r"\\[()]", lambda bracket: r"\\?" + bracket[0], re.escape(tidy(trigger)))  # a prompt escapes them
+    return rf"(?<![a-z0-9]){words}(?![a-z0-9])"
 
 
 def full_caption(item: Item) -> str:

@@ -45,10 +45,11 @@ class Held:
 
     value: Any
     size: int
+    source: Any = None  # what it was made from, if that is known: its own bits differ between devices
 
     @cached_property
     def key(self) -> str:
-        return digest(self.value)
+        return digest(self.source or self.value)
 
     def load(self) -> Any:
         return self.value

@@ -26,3 +26,8 @@ def files(kind: str) -> list[str]:
 def list_trained_embeddings() -> None:
     """As ComfyUI itself lists output/loras."""
     folder_paths.add_model_folder_path("embeddings", str(output() / "embeddings"))
+
+
+def listed(kind: str, name: str) -> list[Path]:
+    """The files of this name in all the folders that ComfyUI lists for a kind."""
+    return [path for root in folder_paths.get_folder_paths(kind) if (path := Path(root, name)).is_file()]

@@ -92,6 +92,9 @@ class SliderPrompts(io.ComfyNode):
     def execute(cls, data: Data, clip: Any, towards: str, away: str, distance: float) -> io.NodeOutput:
         if towards.split() == away.split():
             raise ValueError("`towards` and `away` are the same, so there is no direction between them.")
-        first, second = (worded(encode_prompt(clip, prompt), prompt) for prompt in (towards, away))
-        examples = (replace(e, direction=(first, second, distance)) if e.role == "train" else e for e in data.examples)
+        first, second = (worded(encode_prompt(clip, prompt), prompt, clip) for prompt in (towards, away))
+        examples = (
+            replace(e, direction=(first, second, distance)) if e.role in ("train", "validation") else e
+            for e in data.examples
+        )
         return io.NodeOutput(replace(data, examples=tuple(examples)))

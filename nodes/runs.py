@@ -4,7 +4,6 @@ from typing import Any
 
 from comfy_api.latest import io, ui
 
-from ..host import folders
 from ..host.progress import progress_bar
 from ..training.compare import apply_checkpoint, choose, grid
 from ..training.folder import RunFolder
@@ -20,7 +19,7 @@ def _run_input() -> Any:
 
 
 def _folder(run: str) -> RunFolder:
-    return Runs(folders.output()).named(run.strip())
+    return Runs().named(run.strip())
 
 
 def _fingerprint(run: str | None) -> Any:
@@ -55,10 +54,10 @@ class LoadCheckpoint(io.ComfyNode):
 
     @classmethod
     def execute(cls, model: Any, run: str, checkpoint: str, strength: float, clip: Any = None) -> io.NodeOutput:
-        step, *others = choose(folder := _folder(run), checkpoint)
+        file, *others = choose(folder := _folder(run), checkpoint).values()
         if others:
             raise ValueError(f"`checkpoint` is {checkpoint!r}, which names {len(others) + 1} checkpoints. Name one.")
-        return io.NodeOutput(*apply_checkpoint(model, clip, folder, step, strength))
+        return io.NodeOutput(*apply_checkpoint(model, clip, folder, file, strength))
 
 
 class CompareCheckpoints(io.ComfyNode):

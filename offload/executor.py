@@ -33,6 +33,9 @@ class Executor:
             block.forward = partial(self._run, name, block.forward)
         self.adopt(Plan(streamed=frozenset(self.streamer.sizes)))
 
+    def tightest(self) -> Plan:
+        return Plan(dict.fromkeys(self.blocks, Keep.NOTHING), frozenset(self.streamer.sizes))
+
     def repack(self) -> None:
         """After the layers' stored form has changed."""
         self.streamer.close()

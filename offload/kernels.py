@@ -23,6 +23,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 def multiply_codes(left: Tensor, right: Tensor) -> Tensor:
+    left = left.contiguous()  # a gradient may come column by column, which CUDA's kernels refuse
     if right.dtype == torch.int8:
         return torch._int_mm(left, right)
     one = torch.ones((), device=left.device)

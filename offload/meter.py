@@ -14,6 +14,7 @@ class Meter:
         self._device, self._runtime = device, torch.get_device_module(device)
         self.counts = hasattr(self._runtime, "max_memory_allocated")
         self._start = self._runtime.memory_allocated(device) if self.counts else 0
+        self._ceiling = 0
 
     def held(self) -> int:
         return self._runtime.memory_allocated(self._device) - self._start if self.counts else 0
@@ -32,17 +33,25 @@ class Meter:
             self._runtime.current_stream(self._device).synchronize()
         return perf_counter()
 
+    def _fraction(self, value: float) -> None:
+        self._runtime.set_per_process_memory_fraction(value, self._device)
+
     @contextmanager
     def capped(self, size: int) -> Iterator[None]:
-        """Past a cap the allocator empties its cache, then raises. Without one, Windows spills to RAM and crawls."""
+        """Past a cap the allocator raises. Without one, Windows spills to RAM and crawls."""
         if not hasattr(self._runtime, "get_per_process_memory_fraction"):
             yield
             return
         runtime, device = self._runtime, self._device
-        before = runtime.get_per_process_memory_fraction(device)
-        wanted = (runtime.memory_reserved(device) + max(size, 0)) / runtime.mem_get_info(device)[1]
-        runtime.set_per_process_memory_fraction(min(before, wanted), device)
+        before = min(1.0, runtime.get_per_process_memory_fraction(device))  # cudaMallocAsync starts far above 1
+        self._ceiling = runtime.memory_reserved(device) + max(size, 0)
+        self._fraction(min(before, self._ceiling / runtime.mem_get_info(device)[1]))
         try:
             yield
         finally:
-            runtime.set_per_process_memory_fraction(before, device)
+            self._fraction(before)
+
+    def trim(self) -> None:
+        """cudaMallocAsync, which ComfyUI prefers, caps only what is in use, and lets its pool grow past that."""
+        if self._ceiling and self._runtime.memory_reserved(self._device) > self._ceiling:
+            self._runtime.empty_cache()

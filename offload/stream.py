@@ -121,6 +121,10 @@ class Streamer:
         self._slots, self._current, self._previous = [], None, None
         self._successors.clear()
 
+    def bring(self, block: str) -> None:
+        if block in self._order:
+            self._fetch(block, 0)
+
     def _fetch(self, block: str, index: int) -> list[Tensor]:
         if block != self._current:
             self._turn_to(block)

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from .executor import Executor
 from .meter import Meter
 from .mutation import Kept, MutationGuard
-from .plan import BlockCost, Costs, Keep, Plan
+from .plan import BlockCost, Costs, Keep
 from .recompute import InsteadOfAttention, Recomputation
-from .stream import SLOTS
+from .stream import SLOTS, Streamer
 from .tree import map_leaves
 
 
@@ -41,8 +41,8 @@ def _bytes(tensors: Iterable[Tensor], shared: Iterable[Tensor] = ()) -> int:
 
 
 class _Survey:
-    def __init__(self, meter: Meter, parameters: Iterable[nn.Parameter]) -> None:
-        self.meter, self.parameters = meter, list(parameters)
+    def __init__(self, streamer: Streamer, meter: Meter, parameters: Iterable[nn.Parameter]) -> None:
+        self.streamer, self.meter, self.parameters = streamer, meter, list(parameters)
         self.blocks: defaultdict[str, _Tally] = defaultdict(_Tally)
         self.current = self.forward = _Tally()
         self.start = meter.held()
@@ -58,7 +58,7 @@ class _Measured(Recomputation):
 
     def __init__(self, survey: _Survey, name: str, forward: Callable[..., Any], guard: MutationGuard) -> None:
         super().__init__(forward, guard, Keep.NOTHING)
-        self._survey, self._tally = survey, survey.blocks[name]
+        self._survey, self._name, self._tally = survey, name, survey.blocks[name]
         self._shared: list[Tensor] = []
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -79,6 +79,7 @@ class _Measured(Recomputation):
             return output
 
         self._survey.turn_to(tally)
+        self._survey.streamer.bring(self._name)  # waiting for weights is no computing
         began = meter.clock()
         with InsteadOfAttention(attend):
             made = super()._repeat()
@@ -92,8 +93,8 @@ def survey(
 ) -> Costs:
     """`step` runs one sample forward and backward. `to_come` is the bytes that the run will add to it."""
     streamer, plain = executor.streamer, executor.recomputation
-    executor.adopt(Plan(dict.fromkeys(executor.blocks, Keep.NOTHING), frozenset(streamer.sizes)))
-    found = _Survey(meter, parameters)
+    executor.adopt(executor.tightest())
+    found = _Survey(streamer, meter, parameters)
     executor.recomputation = lambda name, forward, guard, _: _Measured(found, name, forward, guard)
     try:
         step()

@@ -29,7 +29,7 @@ _pinned = weakref.WeakKeyDictionary()  # by host storage: the latest copy out of
 class Card:
     capacity: float = 2**40
     tracing: bool = False
-    fraction: float = 1
+    fraction: float = 2**64 / 2**40  # as cudaMallocAsync reports no limit
     held: int = 0
     peak: int = 0  # since the product last reset it
     highest: int = 0  # ever
@@ -96,7 +96,7 @@ class _Memory:
 
     def account(self):
         size = -(-self.data.nbytes() // 512) * 512  # as CUDA's allocator rounds
-        if size > self.size and self.card.held + size - self.size > card.capacity * card.fraction:
+        if size > self.size and self.card.held + size - self.size > card.capacity * min(1, card.fraction):
             raise torch.OutOfMemoryError(f"The stand-in device is out of memory, with {card.held:,} bytes held.")
         self.card.held += size - self.size
         self.size, card.peak, card.highest = size, max(card.peak, card.held), max(card.highest, card.held)
@@ -249,6 +249,12 @@ def _attention(query, key, value, attn_mask=None, dropout_p=0.0, is_causal=False
     return fused(*tensors, dropout_p, is_causal, attn_mask=attn_mask, scale=scale)[0]
 
 
+def _set_fraction(fraction, device=None):
+    if not (isinstance(fraction, float) and 0 <= fraction <= 1):
+        raise ValueError(f"Invalid fraction value: {fraction}")
+    card.fraction = fraction
+
+
 def _device_module():
     module = types.ModuleType("torch.standin")
     vars(module).update(
@@ -262,7 +268,7 @@ def _device_module():
         max_memory_allocated=lambda device=None: card.peak,
         reset_peak_memory_stats=lambda device=None: setattr(card, "peak", card.held),
         get_per_process_memory_fraction=lambda device=None: card.fraction,
-        set_per_process_memory_fraction=lambda fraction, device=None: setattr(card, "fraction", fraction),
+        set_per_process_memory_fraction=_set_fraction,
         empty_cache=lambda: None,
         is_available=lambda: False,  # so that nothing picks it by itself
         is_initialized=lambda: True,

@@ -209,9 +209,9 @@ def test_overrides_find_their_node_and_keep_text_as_text():
     assert overridden("steps=2000") == {"1": {"steps": 2000}}
     assert overridden("name=007=a.b") == {"1": {"name": "007=a.b"}}
     assert overridden("v1.5.cfg=2") == {"3": {"cfg": 2.0}}
-    assert overridden("KSampler.on=False") == {"2": {"on": False}, "3": {"on": False}}
+    assert overridden("2.on=False") == {"2": {"on": False}}
     for change, message in [
-        ("cfg=1", "one of: 2.cfg, 3.cfg"),
+        ("KSampler.cfg=1", "one of: 2.cfg, 3.cfg"),
         ("stepz=1", "no node"),
         ("steps=x", "type INT"),
         ("steps", "no value"),

@@ -14,7 +14,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from graft.dataset.data import Data
 from graft.host.latents import pair
-from graft.offload import executor
+from graft.offload import executor, meter, stream
 from graft.offload.plan import BlockCost, Costs, Keep, Plan, Planner
 from graft.training import memory
 from graft.training.context import TrainingContext
@@ -223,3 +223,11 @@ def test_all_memory_is_released_even_while_the_error_is_held(ending, card):
         gc.enable()
         hook.remove()
     assert card.runtime.get_per_process_memory_fraction(card.device) == 1
+
+
+def test_waiting_for_weights_does_not_count_as_computing(card, monkeypatch):
+    events, turn_to, clock = [], stream.Streamer._turn_to, meter.Meter.clock
+    monkeypatch.setattr(stream.Streamer, "_turn_to", lambda *args: events.append("s") or turn_to(*args))
+    monkeypatch.setattr(meter.Meter, "clock", lambda self: events.append("c") or clock(self))
+    afresh(kit.model("flux", card.device), kit.data("flux"), steps=1)
+    assert re.fullmatch("(s*cccc)+s*", "".join(events))  # a block's clock starts, its attention's runs, and it stops

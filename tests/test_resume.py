@@ -3,6 +3,7 @@
 import dataclasses
 import errno
 import json
+import shutil
 import threading
 
 import comfy.model_management as management
@@ -221,3 +222,28 @@ def test_metrics_are_json_lines_with_a_version(flux, base):
     assert records(base) == [record for record, _ in metrics.read(path / "metrics.jsonl")]
     assert records(base)[0] == {"step": 0, "version": 1}
     assert json.loads((path / "settings.json").read_text())["identity"]["rank"] == 4
+
+
+def test_a_file_of_the_same_name_in_the_models_folder_never_hides_the_new_one(flux, loras):
+    kit.train(*flux).file.rename(moved := loras / "my_lora.safetensors")
+    try:
+        assert kit.train(*flux, steps=4).file.name == "my_lora_2.safetensors"
+    finally:
+        moved.unlink()
+
+
+def test_a_name_that_ends_in_a_number_is_a_run_of_its_own(flux):
+    assert [kit.train(*flux, name=name).run for name in ("face_512", "face")] == ["face_512", "face"]
+
+
+def test_a_run_whose_resume_files_were_deleted_is_not_overwritten(flux, base):
+    kit.train(*flux)
+    shutil.rmtree(base / "output/graft/my_lora/resume")
+    assert kit.train(*flux, steps=4).run == "my_lora_2"
+
+
+def test_a_checkpoint_lost_to_a_kill_after_its_state_is_written_again(flux, base):
+    kit.train(*flux)
+    next(base.glob("output/graft/my_lora/checkpoints/*")).unlink()
+    kit.train(*flux, steps=4)
+    assert saved_steps(base) == [3, 4]

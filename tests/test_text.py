@@ -1,5 +1,7 @@
 """Adapters on the text encoder, and a trained token."""
 
+import dataclasses
+
 import comfy.sd
 import files
 import kit
@@ -16,6 +18,7 @@ from graft.host.folders import list_trained_embeddings
 from graft.nodes.train import TrainLora
 from graft.training import loop
 from graft.training.context import TrainingContext
+from graft.training.saving import Saver
 from graft.training.settings import OptimizerSettings, TextSettings, TrainSettings
 from graft.training.text import Text
 
@@ -23,14 +26,14 @@ list_trained_embeddings()
 
 
 class Setup:
-    def __init__(self, family="flux", device="cpu"):
+    def __init__(self, family="flux", device="cpu", trigger="ohwx"):
         if family == "flux":
             self.model, self.clip = kit.model(family, device, vec_in_dim=zoo.CLIP_WIDTH), zoo.flux_clip()
         else:
             sizes = {"context_dim": 2 * zoo.CLIP_WIDTH, "adm_in_channels": zoo.CLIP_WIDTH + 6 * 256}
             self.model, self.clip = kit.model(family, device, **sizes), zoo.sdxl_clip()
         pixels = torch.rand(4, 64, 64, 3, generator=torch.Generator().manual_seed(0))
-        options = [Options(trigger="ohwx", caption_dropout=0.2)] * 2 + [Options(role="regularisation")] * 2
+        options = [Options(trigger=trigger, caption_dropout=0.2)] * 2 + [Options(role="regularisation")] * 2
         captions = ["a cat (tabby)", "a photo of ohwx.", "a dog", "a bird"]
         items = (Item(f"{n}.png", *fields) for n, fields in enumerate(zip(pixels, captions, options, strict=True)))
         self.data = files.encode(Dataset(tuple(items)), zoo.taesd(16 if family == "flux" else 4), self.clip)
@@ -154,3 +157,26 @@ def test_data_without_captions_is_refused():
     setup = Setup()
     with pytest.raises(ValueError, match="cannot encode the caption of Latent 1 again"):
         kit.train(setup.model, kit.data("flux"), text=setup.text())
+
+
+def test_a_trigger_with_brackets_trains_its_token():
+    setup = Setup(trigger="miku (vocaloid)")
+    short, long = (setup.train(setup.text(adapter=False), steps=steps).embedding.tensors for steps in (2, 4))
+    assert not any(torch.equal(short[name], long[name]) for name in long)
+
+
+def test_a_sliders_text_adapter_trains_at_the_strength_that_the_loader_gives_it():
+    setup = Setup()
+    with TrainingContext(setup.model, torch.float32, TrainSettings(rank=2), setup.text(token=False)) as context:
+        item = dataclasses.replace(loop._prepare(context, setup.data, None)[0](0)[0], strength=-1)
+        kit.stir(context)
+        loss, tensors = context.backward([item]).item(), Saver(context).checkpoint({}).tensors
+    model, clip = comfy.sd.load_lora_for_models(setup.model, setup.clip, tensors, -1, -1)
+    with torch.inference_mode():
+        sample = dataclasses.replace(
+            item.sample, conditioning=tuple(CLIPTextEncode().encode(clip, item.sample.prompt)[0][0])
+        )
+    with kit.context(model) as context, torch.no_grad():
+        assert context.objective.loss([dataclasses.replace(item, sample=sample)]).item() == pytest.approx(
+            loss, rel=1e-4
+        )

@@ -1,6 +1,7 @@
 """Previews, validation, and the nodes that compare and load checkpoints."""
 
 import dataclasses
+import shutil
 
 import files
 import kit
@@ -139,7 +140,8 @@ def test_checkpoints_load_and_compare_as_the_stock_loader_applies_them(toadstool
         kit.apply_adapter(model, load_file(next(base.glob("output/graft/*/checkpoints/*3.*")))), chosen
     )
     assert np.array_equal(stock_picture(LoadCheckpoint.execute(model, "my_lora", "3", 1.0)[0], chosen), expected)
-    assert LoadCheckpoint.execute(model, "my_lora", "best", 1.0)[0].patches
+    shutil.copytree(base / "output/graft/my_lora", base / "output/graft/renamed")
+    assert LoadCheckpoint.execute(model, "renamed", "best", 1.0)[0].patches
 
     sheet = CompareCheckpoints.execute(model, chosen, "my_lora", "all", "1, 0")[0][0].numpy() * 255
 

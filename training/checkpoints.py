@@ -61,14 +61,14 @@ class Checkpoints:
         self, state: dict[str, Any], files: dict[Path, AdapterFile], records: list[Record], then: Callable[[], Any]
     ) -> None:
         folder, step = self._folder, state["step"]
+        write_whole(folder.state(step), pack(state, FORMAT_VERSION))  # first: the rest can be made from it
         for path, file in files.items():
             path.parent.mkdir(exist_ok=True)
             with suppress(PermissionError) if path.exists() else nullcontext():  # from before a crash, and loaded now
                 write_whole(path, file.content())
-        write_whole(folder.state(step), pack(state, FORMAT_VERSION))
         best = best_checkpoint(folder, records)
-        stale = [number for number in [n for n in folder.checkpoints() if n <= step][: -self._keep] if number != best]
-        old = [*map(folder.checkpoint, stale), *map(folder.embedding, stale)]
+        made = [(number, path) for number, path in folder.checkpoints().items() if number <= step]
+        old = [p for number, path in made[: -self._keep] if number != best for p in (path, folder.embedding(path))]
         states = [path for number, path in folder.states().items() if number <= step]
         for path in (*old, *states[:-_STATES]):
             with suppress(OSError):  # on Windows, while it is loaded

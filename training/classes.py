@@ -6,16 +6,16 @@ from typing import Any
 from ..dataset.cache import Cache, key_of
 from ..dataset.cuts import Progress
 from ..dataset.data import Data, Example, Held, Role, Variant, Worded
-from ..dataset.storage import digest
 from ..host import folders
+from ..host.encoders import clip_identity
 from ..host.sampling import sample_model
 from ..host.view import fingerprint
 from .previews import Previews
 
 
-def worded(conditioning: Any, prompt: str) -> Worded:
+def worded(conditioning: Any, prompt: str, clip: Any) -> Worded:
     tokens, extras = conditioning[0]
-    return Worded(Held((tokens, extras), tokens.numel()), prompt)
+    return Worded(Held((tokens, extras), tokens.numel(), (clip_identity(clip), prompt, clip.tokenize(prompt))), prompt)
 
 
 def class_images(
@@ -23,8 +23,11 @@ def class_images(
 ) -> Data:
     """Latents straight from the sampler, each cached as soon as it is made. The prompts take turns."""
     settings, recipes, identity = drawing.settings, drawing.recipes(), fingerprint(model)
-    texts = [worded(drawing.conditioning[prompt], prompt) for prompt in settings.lines]
-    negative, how = digest(recipes[0].negative), settings.model_dump(exclude={"prompts", "negative", "seed", "every"})
+    texts = [worded(drawing.conditioning[prompt], prompt, drawing.clip) for prompt in settings.lines]
+    negative, how = (
+        worded(recipes[0].negative, settings.negative, drawing.clip).key,
+        settings.model_dump(exclude={"prompts", "negative", "seed", "every"}),
+    )
     cache, examples = Cache(folders.cache(), f"class images {identity}"), []
     try:
         for number in range(first, count, stride):

@@ -41,9 +41,9 @@ def choose(folder: RunFolder, choice: str) -> dict[int, Path]:
     return dict(sorted(chosen.items()))
 
 
-def apply_checkpoint(model: Any, clip: Any, folder: RunFolder, step: int, strength: float) -> tuple[Any, Any]:
-    embedding = AdapterFile.read(folder.embedding(step)) if folder.embedding(step).exists() else None
-    return apply(model, clip, AdapterFile.read(folder.checkpoint(step)).tensors, embedding, strength)
+def apply_checkpoint(model: Any, clip: Any, folder: RunFolder, file: Path, strength: float) -> tuple[Any, Any]:
+    embedding = AdapterFile.read(folder.embedding(file)) if folder.embedding(file).exists() else None
+    return apply(model, clip, AdapterFile.read(file).tensors, embedding, strength)
 
 
 def _strengths(text: str) -> list[float]:
@@ -60,10 +60,10 @@ def grid(
     files, scales, best, prompts = choose(folder, choice), _strengths(strengths), _best(folder), previews.settings.lines
     trained_text = "clip" in folder.settings()["identity"]
     latents = {(0, scales[0]): [sample_model(model, recipe) for recipe in previews.recipes()]}
-    for step in files:
+    for step, file in files.items():
         for scale in scales:
             progress(len(latents), len(files) * len(scales) + 1)
-            patched, clip = apply_checkpoint(model, previews.clip if trained_text else None, folder, step, scale)
+            patched, clip = apply_checkpoint(model, previews.clip if trained_text else None, folder, file, scale)
             own = Previews.prepare(previews.settings, clip, previews.vae) if clip else previews
             latents[step, scale] = [sample_model(patched, recipe) for recipe in own.recipes()]
     clips = iter(decode(previews.vae, [latent for column in latents.values() for latent in column]))

@@ -1,7 +1,7 @@
 """`TrainingContext` owns the model for the length of a run."""
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from typing import Any, Self
 
 import torch
@@ -147,7 +147,8 @@ class TrainingContext:
         for group in objective.micro_batches(batch, self.executor.plan.micro_batch):
             with self.adapters.at(0 if any(map(objective.teachers, group)) else 1):
                 taught = [objective.taught(item) for item in group]
-            with self.adapters.at(group[0].strength, dropout, dropout_seed):
+            text_side = self.text.network.adapters.at(group[0].strength) if self.text else nullcontext()
+            with self.adapters.at(group[0].strength, dropout, dropout_seed), text_side:
                 with self.executor.forward_pass(*([self.text.executor] if self.text else [])):
                     loss = objective.loss(group, taught)
                 if loss.requires_grad:

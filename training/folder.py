@@ -51,8 +51,8 @@ class RunFolder:
     def checkpoints(self) -> dict[int, Path]:
         return _by_step(self.path / "checkpoints")
 
-    def embedding(self, step: int) -> Path:
-        return self.path / "embeddings" / self.checkpoint(step).name
+    def embedding(self, checkpoint: Path) -> Path:
+        return self.path / "embeddings" / checkpoint.name
 
     def state(self, step: int) -> Path:
         return self.path / "resume" / f"{step:06}.safetensors"

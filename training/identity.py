@@ -24,7 +24,12 @@ def _content(example: Example) -> Any:
 
 def identify(data: Data, settings: TrainSettings, sources: dict[str, Any]) -> Identity:
     """`sources` has the digests of the models and files, and the text settings."""
-    content = {"data": digest(repr([_content(example) for example in data.examples])), "examples": len(data.examples)}
+    content: Identity = {
+        "data": digest(repr([_content(example) for example in data.examples])),
+        "examples": len(data.examples),
+    }
+    if sources.get("text", {}).get("token"):
+        content["trigger"] = sorted({e.options.trigger.strip() for e in data.with_role("train") if e.options})
     return content | _flat(settings.learning()) | _flat(sources)
 
 
@@ -34,7 +39,7 @@ def differences(old: Identity, new: Identity) -> list[str]:
     words = {
         "model": "the model or a patch on it changed",
         "clip": "the text encoder or a patch on it changed",
-        "data": "the pictures, their captions or their preparation changed",
+        "data": "the VAE, the text encoder, the pictures, their captions or their preparation changed",
         "adapter.continue_from": "it continues from another file",
         "adapter.helper": "the helper LoRA changed",
     }

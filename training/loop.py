@@ -14,7 +14,6 @@ from torch import Tensor
 from ..adapters.export import AdapterFile
 from ..dataset.ahead import ahead
 from ..dataset.data import Data
-from ..host import folders
 from ..host.progress import log, progress_bar
 from .batches import Batches
 from .context import TrainingContext
@@ -62,7 +61,7 @@ def _checked(data: Data, settings: TrainSettings) -> Data:
 def _batches(context: TrainingContext, data: Data) -> Batches:
     """Also settles the run's width and, if that is in epochs, its length."""
     settings, identity = context.settings, identify(data, context.settings, context.sources)
-    before = TEAM.rank == 0 and Runs(folders.output()).ranks(file_name(settings.name), identity)
+    before = TEAM.rank == 0 and Runs().ranks(file_name(settings.name), identity)
     leaders, context.ranks = TEAM.from_leader((identity, before or TEAM.size))
     if changed := differences(leaders, identity):
         raise ValueError(f"Rank {TEAM.rank} differs from rank 0: {'; '.join(changed)}.")
@@ -80,6 +79,11 @@ def _prepare(context: TrainingContext, data: Data, previews: Previews | None) ->
     if data.is_slider and not all(adapter.additive for adapter in context.adapters.values()):
         raise ValueError("A slider needs LoRA, LoHa or LoKr: for the others, strength -1 is not the opposite of 1.")
     if context.text:
+        stops = not context.text.settings.adapter or context.text.settings.adapter_until < 1
+        if data.is_slider and context.text.network.adapters and stops:
+            raise ValueError(
+                "A slider's text adapter runs at both strengths, so it cannot stop. Set `adapter_until` to 1."
+            )
         context.text.prepare(data, previews.conditioning if previews else (), room=context.memory.cap / 8)
     largest = context.objective.noised(data.largest(), np.random.default_rng(0), 1)
     probe = Probe(context, largest, settings.batch_size, several=len(batches(0)) > 1 or TEAM.size > 1)

@@ -33,7 +33,7 @@ class Run:
     def __init__(self, context: TrainingContext, stepper: Stepper, data: Data, previews: Previews | None) -> None:
         self._context, self._stepper, self._data = context, stepper, data
         self._settings, self._previews = context.settings, previews
-        self._runs = Runs(folders.output())
+        self._runs = Runs()
         self._saver = Saver(context)
         self._saved = 0
         self._plan: Plan | None = None
@@ -51,7 +51,8 @@ class Run:
             )
             if state := latest_state(self.folder):
                 stepper.load(state)
-                self._saved, note = stepper.done, f"Continuing {self.folder.name} from step {stepper.done:,}."
+                note = f"Continuing {self.folder.name} from step {stepper.done:,}."
+            self._saved = self._last_whole()
             self._checkpoints = Checkpoints(self.folder, settings.keep_checkpoints, stepper.checkpoint_bytes)
             stack.callback(self._checkpoints.close)
             self.metrics, self._report = Metrics(self.folder.metrics, stepper.done), Report(self.folder)
@@ -68,6 +69,7 @@ class Run:
                 if note:
                     self._note(note)
                 self._validate()
+                self._save()  # in case a kill came between the state and its adapter
                 self._preview()
                 yield
                 self._conclude()
@@ -130,14 +132,16 @@ class Run:
         about = context.denoiser.lineage, self._data, self._settings, context.sources, stepper.optimizers.rate
         return metadata(self.folder.name, *about) | {"ss_steps": str(stepper.done)}
 
+    def _last_whole(self) -> int:
+        return max(self.folder.states().keys() & self.folder.checkpoints().keys(), default=0)
+
     def _save(self) -> None:
         if self._saved != self._stepper.done and self._stepper.sound:
             records, done = self.metrics.records.copy(), self._stepper.done
             with self._stepper.optimizers.averaged():
                 embedding, adapter = self._saver.embedding(), self._saver.checkpoint(self._metadata())
-            files = ({self.folder.embedding(done): embedding} if embedding else {}) | {
-                self.folder.checkpoint(done): adapter
-            }
+            path = self.folder.checkpoint(done)
+            files = ({self.folder.embedding(path): embedding} if embedding else {}) | {path: adapter}
             self._checkpoints.save(self._stepper.state(), files, records, partial(self._report.write, records))
             self._saved = self._stepper.done
 
@@ -157,7 +161,7 @@ class Run:
         self._checkpoints.free_reserve()
         with suppress(OSError):  # `error` is the one to report
             self._checkpoints.check(wait=True)
-        self._saved = max(self.folder.states(), default=0)
+        self._saved = self._last_whole()
         try:
             if isinstance(error, Diverged):
                 self._checkpoints.discard_from(error.step)

@@ -10,6 +10,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from ..dataset.storage import header, write_whole
+from ..host import folders
 from .folder import FORMAT_VERSION, RunFolder, numbered
 from .identity import Identity, differences
 
@@ -17,22 +18,25 @@ from .identity import Identity, differences
 class Runs:
     """All the runs under ComfyUI's output folder."""
 
-    def __init__(self, output: Path) -> None:
-        self._output, self._root = output, output / "graft"
+    def __init__(self) -> None:
+        self._output = folders.output()
+        self._root = self._output / "graft"
 
     def named(self, name: str) -> RunFolder:
         """The run of exactly this name, which may come from anywhere."""
-        folders = {path.name: path for path in self._root.glob("*") if (path / "settings.json").is_file()}
-        if name not in folders:
-            raise ValueError(f"There is no run named {name!r} in {self._root}. It has: {', '.join(sorted(folders))}.")
-        return RunFolder(folders[name])
+        found = {path.name: path for path in self._root.glob("*") if (path / "settings.json").is_file()}
+        if name not in found:
+            raise ValueError(f"There is no run named {name!r} in {self._root}. It has: {', '.join(sorted(found))}.")
+        return RunFolder(found[name])
 
     def under(self, name: str) -> list[RunFolder]:
         """The runs of this name, numbered or not, the most recently opened first."""
         pattern = glob.escape(name)
         others = (p for p in self._root.glob(f"{pattern}_*/settings.json") if p.parent.name[len(name) + 1 :].isdigit())
         files = [*self._root.glob(f"{pattern}/settings.json"), *others]
-        return [RunFolder(file.parent) for file in sorted(files, key=lambda file: -file.stat().st_mtime_ns)]
+        runs = [RunFolder(file.parent) for file in sorted(files, key=lambda file: -file.stat().st_mtime_ns)]
+        # face_512 is a run of face only if Graft gave it that number.
+        return [run for run in runs if name.casefold() in (run.name.casefold(), run.settings()["name"].casefold())]
 
     def ranks(self, name: str, identity: Identity) -> int | None:
         """How many the run was started on. That fixes its samples a step, however many go on with it."""
@@ -57,7 +61,8 @@ class Runs:
                     f"Another ComfyUI is training {folder.name} now. Wait for it, or train under another name."
                 ) from None
         try:
-            content = {"version": FORMAT_VERSION, "steps": steps, "ranks": ranks, "identity": identity}
+            typed = folder.settings().get("name", name)
+            content = {"version": FORMAT_VERSION, "name": typed, "steps": steps, "ranks": ranks, "identity": identity}
             write_whole(folder.path / "settings.json", json.dumps(content, indent=2).encode())
             yield folder, reason
         finally:
@@ -72,10 +77,20 @@ class Runs:
             changed = differences(folder.settings()["identity"], identity)
             if (done := max(folder.states(), default=0)) > steps:
                 changed.append(f"it is past `steps`, at {done}")
+            if folder.checkpoints() and not folder.states():
+                changed.append("its resume folder was emptied")
             if not changed:
                 return folder, ""
             reasons.append(f"This is a new run, because it differs from {folder.name}: {'; '.join(changed)}.")
-        free = next(n for n in numbered(name) if not (self._file("loras", n).exists() or self._in_use(self._root / n)))
+        free = next(
+            n
+            for n in numbered(name)
+            if not (
+                folders.listed("loras", f"{n}.safetensors")
+                or self._file("loras", n).exists()
+                or self._in_use(self._root / n)
+            )
+        )
         return RunFolder(self._root / free), next(iter(reasons), "")
 
     @staticmethod
@@ -99,9 +114,14 @@ class Runs:
         (self._output / kind).mkdir(exist_ok=True)
         with self._naming():
             for path in (self._file(kind, free) for free in numbered(name)):
-                if not path.exists():
-                    write_whole(path, content)
-                with path.open("rb") as file:  # the header holds a hash of the tensors
-                    if path.stat().st_size == len(content) and header(file) == header(io.BytesIO(content)):
-                        break
+                # One of this name in the models folder would be loaded in its place.
+                if all(_holds(other, content) for other in (path, *folders.listed(kind, path.name)) if other.exists()):
+                    break
+            if not path.exists():
+                write_whole(path, content)
         return path
+
+
+def _holds(path: Path, content: bytes) -> bool:
+    with path.open("rb") as file:  # the header has a hash of the tensors
+        return path.stat().st_size == len(content) and header(file) == header(io.BytesIO(content))

@@ -32,6 +32,8 @@ class Saver:
             for name in ("reduce_to_rank", "for_diffusers")
             if getattr(settings, name) and any(name in a.uses for adapters in networks for a in adapters.values())
         }
+        if "for_diffusers" in self._asked and context.text and (parts := export.unnamed(context.text.network.adapters)):
+            raise ValueError(f"diffusers takes no adapter on {parts[0]}. Turn `for_diffusers` off, or train only CLIP.")
         for name in self._asked:
             if any(adapters.carried or any(name not in a.uses for a in adapters.values()) for adapters in networks):
                 raise ValueError(f"`{name}` needs a plain LoRA, and {settings.continue_from} holds more. Turn it off.")

@@ -48,7 +48,11 @@ class Speed:
                     self._compile(started=True)
 
     def _repays(self, seconds: float) -> bool:
-        saved = _GAIN * seconds * self._context.settings.steps
+        # A compiled block that is recomputed repeats its attention too, which on long video outweighs the gain.
+        costs, keep = self._probe.costs, self._context.executor.plan.keep
+        kept = (cost.seconds for name, cost in costs.blocks.items() if keep.get(name) == Keep.ATTENTION)
+        lost = sum(own[Keep.INPUTS] - own[Keep.ATTENTION] for own in kept) / max(costs.seconds, 1e-9)
+        saved = (_GAIN - lost) * seconds * self._context.settings.steps
         return saved > _SECONDS_A_GRAPH and saved > _SECONDS_A_GRAPH * (1 + len(set(self._compiler().kinds.values())))
 
     def _compiler(self) -> Compiler:
@@ -61,6 +65,15 @@ class Speed:
         context.backward([replace(self._probe.largest, weight=1 / 64 if context.scaler.is_enabled() else 1)])
         return torch.cat([p.grad.flatten().cpu() for p in context.parameters() if p.grad is not None]).double()
 
+    def _can_use_graphs(self) -> bool:
+        plan = self._context.executor.plan
+        roomy = not plan.streamed and set(plan.keep.values()) <= {Keep.EVERYTHING}
+        if not (
+            possible := roomy and self._context.device.type == "cuda" and torch.cuda.get_allocator_backend() == "native"
+        ):
+            log("CUDA graphs need a card that holds the whole step, and ComfyUI started with --disable-cuda-malloc.")
+        return possible
+
     def _compile(self, started: bool) -> None:
         context, executor = self._context, self._context.executor
         self._undecided = False
@@ -69,18 +82,17 @@ class Speed:
         exact = context.compute == torch.float32 and self._settings.matmul == "exact"
         try:
             executor.compiler = self._compiler()
-            roomy = not plan.streamed and set(plan.keep.values()) <= {Keep.EVERYTHING}
-            if graphs := self._settings.compile.endswith("graphs") and roomy and context.device.type == "cuda":
+            if graphs := self._settings.compile.endswith("graphs") and self._can_use_graphs():
                 executor.use_cuda_graphs(context.compute)
+            else:  # compiling needs memory of its own, and the plan is made anew afterwards
+                executor.adopt(executor.tightest())
             for _ in range(3 if graphs else 1):  # a graph is warmed up, recorded, and only then replayed
                 error = (self._gradient() - expected).norm() / expected.norm()
                 if not error < (1e-3 if exact else 0.1):
                     raise RuntimeError(f"their gradient is {error:.1%} off")
             for failure in executor.compiler.failures.values():
                 log(f"One kind of block runs uncompiled: {failure}")
-            if graphs:
-                executor.adopt(replace(plan))
-            else:
+            if not graphs:
                 self._probe.again(started)
             return
         except Exception as problem:  # compilers fail in many ways, and none is worth a run

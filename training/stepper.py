@@ -66,6 +66,7 @@ class Stepper:
         """Learn from a batch and return its loss. If that or a gradient is not finite, nothing changes."""
         context, scaler = self._context, self._context.scaler
         self.advance()
+        context.memory.meter.trim()
 
         def from_scratch() -> Tensor:
             context.zero_gradients(self._parameters.values())

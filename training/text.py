@@ -1,5 +1,6 @@
 """Trains the text encoder's adapters and the trigger's token, and then puts the encoder away."""
 
+import re
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from ..adapters import default_learning_rate
 from ..adapters.settings import AdapterSettings
 from ..adapters.targets import choose
 from ..dataset.cache import Cache, key_of
+from ..dataset.captions import trigger_pattern
 from ..dataset.data import Data, Sample
 from ..dataset.storage import digest
 from ..host import folders
@@ -98,6 +100,8 @@ class TextTrainer:
         if len(triggers) != 1:
             raise ValueError(f"`token` needs one `trigger` in Load Dataset, but there are {len(triggers)}.")
         (self.trigger,) = triggers
+        if not any(re.search(trigger_pattern(self.trigger), prompt, re.IGNORECASE) for prompt in self._prompts):
+            raise ValueError(f"No caption holds {self.trigger!r} as a word of its own, so `token` would learn nothing.")
         words = self.settings.token_start.strip() or self.trigger
         self._first = host_text.word_vectors(self.network.view, self._clip, words, self._device)
         self._moves = {name: nn.Parameter(torch.zeros_like(self._first[name])) for name in self._trained}
