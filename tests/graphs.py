@@ -13,7 +13,9 @@ from graft import practice
 def training(name, **changes):
     whole = json.loads((ROOT / "practice" / "workflow.json").read_text())
     whole["train"]["inputs"] |= {"name": name, "rank": 4, "batch_size": 2, **changes}
-    return {key: whole[key] for key in ("practice", "encode", "train")}
+    whole["train"]["inputs"]["performance"] = ["eager", 0]  # an endless run would compile
+    eager = {"eager": node("GraftPerformanceSettings", compile="never")}
+    return {key: whole[key] for key in ("practice", "encode", "train")} | eager
 
 
 def generation(seed=1, model="practice"):

@@ -105,6 +105,7 @@ def train(
         step, steps, bar = Stepper(context, settings.learning_rate), context.settings.steps, progress_bar()
         run = Run(context, step, data, previews) if TEAM.rank == 0 else Follower(context, step)
         with run.opened(), TEAM.training(), closing(ahead(batches, range(step.done, steps), threads=1)) as upcoming:
+            speed.tell = run.tell
             speed.review(step.done, compiled_before=step.compiled_before and not run.finished)
             while not run.finished:
                 began, loss = perf_counter(), step(next(upcoming))

@@ -67,7 +67,7 @@ class Run:
             try:
                 self._describe()
                 if note:
-                    self._note(note)
+                    self.tell(note)
                 self._validate()
                 self._save()  # in case a kill came between the state and its adapter
                 self._preview()
@@ -89,7 +89,7 @@ class Run:
         done, settings, live = self._stepper.done, self._settings, self._live
         self.metrics.add(done, loss=loss, seconds=round(seconds, 4))
         if names := self._stepper.skipped_on:
-            self._note(f"Step {done:,} was skipped, because the loss or its gradient was not finite on {names}.")
+            self.tell(f"Step {done:,} was skipped, because the loss or its gradient was not finite on {names}.")
         self._checkpoints.check()
         self._describe()
         due = bool(settings.save_every) and done % settings.save_every == 0
@@ -123,7 +123,7 @@ class Run:
                 made = render(self._context, previews, self.folder.previews, done)
         except Exception as error:  # no picture is worth a run
             logging.exception("Graft: a preview failed")
-            self._note(f"The preview at step {done:,} failed, and training goes on: {error}")
+            self.tell(f"The preview at step {done:,} failed, and training goes on: {error}")
         else:
             self.metrics.add(done, previews=made, preview_key=previews.key)
 
@@ -172,7 +172,7 @@ class Run:
             logging.exception("Graft: the last checkpoint could not be written")
         if kept := self.folder.checkpoints():
             with suppress(OSError):
-                self._note(
+                self.tell(
                     f"Stopped. The latest checkpoint is {_within_output(kept[max(kept)])}. Run again to continue."
                 )
 
@@ -193,9 +193,9 @@ class Run:
             note += f" The copy for diffusers is {_within_output(copy)}."
         best = best_checkpoint(self.folder, self.metrics.records)
         advice = "" if best is None else f" The checkpoint with the lowest validation loss is step {best:,}."
-        self._note(f"Saved {_within_output(file)}.{note}{advice}")
+        self.tell(f"Saved {_within_output(file)}.{note}{advice}")
 
-    def _note(self, text: str) -> None:
+    def tell(self, text: str) -> None:
         log(text)
         self.metrics.add(self._stepper.done, note=text)
 
@@ -207,7 +207,7 @@ class Follower:
         self._context, self._stepper, self._saver = context, stepper, Saver(context)
         self.files: list[Path] = []
         self.losses: list[float] = []
-        self.name = context.settings.name
+        self.name, self.tell = context.settings.name, log
 
     @contextmanager
     def opened(self) -> Iterator[None]:

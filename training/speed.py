@@ -29,9 +29,10 @@ class Speed:
         self._settings = settings = context.settings.performance
         self._undecided = settings.compile != "never" and compiler_is_present(context.device)
         self._seconds: list[float] = []
+        self.tell: Callable[[str], None] = log
         at_once = settings.compile.startswith("always")
         if at_once and not self._undecided:
-            log("No compiler was found (Triton for a GPU, C++ for a CPU), so blocks run uncompiled.")
+            self.tell("No compiler was found (Triton for a GPU, C++ for a CPU), so blocks run uncompiled.")
         if settings.matmul == "8-bit":  # its gain depends on compiling, so that cannot wait
             at_once = at_once or self._repays(probe.costs.seconds * context.settings.samples_a_step)
             self._use_8_bits(fused=self._undecided and at_once)
@@ -71,13 +72,15 @@ class Speed:
         if not (
             possible := roomy and self._context.device.type == "cuda" and torch.cuda.get_allocator_backend() == "native"
         ):
-            log("CUDA graphs need a card that holds the whole step, and ComfyUI started with --disable-cuda-malloc.")
+            self.tell(
+                "CUDA graphs need a card that holds the whole step, and ComfyUI started with --disable-cuda-malloc."
+            )
         return possible
 
     def _compile(self, started: bool) -> None:
         context, executor = self._context, self._context.executor
         self._undecided = False
-        log("Compiling. The first time, this takes a minute or two.")
+        self.tell("Compiling. The first time, this takes a minute or two, and the buttons wait for it.")
         expected, plan = context.memory.fitting(self._gradient), executor.plan
         exact = context.compute == torch.float32 and self._settings.matmul == "exact"
         try:
@@ -91,13 +94,14 @@ class Speed:
                 if not error < (1e-3 if exact else 0.1):
                     raise RuntimeError(f"their gradient is {error:.1%} off")
             for failure in executor.compiler.failures.values():
-                log(f"One kind of block runs uncompiled: {failure}")
+                self.tell(f"One kind of block runs uncompiled: {failure}")
             if not graphs:
                 self._probe.again(started)
+            self.tell("Compiled.")
             return
         except Exception as problem:  # compilers fail in many ways, and none is worth a run
             logging.debug("Graft: compiling failed", exc_info=True)
-            log(f"Blocks run uncompiled, because compiling them failed: {problem}")
+            self.tell(f"Blocks run uncompiled, because compiling them failed: {problem}")
         executor.run_eagerly()
         context.memory.fitting(context.zero_gradients, plan)
 
