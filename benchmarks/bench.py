@@ -70,14 +70,19 @@ def datasets(arguments: argparse.Namespace) -> None:
                 seconds, peak, pictures, texts = isolated("encoding", "time_graft", folder, stage, 64, "practice")
                 rows.append((f"{count:,}, {stage}", f"{seconds:.2f}", f"{peak / 2**20:.0f}", pictures, texts))
     print_table(["Pictures", "Seconds", "Peak MiB", "Pictures encoded", "Texts encoded"], rows)
+
+
+def photographs(arguments: argparse.Namespace) -> None:
+    rows = []
     with tempfile.TemporaryDirectory() as folder:
-        isolated("encoding", "make_pictures", folder, 24, 4000, 3000)
-        results = {
-            "Graft": isolated("encoding", "time_graft", folder, "cold", 512, "taesd"),
-            "ComfyUI's dataset nodes": isolated("encoding", "time_comfyui", folder, 592, "taesd"),
-        }
-    photographs = [(name, f"{result[0]:.2f}", f"{result[1] / 2**20:,.0f}") for name, result in results.items()]
-    print_table(["24 JPEGs of 12 megapixels, cold", "Seconds", "Peak MiB"], photographs)
+        isolated("encoding", "make_pictures", folder, 12, 4000, 3000)
+        for vae in ("Wan's at width 4", "TAESD"):
+            ours = isolated("encoding", "time_graft", folder, "cold", 512, vae)
+            theirs = isolated("encoding", "time_comfyui", folder, 592, vae)  # the same area
+            rows.append(
+                (vae, *(f"{r[0]:.2f} s, {r[1] / 2**20:,.0f} MiB" for r in (ours, theirs)), f"{theirs[0] / ours[0]:.1f}")
+            )
+    print_table(["12 JPEGs of 12 megapixels, cold, by VAE", "Graft", "ComfyUI's dataset nodes", "Ratio"], rows)
 
 
 def memory(arguments: argparse.Namespace) -> None:
@@ -119,7 +124,8 @@ def lessons(arguments: argparse.Namespace) -> None:
 
 
 PARTS = {
-    part.__name__: part for part in (steps, algorithms, start, datasets, memory, runs, ranks, lessons, convergence)
+    part.__name__: part
+    for part in (steps, algorithms, start, datasets, photographs, memory, runs, ranks, lessons, convergence)
 }
 
 

@@ -1,17 +1,17 @@
 """Times the way from a folder to encoded data, through the nodes."""
 
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-import comfy.sd
-import comfy.taesd.taesd
 import folder_paths
 import numpy as np
 import skimage.data
 import torch
+from bootstrap import ROOT
 from comfy_extras import nodes_dataset
 from measure import peak_memory
 from PIL import Image
@@ -37,12 +37,11 @@ def _encoders(base: str, vae_name: str) -> tuple[Any, Any]:
     folder_paths.set_input_directory(f"{base}/input")
     folder_paths.set_user_directory(f"{base}/user")
     _, clip, vae, _ = PracticeModel.execute().args
-    if vae_name == "taesd":
-        torch.manual_seed(0)
-        state = comfy.taesd.taesd.TAESD().state_dict()
-        vae = comfy.sd.VAE(
-            {key: torch.randn_like(value) * 0.02 if value.ndim else value for key, value in state.items()}
-        )
+    if vae_name != "practice":
+        sys.path.append(str(ROOT / "tests"))
+        import zoo
+
+        vae = zoo.taesd(4) if vae_name == "TAESD" else zoo.wan_vae()
     return vae, clip
 
 

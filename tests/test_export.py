@@ -67,7 +67,8 @@ def test_diffusers_loads_an_sdxl_file_and_gives_the_same_output(settings, keys, 
             context.objective.loss(kit.batch(context, kit.data("sdxl", 1)))
         outputs.append(calls[0][2])
     (x, time), given, _ = calls[0]
-    assert kit.distance(theirs(x, time, given["context"], class_labels=given["y"]).sample, outputs[1]) < 1e-4
+    with torch.no_grad():
+        assert kit.distance(theirs(x, time, given["context"], class_labels=given["y"]).sample, outputs[1]) < 1e-4
     assert kit.distance(*outputs) > 0.01
 
 

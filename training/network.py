@@ -1,6 +1,6 @@
 """One network of a run, the diffusion model or a text encoder: its private view, its layers and its adapters."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,6 +12,14 @@ from ..adapters.network import Adapters
 from ..host import layers as host_layers
 from ..host.keys import Contents, KeyMap, LoraFile
 from ..offload.blocks import find_blocks
+
+
+def empty(parameters: Iterable[torch.Tensor]) -> None:
+    """Free their memory and their gradients', whoever still holds them."""
+    for parameter in parameters:
+        for tensor in (parameter.grad, parameter):
+            if tensor is not None:
+                tensor.data = tensor.new_empty(0)
 
 
 class Network:
@@ -58,7 +66,6 @@ class Network:
         for layer in self.layers.values():
             layer.release()
         for adapter in self.adapters.values():
-            for parameter in adapter.parameters():
-                parameter.grad, parameter.data = None, parameter.new_empty(0)
+            empty(adapter.parameters())
             vars(adapter).clear()
         self.adapters.clear()

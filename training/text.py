@@ -26,7 +26,7 @@ from ..host.progress import progress_bar
 from ..host.view import private_view
 from ..offload.executor import Executor
 from ..offload.plan import Keep, Plan
-from .network import Network
+from .network import Network, empty
 from .optimizers import Group
 from .settings import TextSettings
 
@@ -178,8 +178,7 @@ class TextTrainer:
         if not self._stored:
             self._put_away()
         self.network.release()
-        for parameter in self._moves.values():
-            parameter.grad, parameter.data = None, parameter.new_empty(0)
+        empty(self._moves.values())
         self._first.clear()
         with suppress(AttributeError, OSError):  # its index only saves work
             self._cache.close()
