@@ -43,7 +43,12 @@ def gradient_of(model, examples):
         return kit.gradients(context, kit.batch(context, examples))[1]
 
 
-@pytest.mark.parametrize("name", formats.NAMES)
+COMMON = "bf16", "plain fp8", "scaled fp8", "GGUF"
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[] if n in COMMON else pytest.mark.slow) for n in formats.NAMES]
+)
 def test_every_format_gives_the_gradients_of_its_dense_values_in_every_plan(name, card):
     model, dense = formats.load(name, card.device)
     examples = formats.data()
