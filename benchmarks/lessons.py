@@ -51,13 +51,13 @@ def preservation() -> dict[str, Outcome]:
         kit.joined(*(kit.toadstools(seed, 6, trigger="toadstool", class_words=w) for seed, w in enumerate(words)))
         for words in (["tree"] * len(_CLASSES), _CLASSES)
     )
-    anything = [f"a {colour} on {background}" for colour in pictures.COLOURS for background in pictures.BACKGROUNDS]
+    classes = [f"a {words} on {background}" for words in _CLASSES for background in pictures.BACKGROUNDS]
     common: dict[str, Any] = {"steps": STEPS, "batch_size": 2}
     held = LossSettings(preservation_weight=2)
     models = {
         "No adapter": kit.parts()[0],
         "No preservation": kit.trained(one, **common),
-        "Class images": kit.trained(kit.joined(one, _class_images(anything, 72, "regularisation")), **common),
+        "Class images": kit.trained(kit.joined(one, _class_images(classes, 72, "regularisation")), **common),
         "Output preservation": kit.trained(several, loss=held, **common),
         "The same, with one class word": kit.trained(one, loss=held, **common),
     }

@@ -117,3 +117,10 @@ def transformer_options(patcher: Any) -> dict[str, Any]:
         for kind, wrappers in (patcher.wrappers | options.get("wrappers", {})).items()
     }
     return options
+
+
+def without_position(argument: Any) -> Any:
+    """A block's options less its place in the model, which only patches read."""
+    if not isinstance(argument, dict) or argument.get("patches") or argument.get("patches_replace"):
+        return argument
+    return {key: value for key, value in argument.items() if key not in ("block", "block_index", "transformer_index")}

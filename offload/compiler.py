@@ -72,8 +72,11 @@ def compiler_is_present(device: torch.device) -> bool:
 class Compiler:
     """A kind of block that cannot be compiled runs as before, and `failures` says why."""
 
-    def __init__(self, blocks: Mapping[str, nn.Module], varied: bool) -> None:
-        """With `varied`, sizes are symbols from the start."""
+    def __init__(
+        self, blocks: Mapping[str, nn.Module], varied: bool, tidy: Callable[[Any], Any] = lambda value: value
+    ) -> None:
+        """With `varied`, sizes are symbols from the start. `tidy` takes out of an argument what would tell blocks apart."""
+        self._tidy = tidy
         self._blocks, self._varied, self.cuda_graphs = blocks, varied, False
         self.kinds = {name: _kind(block) for name, block in blocks.items()}
         self.failures: dict[Any, str] = {}
@@ -115,6 +118,7 @@ class Compiler:
                 torch.compile(FunctionType(code, globals()), fullgraph=True, backend=self._backend),
             )
         self._wrap = wrap
+        args, kwargs = tuple(map(self._tidy, args)), {key: self._tidy(value) for key, value in kwargs.items()}
         try:
             with _unwatched():
                 return (

@@ -1,6 +1,8 @@
 """Short ways to set up a training step on a model from the zoo."""
 
 import dataclasses
+import itertools
+from unittest.mock import patch
 
 import comfy.model_management
 import comfy.sampler_helpers
@@ -141,12 +143,22 @@ def slope_error(context, items, gradient):
     parameters = context.parameters()
     start = torch.nn.utils.parameters_to_vector(parameters).detach().clone()
 
+    topk, choices = torch.topk, []
+
     def loss_at(offset):
+        calls = itertools.count()
+
+        def same_experts(scores, *args, **kwargs):  # a router's switch is a jump, which no gradient has
+            if (call := next(calls)) == len(choices):
+                choices.append(topk(scores, *args, **kwargs).indices)
+            return scores.gather(-1, choices[call]), choices[call]
+
         torch.nn.utils.vector_to_parameters(start + offset.to(start), parameters)
-        with torch.no_grad():
+        with torch.no_grad(), patch("torch.topk", same_experts):
             return sum(context.objective.loss([item]).double() for item in items).item()
 
     errors = []
+    loss_at(0 * gradient)
     half = torch.arange(len(gradient)) < len(gradient) // 2
     for part in (gradient, gradient * half, gradient * ~half):
         unit, h = part / part.norm(), 0.005

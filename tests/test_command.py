@@ -255,6 +255,7 @@ def test_installed_outside_the_checkout_it_links_itself_and_trains_the_practice_
         tmp_path / "env" / ("Scripts" if os.name == "nt" else "bin"),
         next(tmp_path.glob("env/**/site-packages")),
     )
+    run(programs / "pip", "uninstall", "--yes", "setuptools")  # older than torch allows, and in front of the borrowed
     (packages / "borrowed.pth").write_text(next(path for path in sys.path if path.endswith("site-packages")))
     requirement = f"git+{ROOT.as_uri()}"
     if source == "wheel":

@@ -3,6 +3,7 @@
 import cards
 import formats
 import kit
+import practice_kit
 import pytest
 import standin
 import torch
@@ -13,6 +14,7 @@ from graft.adapters import ALGORITHMS
 from graft.adapters.settings import AdapterSettings
 from graft.dataset.data import Data
 from graft.host.latents import pair
+from graft.host.view import without_position
 from graft.offload import eight_bit
 from graft.offload.compiler import Compiler
 from graft.offload.frozen import FrozenLayer, cast
@@ -34,7 +36,7 @@ def check_compiled(model, examples, algorithm="LoRA", varied=False, **settings):
         kit.stir(context)
         items = kit.batch(context, examples)
         _, expected = kit.gradients(context, items)
-        context.executor.compiler = compiler = Compiler(context.blocks, varied)
+        context.executor.compiler = compiler = Compiler(context.blocks, varied, without_position)
         for keep in (Keep.EVERYTHING, Keep.NOTHING):
             context.executor.adopt(Plan(dict.fromkeys(context.blocks, keep), frozenset(context.blocks)))
             assert kit.distance(kit.gradients(context, items)[1], expected) < 1e-4
@@ -45,7 +47,7 @@ def slow(*values):
     return [pytest.param(value, marks=pytest.mark.slow) for value in values]
 
 
-@pytest.mark.parametrize("family", ["wan21", *slow("sdxl", "flux2", "qwen_image", "z_image", "ltxv")])
+@pytest.mark.parametrize("family", ["wan21", *slow("sd15", "sdxl", "flux2", "qwen_image", "z_image", "ltxv")])
 def test_blocks_compile_whole_with_streaming_and_recomputation(family, card, traced):
     compiler = check_compiled(kit.model(family, card.device), kit.data(family, 1))
     assert not compiler.failures
@@ -195,3 +197,16 @@ def test_from_the_first_block_on_the_host_waits_for_the_device_once_a_step():
         next(iter(context.blocks.values())).register_forward_pre_hook(lambda *_: setattr(standin.card, "waits", 0))
         step(items)
         assert standin.card.waits == 1
+
+
+@pytest.mark.slow
+def test_8_bits_end_within_2_percent_of_the_exact_validation_loss(monkeypatch, caplog):
+    caplog.set_level("INFO")
+    monkeypatch.setattr(speed.Speed, "_fastest", lambda *_: torch.int8)  # at this size they would gain no time
+    data, unseen = practice_kit.toadstools(0), practice_kit.unseen_toadstools()
+    runs = (
+        practice_kit.trained(data, steps=200, performance=PerformanceSettings(matmul=m)) for m in ("exact", "8-bit")
+    )
+    exact, narrow = (practice_kit.loss_on(model, unseen) for model in runs)
+    assert "16 layers in 8-bit arithmetic" in caplog.text
+    assert narrow == pytest.approx(exact, rel=0.02) and narrow != exact

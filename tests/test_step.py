@@ -34,9 +34,9 @@ def test_a_batch_is_the_mean_of_its_samples_each_run_alone(family, device):
         alone = [kit.gradients(context, [dataclasses.replace(item, weight=1)]) for item in items]
         loss, gradient = kit.gradients(context, items)
         groups = list(context.objective.micro_batches(items, context.executor.plan.micro_batch))
-    assert (len(groups) == 5) == (family in ("minimax_h3", "ltxav", "ace_step15"))  # these mix their samples
     assert loss == pytest.approx(np.mean([one for one, _ in alone]), rel=1e-5)
     assert kit.distance(gradient, sum(one for _, one in alone) / 5) < 1e-4
+    assert (len(groups) == 5) == (family in ("minimax_h3", "ltxav", "ace_step15"))  # these mix their samples
 
 
 def discrete(kind):

@@ -17,7 +17,6 @@ from .objective import Noised
 from .optimizers import state_bytes
 
 _CROP = 16  # latent cells
-_MISMATCHES = RuntimeError, KeyError, TypeError, AttributeError, ValueError, AssertionError
 
 
 class Probe:
@@ -69,7 +68,7 @@ class Probe:
             sample=replace(sample, latent=sample.latent[corner], mask=None),
             noise=self.largest.noise[corner].clone(),
         )
-        with suppress(*_MISMATCHES):  # a model may have conditions of the whole size
+        with suppress(Exception):  # a model may have a least size, or conditions of the whole size
             costs = self._survey(small).scaled(ratio)  # too high, since the text was not cropped
             if batch_size * sum(block.held[-1] + block.peak for block in costs.blocks.values()) < context.memory.cap:
                 return small, costs

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ..host.progress import log
+from ..host.view import without_position
 from ..offload import eight_bit
 from ..offload.compiler import Compiler, compiler_is_present
 from ..offload.frozen import FrozenLayer, cast
@@ -57,7 +58,7 @@ class Speed:
         return saved > _SECONDS_A_GRAPH and saved > _SECONDS_A_GRAPH * (1 + len(set(self._compiler().kinds.values())))
 
     def _compiler(self) -> Compiler:
-        return Compiler(self._context.blocks, self._varied)
+        return Compiler(self._context.blocks, self._varied, without_position)
 
     def _gradient(self) -> Tensor:
         context = self._context
