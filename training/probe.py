@@ -11,6 +11,7 @@ from ..adapters.targets import Part
 from ..host.device import is_out_of_memory
 from ..offload.plan import Costs
 from ..offload.survey import survey
+from ..offload.tree import map_leaves
 from .context import TrainingContext
 from .network import Network
 from .objective import Noised
@@ -76,19 +77,24 @@ class Probe:
 
 
 @torch.no_grad()
-def _samples_stay_apart(context: TrainingContext, sample: Noised) -> bool:
-    """A sampler gives a whole batch one noise level, and some models rely on that. Those run one at a time."""
-    sigmas = context.denoiser.schedule.sigmas
-    low, high = (replace(sample, sigma=float(sigmas[len(sigmas) * tenth // 10])) for tenth in (2, 8))
-    if len(list(context.objective.micro_batches([low, high], 2))) > 1:
+def _samples_stay_apart(context: TrainingContext, item: Noised) -> bool:
+    """A sampler gives a whole batch one noise level and one prompt, and some models rely on that."""
+    sigmas, objective = context.denoiser.schedule.sigmas, context.objective
+    other = map_leaves(item, Tensor, lambda t: t.roll(1, -1) if t.is_floating_point() and t.ndim > 1 else t)
+    low, high = (replace(one, sigma=float(sigmas[len(sigmas) * tenth // 10])) for one, tenth in ((item, 2), (other, 8)))
+    if len(list(objective.micro_batches([low, high], 2))) > 1:
         return False
     try:
-        mixed, lows, highs = (context.objective.losses(pair) for pair in ([low, high], [low, low], [high, high]))
+        mixed, lows, highs, alone = map(objective.losses, ([low, high], [low, low], [high, high], [high]))
     except RuntimeError as error:
         if is_out_of_memory(error):
             return False
         raise
-    return torch.allclose(mixed, torch.stack([lows[0], highs[1]]), rtol=1e-5, atol=0)
+    # Batches of one size round alike. Against a single sample, 16 bits do not.
+    rounding = 1e-4 if context.compute == torch.float32 else 2e-2
+    return torch.allclose(mixed, torch.stack([lows[0], highs[1]]), 1e-5, 0) and torch.allclose(
+        highs[1], alone, rounding, 0
+    )
 
 
 def _check_gradients_arrive(context: TrainingContext, network: Network, sample: Noised) -> None:
