@@ -1,5 +1,6 @@
 """Graft's socket types, and widgets made from settings classes."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -33,9 +34,14 @@ def as_image(picture: Image.Image) -> torch.Tensor:
     return torch.from_numpy(np.array(picture))[None] / 255
 
 
+@cache
+def _fields(settings: Any) -> dict[str, Any]:
+    return settings.model_json_schema()["properties"]
+
+
 def widgets(settings: type[BaseModel], *names: str, optional: bool = False) -> list[Any]:
     """A widget for each of these fields, or for all. Advanced ones may be left out of an API workflow."""
-    fields = settings.model_json_schema()["properties"]
+    fields = _fields(settings)
     return [_widget(name, fields[name], optional) for name in names or fields if "$ref" not in fields[name]]
 
 

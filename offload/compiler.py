@@ -76,6 +76,7 @@ class Compiler:
         self, blocks: Mapping[str, nn.Module], varied: bool, tidy: Callable[[Any], Any] = lambda value: value
     ) -> None:
         """With `varied`, sizes are symbols from the start. `tidy` strips an argument of what tells blocks apart."""
+        importlib.import_module(".opaque", __package__)
         self._tidy = tidy
         self._blocks, self._varied, self.cuda_graphs = blocks, varied, False
         self.kinds = {name: _kind(block) for name, block in blocks.items()}

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .kernels import KERNELS, LAYERS, Frozen, Merged, opaque
+from .kernels import KERNELS, LAYERS, Frozen, Merged
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class FrozenLayer:
 
     def call(self, kernel: str, x: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
         if torch.compiler.is_compiling():
-            return opaque(kernel, x, self.handle, list(shape), dtype)
+            return torch.ops.graft.frozen(kernel, x, self.handle, list(shape), dtype)
         return KERNELS[kernel](self, x, shape)
 
     def __call__(self, input: Tensor) -> Tensor:

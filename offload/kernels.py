@@ -62,17 +62,6 @@ def _pick(codes: Tensor, axis: int, indices: Tensor) -> Tensor:
     return codes.view(torch.uint8).index_select(axis, indices).view(codes.dtype).float()  # fp8 cannot be indexed
 
 
-@torch.library.custom_op("graft::frozen", mutates_args=())
-def opaque(kernel: str, x: Tensor, handle: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-    """A kernel as a compiled graph calls it. One graph serves every block, since only the handles differ."""
-    return KERNELS[kernel](LAYERS[int(handle)], x, shape).contiguous()
-
-
-@opaque.register_fake
-def _(kernel: str, x: Tensor, handle: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-    return x.new_empty(shape, dtype=dtype)
-
-
 class Frozen(torch.autograd.Function):
     """Fetches the weight again in backward, so that no expanded, cast or streamed weight outlives its use."""
 
