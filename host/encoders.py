@@ -31,6 +31,11 @@ def _identity(patcher: Any) -> str:
     return digest(_weight_digests[patcher.model], patcher.patches, patcher.object_patches)
 
 
+def require_clip(clip: Any) -> None:
+    if clip is None:
+        raise ValueError("The `clip` input is empty: this checkpoint holds no text encoder. Use Load CLIP.")
+
+
 def clip_identity(clip: Any) -> str:
     """One set of weights can serve several models, each with its own template and layer."""
     return digest(
@@ -57,8 +62,7 @@ def geometry(vae: Any, full_size_controls: bool = False) -> Geometry:
 
 class Encoders:
     def __init__(self, vae: Any, clip: Any, clip_vision: Any = None, edit_style: EditStyle = "automatic") -> None:
-        if clip is None:
-            raise ValueError("The `clip` input is empty: this checkpoint holds no text encoder. Use Load CLIP.")
+        require_clip(clip)
         if clip.apply_hooks_to_conds or clip.patcher.forced_hooks:
             raise ValueError("The CLIP carries hooks, which Graft cannot train with. Connect it from before them.")
         self._vae, self._clip, self._clip_vision = vae, clip, clip_vision

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ..offload.tree import map_leaves
 from .denoiser import Denoiser
+from .encoders import require_clip
 from .view import usable
 
 SAMPLERS, SCHEDULERS = comfy.samplers.KSampler.SAMPLERS, comfy.samplers.KSampler.SCHEDULERS
@@ -42,8 +43,7 @@ class Recipe:
 
 
 def encode_prompt(clip: Any, text: str) -> Any:
-    if clip is None:
-        raise ValueError("The `clip` input is empty: this checkpoint holds no text encoder. Use Load CLIP.")
+    require_clip(clip)
     return clip.encode_from_tokens_scheduled(clip.tokenize(text))
 
 

@@ -6,6 +6,7 @@ from comfy_api.latest import io, ui
 from pydantic import BaseModel
 
 from ..adapters.settings import AdapterSettings
+from ..host.encoders import require_clip
 from ..host.schedule import Schedule
 from ..training.levels import Levels
 from ..training.optimizers import missing_package
@@ -66,8 +67,7 @@ class TextNode(_Node):
 
     @classmethod
     def execute(cls, clip: Any = None, **values: Any) -> io.NodeOutput:
-        if clip is None:
-            raise ValueError("The `clip` input is empty: this checkpoint holds no text encoder. Use Load CLIP.")
+        require_clip(clip)
         return io.NodeOutput(Text(TextSettings(**values), clip))
 
 

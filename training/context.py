@@ -7,7 +7,6 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from ..adapters import default_learning_rate
 from ..adapters.settings import NO_FILE
 from ..adapters.targets import choose, main_blocks
 from ..host import device as host_device
@@ -111,9 +110,7 @@ class TrainingContext:
         return self.adapters.named_parameters() | (self.text.named_parameters() if self.text else {})
 
     def groups(self, rate: float) -> list[Group]:
-        own, sides = list(self.adapters.named_parameters().values()), [a.output_side for a in self.adapters.values()]
-        first = Group(own, rate, default_learning_rate(self.adapters.values()), sides)
-        return [first, *(self.text.groups() if self.text else ())]
+        return [self.network.group(rate), *(self.text.groups() if self.text else ())]
 
     def parameters(self) -> list[nn.Parameter]:
         return list(self.named_parameters().values())

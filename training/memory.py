@@ -26,14 +26,14 @@ class Memory:
         self._settings, self._device = settings, device
         self.meter = Meter(device)
         self._limit = int(settings.memory_limit_gb * 2**30) or 2**62
-        self._cap = min(free_bytes(device), self._limit)
+        self.cap = min(free_bytes(device), self._limit)
         self._planner: Planner | None = None
         self.budget = float("inf")  # that running out of memory has led to
 
     @contextmanager
     def capped(self) -> Iterator[None]:
         try:
-            with self.meter.capped(self._cap):
+            with self.meter.capped(self.cap):
                 yield
         except RuntimeError as error:
             if not is_out_of_memory(error):
@@ -41,9 +41,9 @@ class Memory:
             raise self._too_large("more") from error
 
     def _too_large(self, need: str) -> RuntimeError:
-        cure = "raise `memory_limit_gb`" if self._cap == self._limit else "close other programs"
+        cure = "raise `memory_limit_gb`" if self.cap == self._limit else "close other programs"
         return RuntimeError(
-            f"This run has {gigabytes(max(self._cap, 0))} on {self._device} and needs {need}, even with every block "
+            f"This run has {gigabytes(max(self.cap, 0))} on {self._device} and needs {need}, even with every block "
             f"streamed and recomputed. Lower `resolution` or `frames` in Load Dataset, or `rank`, or {cure}."
         )
 
@@ -51,22 +51,18 @@ class Memory:
         settings, self._costs, self._micro_batches = self._settings, costs, micro_batches
         self._executor, self._planner = executor, Planner(costs, micro_batches)
         if not self.meter.counts:  # the weights are in place by now, and are not in the costs
-            self._cap = min(max(free_bytes(self._device), self._planner.smallest().peak), self._limit)
-        if (least := self._planner.smallest().peak) > self._cap:
+            self.cap = min(max(free_bytes(self._device), self._planner.smallest().peak), self._limit)
+        if (least := self._planner.smallest().peak) > self.cap:
             raise self._too_large(gigabytes(least))
         swapped = None if settings.blocks_to_swap < 0 else settings.blocks_to_swap
         wanted = Planner(costs, micro_batches, swapped, _LEVELS[settings.recompute])
-        plan = wanted.fastest(_FILLED * self._cap) or wanted.smallest()
-        if plan.peak > self._cap:
+        plan = wanted.fastest(_FILLED * self.cap) or wanted.smallest()
+        if plan.peak > self.cap:
             raise ValueError(
-                f"With these Performance Settings the run needs {gigabytes(plan.peak)} but has {gigabytes(self._cap)}. "
+                f"With these Performance Settings the run needs {gigabytes(plan.peak)} but has {gigabytes(self.cap)}. "
                 "Set `blocks_to_swap` to -1 and `recompute` to automatic, and it will fit."
             )
         self.fitting(lambda: None, plan)
-
-    @property
-    def cap(self) -> int:
-        return self._cap
 
     def use_freed(self, size: int) -> None:
         if self._planner:

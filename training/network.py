@@ -7,11 +7,13 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
+from ..adapters import default_learning_rate
 from ..adapters.lora import LoRA
 from ..adapters.network import Adapters
 from ..host import layers as host_layers
 from ..host.keys import Contents, KeyMap, LoraFile
 from ..offload.blocks import find_blocks
+from .optimizers import Group
 
 
 def empty(parameters: Iterable[torch.Tensor]) -> None:
@@ -35,6 +37,12 @@ class Network:
         self.blocks = find_blocks(view.get_submodule(self.keys.prefix.rstrip(".")), self.layers)
         self.adapters = Adapters(self.layers, self.keys.catalogue(), self.device)
         self.adapters.carried = self.start.others
+
+    def group(self, chosen_rate: float, share: float = 1) -> Group:
+        """Its adapters' values. Left to Graft, they learn at this share of the usual rate."""
+        adapters = self.adapters.values()
+        values, sides = list(self.adapters.named_parameters().values()), [adapter.output_side for adapter in adapters]
+        return Group(values, chosen_rate, share * default_learning_rate(adapters), sides)
 
     def add_helper(self, file: LoraFile) -> None:
         contents = file.take(self.keys)

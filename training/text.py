@@ -10,7 +10,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..adapters import default_learning_rate
 from ..adapters.settings import AdapterSettings
 from ..adapters.targets import choose
 from ..dataset.cache import Cache, key_of
@@ -142,12 +141,8 @@ class TextTrainer:
         return self.network.adapters.named_parameters() | {f"token.{name}": p for name, p in self._moves.items()}
 
     def groups(self) -> list[Group]:
-        adapters, settings, groups = self.network.adapters, self.settings, []
-        if adapters:
-            rate, sides = default_learning_rate(adapters.values()) / 4, [a.output_side for a in adapters.values()]
-            groups.append(
-                Group(list(adapters.named_parameters().values()), settings.adapter_learning_rate, rate, sides)
-            )
+        settings = self.settings
+        groups = [self.network.group(settings.adapter_learning_rate, 1 / 4)] if self.network.adapters else []
         if self._moves:
             groups.append(Group(list(self._moves.values()), settings.token_learning_rate, _TOKEN_RATE))
         return groups
