@@ -27,16 +27,16 @@ class Layer(Protocol):
     def frozen(self, x: Tensor) -> Tensor:
         """The layer's output with no adapter."""
 
+    def low_rank(self, x: Tensor, down: Tensor, up: Tensor) -> Tensor:
+        """Its output with `up @ down` added to the weight. They are [out, rank] and [rank, in, *kernel]."""
+
     def changed(self, x: Tensor, change: Tensor) -> Tensor:
-        """Its output with a dense change to the weight. That takes three more products, or one if it `merges`."""
+        """Its output with a dense change, which it may overwrite: three more products, or one if it `merges`."""
 
     def merges(self, x: Tensor) -> bool: ...
 
     def apply(self, x: Tensor, weight: Tensor) -> Tensor:
         """The layer's own operation with another weight."""
-
-    def add_mixed(self, y: Tensor, hidden: Tensor, matrix: Tensor) -> Tensor:
-        """`y` plus the channels of `hidden` mixed by an [out, in] matrix. It may overwrite `y`."""
 
     def mix_rows(self, matrix: Tensor) -> Tensor:
         """`matrix @ weight.flatten(1)`."""

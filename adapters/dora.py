@@ -4,6 +4,8 @@ New adapters have a magnitude for each input, which every version of ComfyUI's l
 has it. A file with one for each output continues as that loader reads it now, divided by ‖W‖.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -12,6 +14,21 @@ from .lora import LoRA
 from .settings import AdapterSettings
 
 _EPSILON = torch.finfo(torch.float32).eps  # the loader's
+
+
+class _Grown(torch.autograd.Function):
+    """`x * (1 + change)`, with half the passes over x that autograd's own backward takes."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, change: Tensor) -> Tensor:
+        ctx.save_for_backward(x, change)
+        return torch.addcmul(x, x, change)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        x, change = ctx.saved_tensors
+        to_change = (gradient * x).sum_to_size(change.shape)
+        return torch.addcmul(gradient, gradient, change), to_change
 
 
 class DoRA(LoRA, name="DoRA"):
@@ -49,7 +66,7 @@ class DoRA(LoRA, name="DoRA"):
         # Less one, which 16 bits would otherwise round a small change into.
         change = by_channel(self.first * (1 + self.growth) / (squares.clamp(min=1e-20).sqrt() + _EPSILON) - 1, x)
         if self.axis == 1:
-            return super().forward(torch.addcmul(x, x, change))
+            return super().forward(_Grown.apply(x, change))
         y = super().forward(x)
         return torch.addcmul(y, without_bias(self.layer, y), change)
 

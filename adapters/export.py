@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .base import Tensors
-from .lora import LoRA
+from .lora import LoRA, whole_up
 from .network import Adapters
 from .targets import Part
 
@@ -36,9 +36,9 @@ class AdapterFile:
         return safetensors.torch.save(self.tensors, self.metadata | hashes)
 
 
-def _factors(tensors: Tensors) -> tuple[Tensor, Tensor]:
+def _factors(tensors: Tensors, start: int = 0, outputs: int = 0) -> tuple[Tensor, Tensor]:
     """A LoRA's down, and its up as a matrix with the scale in it."""
-    return tensors[_DOWN], tensors[_UP].flatten(1) * (tensors["alpha"] / len(tensors[_DOWN]))
+    return tensors[_DOWN], whole_up(tensors[_UP], tensors["alpha"], start, outputs or len(tensors[_UP]))
 
 
 def _lora(down: Tensor, up: Tensor) -> Tensors:
@@ -57,9 +57,8 @@ def entries(adapters: Adapters) -> dict[Part, Tensors]:
     mixed = {part.path for part, tensors in copies.items() if not LoRA.reads(tensors)}
     for part, tensors in copies.items():
         if part.rows and part.path not in mixed:
-            down, up = _factors(tensors)
-            padding = 0, 0, part.rows.start, adapters.layers[part.path].shape[0] - part.rows.stop
-            fused.setdefault(part.path, []).append((down, torch.nn.functional.pad(up, padding)))
+            outputs = adapters.layers[part.path].shape[0]
+            fused.setdefault(part.path, []).append(_factors(tensors, part.rows.start, outputs))
         else:
             result[part] = tensors
     for path, pairs in fused.items():

@@ -1,10 +1,17 @@
 """LoRA: ΔW = up · down."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from .base import Adapter, Layer, Tensors, parameter, uniform
 from .settings import AdapterSettings
+
+
+def whole_up(up: Tensor, alpha: float | None, start: int, outputs: int) -> Tensor:
+    """A file's up for the outputs from `start` on, as a matrix for all of a layer's, with the scale in it."""
+    up = up.flatten(1).float()
+    return F.pad(up if alpha is None else up * (alpha / up.shape[1]), (0, 0, start, outputs - start - len(up)))
 
 
 class LoRA(Adapter, name="LoRA"):
@@ -27,7 +34,7 @@ class LoRA(Adapter, name="LoRA"):
         self.scale = self.alpha / rank
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.layer.add_mixed(self.layer.frozen(x), self.layer.apply(x, self.down), self.scaled(self.scale))
+        return self.layer.low_rank(x, self.down, self.scaled(self.scale))
 
     def export(self) -> Tensors:
         up = self.output_side.view(*self.output_side.shape, *[1] * (self.down.ndim - 2))

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from .frozen import FrozenLayer, cast
+from .kernels import add_product
 
 OUTLIERS = 16  # channels of each input that stay out of the 8-bit product
 _FP8 = torch.float8_e4m3fn
@@ -64,10 +65,10 @@ def product(layer: FrozenLayer, x: Tensor, transposed: bool) -> Tensor:
     sizes = values.abs()
     outliers = sizes.amax(0).topk(OUTLIERS, sorted=False).indices
     ordinary = torch.ones(x.shape[1], device=x.device).index_fill(0, outliers, 0)
-    scales = (sizes * ordinary).amax(1, keepdim=True).clamp(min=1e-30) / _LARGEST[kind]
-    codes = values * ordinary / scales
-    codes = codes.round() if kind == torch.int8 else codes.clamp(-_LARGEST[kind], _LARGEST[kind])
-    shape = [len(x), layer.shape[transposed]]
+    scales = sizes.mul_(ordinary).amax(1, keepdim=True).clamp(min=1e-30) / _LARGEST[kind]
+    codes = sizes.copysign_(values).div_(scales)
+    codes = codes.round_() if kind == torch.int8 else codes.clamp_(-_LARGEST[kind], _LARGEST[kind])
+    shape = [x.shape[0], layer.shape[transposed]]
     main = layer.call(
         "codes backward" if transposed else "codes",
         codes.to(kind),
@@ -75,5 +76,5 @@ def product(layer: FrozenLayer, x: Tensor, transposed: bool) -> Tensor:
         torch.int32 if kind == torch.int8 else torch.bfloat16,
     )
     rows = layer.call("pick backward" if transposed else "pick", outliers, [OUTLIERS, shape[1]], torch.float32)
-    total = torch.addcmul(values[:, outliers] @ rows, main, scales)
-    return (total if transposed else total * layer.scales).to(x.dtype)
+    total = add_product(main.float().mul_(scales), values[:, outliers], rows)
+    return (total if transposed else total.mul_(layer.scales)).to(x.dtype)

@@ -9,7 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .kernels import KERNELS, LAYERS, Frozen, Merged
+from .kernels import KERNELS, LAYERS, Frozen, LowRank, Merged
+from .mutation import unwatched
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,12 @@ class FrozenLayer:
         return KERNELS[kernel](self, x, shape)
 
     def __call__(self, input: Tensor) -> Tensor:
+        if torch.compiler.is_compiling():
+            return self._call(input)
+        with unwatched():  # a layer overwrites only its own output, before anything has saved that
+            return self._call(input)
+
+    def _call(self, input: Tensor) -> Tensor:
         x = input if self.input_scale is None else input * self.input_scale.to(input.dtype)
         if self.convolution is None:
             return self._run(x.reshape(-1, self.shape[1])).view(*x.shape[:-1], self.shape[0])
@@ -95,9 +102,14 @@ class FrozenLayer:
         space = self.convolution.output_sizes(x.shape[2:], self.shape[2:]) if self.convolution else []
         return self._add_low_rank(Frozen.apply(x, self, "layer", [x.shape[0], self.shape[0], *space]), x, self.beside)
 
+    def low_rank(self, x: Tensor, down: Tensor, up: Tensor) -> Tensor:
+        if self.convolution or self.exposed is not None:
+            return self._add_low_rank(self.frozen(x), x, [(down, up)])
+        return self._add_low_rank(LowRank.apply(x, down, up, self), x, self.beside)
+
     def merges(self, x: Tensor) -> bool:
         """In 16 bits, adding a small change to the weight would round it away."""
-        return x.dtype == torch.float32 and not (self.convolution or self.eight_bit or torch.compiler.is_compiling())
+        return x.dtype == torch.float32 and not (self.convolution or self.eight_bit or self.exposed is not None)
 
     def changed(self, x: Tensor, change: Tensor) -> Tensor:
         if self.merges(x):
@@ -105,8 +117,13 @@ class FrozenLayer:
         return self.frozen(x) + self.apply(x, change)
 
     def _add_low_rank(self, y: Tensor, x: Tensor, pairs: Sequence[tuple[Tensor, Tensor]]) -> Tensor:
+        """It may overwrite `y`."""
         for down, up in pairs:
-            y = self.add_mixed(y, self.apply(x, down), up)
+            hidden, up = self.apply(x, down), up.to(y.dtype)
+            if self.convolution:
+                y = y + (up @ hidden.flatten(2)).view(y.shape)
+            else:
+                y = y + hidden @ up.T if torch.compiler.is_compiling() else y.addmm_(hidden, up.T)
         return y
 
     @property
@@ -155,13 +172,6 @@ class FrozenLayer:
         if self.convolution is None:
             return F.linear(x, weight, bias)
         return torch.convolution(x, weight, bias, *self.convolution.arguments)
-
-    def add_mixed(self, y: Tensor, hidden: Tensor, matrix: Tensor) -> Tensor:
-        """`y` plus the channels of `hidden` mixed by an [out, in] matrix. It may overwrite `y`."""
-        matrix = matrix.to(y.dtype)
-        if self.convolution is None:
-            return y + hidden @ matrix.T if torch.compiler.is_compiling() else y.addmm_(hidden, matrix.T)
-        return y + (matrix @ hidden.flatten(2)).view(y.shape)
 
     def release(self) -> None:
         """Drop all tensors now, whoever still holds the layer."""

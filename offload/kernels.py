@@ -5,21 +5,14 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
+
+from .onednn import linear
 
 if TYPE_CHECKING:
     from .frozen import FrozenLayer
 
-_X86 = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 LAYERS: weakref.WeakValueDictionary[int, "FrozenLayer"] = weakref.WeakValueDictionary()  # by the value of their handle
-
-
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`F.linear` outside autograd. For fp32 on a CPU that goes to MKL, which is half as fast as oneDNN on AMD."""
-    if _X86 and x.is_cpu and x.dtype == torch.float32 and len(x) >= 64:  # it repacks the weight each time
-        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
-    return F.linear(x, weight, bias)
 
 
 def multiply_codes(left: Tensor, right: Tensor) -> Tensor:
@@ -51,6 +44,7 @@ KERNELS: dict[str, Callable[["FrozenLayer", Tensor, Sequence[int]], Tensor]] = {
     "layer backward": _layer_backward,
     "rows": lambda layer, matrix, _: linear(matrix, layer.weight(matrix.dtype).flatten(1).T),
     "rows backward": lambda layer, gradient, _: linear(gradient, layer.weight(gradient.dtype).flatten(1)),
+    "merged": lambda layer, change, _: layer.weight(change.dtype) + change,
     "codes": lambda layer, codes, _: multiply_codes(codes, layer.stored()[0].T),
     "codes backward": lambda layer, codes, _: multiply_codes(codes, layer.stored()[0]),
     "pick": lambda layer, inputs, _: _pick(layer.stored()[0], 1, inputs).T,
@@ -62,23 +56,54 @@ def _pick(codes: Tensor, axis: int, indices: Tensor) -> Tensor:
     return codes.view(torch.uint8).index_select(axis, indices).view(codes.dtype).float()  # fp8 cannot be indexed
 
 
+def _forward(layer: "FrozenLayer", x: Tensor, kernel: str, shape: Sequence[int]) -> Tensor:
+    if layer.eight_bit and kernel == "layer" and x.shape[0] > 16:
+        y = layer.eight_bit(layer, x, False)
+        return y if layer.bias is None else y.add_(layer.bias.to(y.dtype))
+    return layer.call(kernel, x, shape, x.dtype)
+
+
+def _backward(layer: "FrozenLayer", gradient: Tensor, kernel: str, shape: Sequence[int]) -> Tensor:
+    if layer.eight_bit and kernel == "layer" and gradient.shape[0] > 16:
+        return layer.eight_bit(layer, gradient, True)
+    return layer.call(f"{kernel} backward", gradient, shape, gradient.dtype)
+
+
+def add_product(y: Tensor, left: Tensor, right: Tensor) -> Tensor:
+    """It may overwrite `y`. The compiler fuses a sum with whatever reads it next."""
+    return y + linear(left, right.T) if torch.compiler.is_compiling() else y.addmm_(left, right)
+
+
 class Frozen(torch.autograd.Function):
     """Fetches the weight again in backward, so that no expanded, cast or streamed weight outlives its use."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, layer: "FrozenLayer", kernel: str, shape: Sequence[int]) -> Tensor:
         ctx.layer, ctx.kernel, ctx.shape = layer, kernel, x.shape
-        if layer.eight_bit and kernel == "layer" and len(x) > 16:
-            y = layer.eight_bit(layer, x, False)
-            return y if layer.bias is None else y + layer.bias.to(y.dtype)
-        return layer.call(kernel, x, shape, x.dtype)
+        return _forward(layer, x, kernel, shape)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
-        layer = ctx.layer
-        if layer.eight_bit and ctx.kernel == "layer" and len(gradient) > 16:
-            return layer.eight_bit(layer, gradient, True), None, None, None
-        return layer.call(f"{ctx.kernel} backward", gradient, ctx.shape, gradient.dtype), None, None, None
+        return _backward(ctx.layer, gradient, ctx.kernel, ctx.shape), None, None, None
+
+
+class LowRank(torch.autograd.Function):
+    """A linear layer and its LoRA as one node of autograd's, where apart they are eight and a sum of gradients."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, down: Tensor, up: Tensor, layer: "FrozenLayer") -> Tensor:
+        down, up = down.to(x.dtype), up.to(x.dtype)
+        ctx.layer, hidden = layer, linear(x, down)
+        ctx.save_for_backward(x, hidden, down, up)
+        return add_product(_forward(layer, x, "layer", (x.shape[0], up.shape[0])), hidden, up.T)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor, Tensor, None]:
+        (x, hidden, down, up), onward = ctx.saved_tensors, None
+        to_hidden = linear(gradient, up.T)
+        if ctx.needs_input_grad[0]:
+            onward = add_product(_backward(ctx.layer, gradient, "layer", x.shape), to_hidden, down)
+        return onward, linear(to_hidden.T, x.T), linear(hidden.T, gradient.T).T, None
 
 
 class Merged(torch.autograd.Function):
@@ -86,12 +111,16 @@ class Merged(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, change: Tensor, layer: "FrozenLayer") -> Tensor:
-        ctx.layer = layer
-        ctx.save_for_backward(x, change)
-        return linear(x, layer.weight(x.dtype) + change, None if layer.bias is None else layer.bias.to(x.dtype))
+        if torch.compiler.is_compiling():
+            merged = layer.call("merged", change, layer.shape, x.dtype)
+        else:
+            merged = change.add_(layer.weight(x.dtype))
+        ctx.save_for_backward(x, merged)
+        return linear(x, merged, None if layer.bias is None else layer.bias.to(x.dtype))
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor, None]:
-        x, change = ctx.saved_tensors
-        onward = linear(gradient, (ctx.layer.weight(x.dtype) + change).T) if ctx.needs_input_grad[0] else None
-        return onward, linear(gradient.T, x.T), None
+        x, merged = ctx.saved_tensors
+        tall = merged.shape[0] > merged.shape[1]  # the first argument is copied, so it is the narrower
+        to_change = linear(x.T, gradient.T).T if tall else linear(gradient.T, x.T)
+        return linear(gradient, merged.T) if ctx.needs_input_grad[0] else None, to_change, None

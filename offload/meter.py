@@ -15,6 +15,7 @@ class Meter:
         self.counts = hasattr(self._runtime, "max_memory_allocated")
         self._start = self._runtime.memory_allocated(device) if self.counts else 0
         self._ceiling = 0
+        self._stopper: torch.Tensor | None = None
 
     def held(self) -> int:
         return self._runtime.memory_allocated(self._device) - self._start if self.counts else 0
@@ -55,3 +56,11 @@ class Meter:
         """cudaMallocAsync, which ComfyUI prefers, caps only what is in use, and lets its pool grow past that."""
         if self._ceiling and self._runtime.memory_reserved(self._device) > self._ceiling:
             self._runtime.empty_cache()
+
+    def keep_heap(self) -> None:
+        """Call at a pass's peak. glibc gives the top of its heap back, and the next pass would fault it all in again.
+
+        This block lands at the top and stays. It is never written to, so it takes no RAM.
+        """
+        if self._device.type == "cpu":
+            self._stopper = torch.empty(30 << 20, dtype=torch.uint8)  # over 32 MiB, it would not be on the heap

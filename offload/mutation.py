@@ -12,11 +12,13 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.autograd.graph import saved_tensors_hooks
 from torch.overrides import TorchFunctionMode
 
 _WRITING_OPERATORS = {"__setitem__", "__ipow__", "__ifloordiv__", "__imod__", "__iand__", "__ior__"}
+unwatched = torch._C.DisableTorchFunction  # for code that overwrites nothing saved: the guard slows every call
 
 
 class Kept:

@@ -1,4 +1,6 @@
-"""A step does no more arithmetic than it has to."""
+"""A step does no more work than it has to."""
+
+import gc
 
 import kit
 import pytest
@@ -32,3 +34,23 @@ def test_linear_flops_are_within_5_percent_of_one_forward_and_one_input_gradient
         step = linear_flops(lambda: context.backward(items))
     assert forward == pytest.approx(29.3e9, rel=0.01)
     assert step == pytest.approx(2 * forward, rel=0.05)
+
+
+def test_loha_holds_one_matrix_of_the_weights_size_for_backward():
+    with kit.context(kit.model("flux")) as context:
+        context.attach("LoHa", 16, 0)
+        layer, saved = next(iter(context.adapters.values())).layer, []
+        with torch.autograd.graph.saved_tensors_hooks(lambda tensor: saved.append(tensor.shape), lambda _: None):
+            layer(torch.ones(3, layer.shape[1], requires_grad=True))
+        assert saved.count(layer.shape) == 1
+
+
+def test_garbage_is_not_searched_for_in_a_pass_but_is_again_after_a_failed_one():
+    def fail(*_):
+        raise OSError(gc.isenabled())
+
+    with kit.context(kit.model("flux")) as context:
+        next(iter(context.blocks.values())).register_forward_hook(fail)
+        with pytest.raises(OSError, match="False"):
+            context.backward(kit.batch(context, kit.data("flux", 1)))
+        assert gc.isenabled()

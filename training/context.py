@@ -1,7 +1,8 @@
 """`TrainingContext` owns the model for the length of a run."""
 
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack, nullcontext
+import gc
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any, Self
 
 import torch
@@ -14,6 +15,7 @@ from ..host import layers as host_layers
 from ..host.denoiser import Denoiser
 from ..host.keys import LoraFile
 from ..host.view import fingerprint, private_view
+from ..offload import onednn
 from ..offload.eight_bit import narrow
 from ..offload.executor import Executor
 from .memory import Memory
@@ -22,6 +24,18 @@ from .objective import Noised, Objective
 from .optimizers import Group
 from .settings import TrainSettings
 from .text import Text, TextTrainer
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """A pass holds so many objects that Python would search all of ComfyUI's for garbage, and then frees them all."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
 
 
 class TrainingContext:
@@ -48,6 +62,7 @@ class TrainingContext:
                 view = private_view(self._model)
             self.sources: dict[str, Any] = {"model": fingerprint(self._model)}
             stack.enter_context(host_device.training_mode(self.device))
+            stack.enter_context(onednn.attention(self.device))
             self.memory = Memory(self.device, self.settings.performance)
             stack.enter_context(self.memory.capped())
             stack.callback(host_device.empty_cache, self.device)
@@ -137,6 +152,7 @@ class TrainingContext:
             f"{self.executor.plan.describe()}"
         )
 
+    @_uncollected()
     def backward(self, batch: Sequence[Noised], dropout_seed: tuple[int, ...] = ()) -> Tensor:
         """Add the batch's scaled gradients to the trained values', and return its loss."""
         total, objective = torch.zeros((), device=self.device), self.objective
@@ -148,6 +164,7 @@ class TrainingContext:
             with self.adapters.at(group[0].strength, dropout, dropout_seed), text_side:
                 with self.executor.forward_pass(*([self.text.executor] if self.text else [])):
                     loss = objective.loss(group, taught)
+                self.memory.meter.keep_heap()
                 if loss.requires_grad:
                     self.scaler.scale(loss).backward()
             total += loss.detach()
