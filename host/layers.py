@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..adapters.lora import whole_up
 from ..offload.frozen import Convolution, FrozenLayer, cast
 from .view import alias, like
 
@@ -69,8 +70,7 @@ def _as_low_rank(patch: tuple[Any, ...], shape: tuple[int, ...]) -> tuple[Tensor
     fits = axis == 0 and len(up) == rows and down[0].numel() == torch.Size(shape[1:]).numel()
     if not fits or any(extra is not None for extra in extras):
         return None
-    up = up.flatten(1).float() * strength * (1 if alpha is None else alpha / len(down))
-    return alias(down).reshape(-1, *shape[1:]), F.pad(up, (0, 0, start, shape[0] - start - rows))
+    return alias(down).reshape(-1, *shape[1:]), whole_up(up, alpha, start, shape[0]) * strength
 
 
 def _merge(patches: list[Any], key: str, dense: Tensor, dtype: torch.dtype) -> Tensor:

@@ -18,7 +18,7 @@ from ..host.progress import log, progress_bar
 from .batches import Batches
 from .context import TrainingContext
 from .folder import file_name
-from .identity import differences, identify
+from .identity import Identity, differences, identify
 from .optimizers import missing_package
 from .previews import Previews
 from .probe import Probe
@@ -58,9 +58,9 @@ def _checked(data: Data, settings: TrainSettings) -> Data:
     return hold_out(data, settings.validation_share)
 
 
-def _batches(context: TrainingContext, data: Data) -> Batches:
+def _batches(context: TrainingContext, data: Data, identity: Identity) -> Batches:
     """Also settles the run's width and, if that is in epochs, its length."""
-    settings, identity = context.settings, identify(data, context.settings, context.sources)
+    settings = context.settings
     before = TEAM.rank == 0 and Runs().ranks(file_name(settings.name), identity)
     leaders, context.ranks = TEAM.from_leader((identity, before or TEAM.size))
     if changed := differences(leaders, identity):
@@ -73,8 +73,8 @@ def _batches(context: TrainingContext, data: Data) -> Batches:
     return Batches(data, context.objective, size, settings.seed, slice(TEAM.rank, None, TEAM.size))
 
 
-def _prepare(context: TrainingContext, data: Data, previews: Previews | None) -> tuple[Batches, Speed]:
-    batches, settings = _batches(context, data), context.settings
+def _prepare(context: TrainingContext, data: Data, batches: Batches, previews: Previews | None) -> Speed:
+    settings = context.settings
     context.attach(settings.algorithm, settings.rank, settings.seed)
     if data.is_slider and not all(adapter.additive for adapter in context.adapters.values()):
         raise ValueError("A slider needs LoRA, LoHa or LoKr: for the others, strength -1 is not the opposite of 1.")
@@ -88,7 +88,7 @@ def _prepare(context: TrainingContext, data: Data, previews: Previews | None) ->
     largest = context.objective.noised(data.largest(), np.random.default_rng(0), 1)
     probe = Probe(context, largest, settings.batch_size, several=len(batches(0)) > 1 or TEAM.size > 1)
     sizes = {(e.bucket, text.entry.size) for e in data.examples for text in e.variants[0].all_texts}
-    return batches, Speed(context, probe, varied=len(sizes) > 1)
+    return Speed(context, probe, varied=len(sizes) > 1)
 
 
 def train(
@@ -101,9 +101,10 @@ def train(
 ) -> Result:
     data = _checked(data, settings)
     with TrainingContext(model, None, settings, text) as context:
-        batches, speed = _prepare(context, data, previews)
+        identity = identify(data, settings, context.sources)
+        speed = _prepare(context, data, batches := _batches(context, data, identity), previews)
         step, steps, bar = Stepper(context, settings.learning_rate), context.settings.steps, progress_bar()
-        run = Run(context, step, data, previews) if TEAM.rank == 0 else Follower(context, step)
+        run = Run(context, step, data, identity, previews) if TEAM.rank == 0 else Follower(context, step)
         with run.opened(), TEAM.training(), closing(ahead(batches, range(step.done, steps), threads=1)) as upcoming:
             speed.tell = run.tell
             speed.review(step.done, compiled_before=step.compiled_before and not run.finished)

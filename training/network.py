@@ -5,10 +5,9 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 
 from ..adapters import default_learning_rate
-from ..adapters.lora import LoRA
+from ..adapters.lora import LoRA, whole_up
 from ..adapters.network import Adapters
 from ..host import layers as host_layers
 from ..host.keys import Contents, KeyMap, LoraFile
@@ -50,11 +49,11 @@ class Network:
         if odd := [*contents.others, *(key for key, tensors in contents.entries.values() if not LoRA.reads(tensors))]:
             raise ValueError(f"`helper` must be a plain LoRA, but {file.name} has {', '.join(odd[:3])}.")
         for part, (key, tensors) in contents.entries.items():
-            layer, down, up = self.layers[part.path], tensors["lora_down.weight"], tensors["lora_up.weight"].flatten(1)
+            layer, down, up = self.layers[part.path], tensors["lora_down.weight"], tensors["lora_up.weight"]
             rows = part.rows or range(layer.shape[0])
             if (len(up), down[0].numel()) != (len(rows), torch.Size(layer.shape[1:]).numel()) or not layer.adaptable:
                 raise ValueError(f"{key} in {file.name} does not fit this model.")
-            up = F.pad(up * tensors.get("alpha", len(down)) / len(down), (0, 0, rows.start, layer.shape[0] - rows.stop))
+            up = whole_up(up, tensors.get("alpha"), rows.start, layer.shape[0])
             down, up = (t.to(self.device, self._compute) for t in (down.reshape(-1, *layer.shape[1:]), up))
             layer.helpers.append((down, up))
 

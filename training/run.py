@@ -16,7 +16,7 @@ from ..offload.plan import Plan
 from .checkpoints import Checkpoints, latest_state
 from .context import TrainingContext
 from .folder import file_name
-from .identity import identify
+from .identity import Identity
 from .live import Live, announced
 from .metadata import metadata
 from .metrics import Metrics, best_checkpoint
@@ -30,9 +30,11 @@ from .validation import validation_loss
 
 
 class Run:
-    def __init__(self, context: TrainingContext, stepper: Stepper, data: Data, previews: Previews | None) -> None:
+    def __init__(
+        self, context: TrainingContext, stepper: Stepper, data: Data, identity: Identity, previews: Previews | None
+    ) -> None:
         self._context, self._stepper, self._data = context, stepper, data
-        self._settings, self._previews = context.settings, previews
+        self._settings, self._identity, self._previews = context.settings, identity, previews
         self._runs = Runs()
         self._saver = Saver(context)
         self._saved = 0
@@ -43,11 +45,10 @@ class Run:
     def opened(self) -> Iterator[None]:
         """Resumes on the way in. On the way out, by any route, what has been learnt is on disk."""
         settings, stepper = self._settings, self._stepper
-        identity = identify(self._data, settings, self._context.sources)
         with ExitStack() as stack:
             stack.enter_context(_explaining_a_full_disk())
             self.folder, note = stack.enter_context(
-                self._runs.claim(file_name(settings.name), identity, settings.steps, self._context.ranks)
+                self._runs.claim(file_name(settings.name), self._identity, settings.steps, self._context.ranks)
             )
             if state := latest_state(self.folder):
                 stepper.load(state)
