@@ -1,12 +1,13 @@
-"""How soon each way of training reaches the validation loss that tuned AdamW ends on."""
+"""How soon each way of training reaches the validation loss that tuned AdamW reaches at its best."""
 
-import statistics
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 from convergence_tasks import STEPS, TASKS, Session
 
@@ -14,7 +15,8 @@ from graft.adapters import default_learning_rate
 from graft.training.optimizers import KINDS, Group, Optimizers
 from graft.training.settings import OptimizerSettings
 
-SEEDS, SCORE_EVERY = 3, 20
+SEEDS, SCORE_EVERY = 3, 10
+Curve = list[tuple[float, float]]  # the seconds of training so far, and the validation loss
 
 
 @dataclass(frozen=True)
@@ -26,69 +28,70 @@ class Method:
     factor: float = 2  # where its search for a rate starts, against Graft's own choice
 
 
+_DEFAULT = {"ema": 0.99, "momentum": 0.5}
 METHODS = {
     "AdamW": Method(),
-    "Stratified levels": Method(stratified=True),
+    "EMA and momentum 0.5, the default": Method(_DEFAULT, factor=4),
+    "The default, and a gradient-based start": Method(_DEFAULT, gradient_start=True, factor=4),
     "EMA": Method({"ema": 0.99}, factor=4),
+    "Momentum 0.5": Method({"momentum": 0.5}),
+    "Stratified levels": Method(stratified=True),
     "LoRA+": Method({"lora_plus": 4}, factor=1),
-    "Muon": Method({"optimizer": "Muon"}),
+    "Muon": Method({"optimizer": "Muon"}, factor=1),
     "Gradient-based start": Method(gradient_start=True),
-    "Low resolution first": Method(small_until=STEPS // 3),
-    "EMA and stratified levels": Method({"ema": 0.99}, stratified=True, factor=4),
-    "Muon, EMA and stratified levels": Method({"optimizer": "Muon", "ema": 0.99}, stratified=True, factor=4),
+    "Low resolution first": Method(small_until=STEPS // 3, factor=4),
+    "Muon, EMA and stratified levels": Method({"optimizer": "Muon", "ema": 0.99}, stratified=True),
 }
 
 
-@cache
-def _curve(task: str, name: str, factor: float, seed: int) -> list[tuple[int, float]]:
-    """The step and the validation loss, at every so many steps."""
-    method, curve = METHODS[name], []
-    opened: Callable[[int], AbstractContextManager[Session]] = TASKS[task]
-    with opened(seed) as session:
-        settings = OptimizerSettings(**{"ema": 0, **method.optimizer})
-        if method.gradient_start:
-            session.start_from_gradient()
-        parameters, adam = (
-            list(session.adapters.named_parameters().values()),
-            default_learning_rate(session.adapters.values()),
-        )
-        rate = factor * (KINDS[settings.optimizer].rate(adam) or adam)
-        optimizers = Optimizers(
-            [Group(parameters, rate, adam, [a.output_side for a in session.adapters.values()])], settings
-        )
-        for step in range(STEPS):
-            for parameter in parameters:
-                parameter.grad = None
-            session.backward(step, method.stratified, step < method.small_until)
-            torch.nn.utils.clip_grad_norm_(parameters, 1)
-            optimizers.step(step, STEPS)
-            if (step + 1) % SCORE_EVERY == 0:
-                with optimizers.averaged(), torch.no_grad():
-                    curve.append((step + 1, session.score()))
-    return curve
+def _training(session: Session, method: Method, factor: float) -> Iterator[Optimizers]:
+    """Yields after each step."""
+    settings = OptimizerSettings(**{"ema": 0, "momentum": 0.9, **method.optimizer})
+    if method.gradient_start:
+        session.start_from_gradient()
+    adapters, parameters = session.adapters.values(), list(session.adapters.named_parameters().values())
+    adam = default_learning_rate(adapters)
+    rate = factor * (KINDS[settings.optimizer].rate(adam) or adam)
+    optimizers = Optimizers([Group(parameters, rate, adam, [adapter.output_side for adapter in adapters])], settings)
+    for step in range(STEPS):
+        for parameter in parameters:
+            parameter.grad = None
+        session.backward(step, method.stratified, step < method.small_until)
+        optimizers.step(step, STEPS, torch.nn.utils.clip_grad_norm_(parameters, 1)[None])
+        yield optimizers
+
+
+def _curves(task: str, factors: Mapping[str, float], seed: int, every: int) -> dict[str, Curve]:
+    """The methods take each step in turn, so that the machine's drift falls on all alike."""
+    with ExitStack() as stack:
+        sessions: dict[str, Session] = {name: stack.enter_context(TASKS[task](seed)) for name in factors}
+        runs = {name: _training(sessions[name], METHODS[name], factor) for name, factor in factors.items()}
+        seconds, curves = dict.fromkeys(runs, 0.0), {name: Curve() for name in runs}
+        for done in range(1, STEPS + 1):
+            for name, run in runs.items():
+                began, optimizers = time.perf_counter(), next(run)
+                seconds[name] += time.perf_counter() - began
+                if done % every == 0:
+                    with optimizers.averaged(), torch.no_grad():
+                        curves[name].append((seconds[name], sessions[name].score()))
+    return curves
 
 
 def _tuned(task: str, name: str) -> float:
     """Doubles or halves the rate on one seed until both neighbours end worse."""
+    final = cache(lambda factor: _curves(task, {name: factor}, 0, STEPS)[name][-1][1])
     factor = METHODS[name].factor
-    while (best := min((factor, factor / 2, factor * 2), key=lambda f: _curve(task, name, f, 0)[-1][1])) != factor:
+    while (best := min((factor, factor / 2, factor * 2), key=final)) != factor:
         factor = best
     return factor
 
 
-def _rows(task: str, names: list[str]) -> Iterator[tuple[str, float, float, float | None]]:
-    goal = None
-    for name in ["AdamW", *names]:
-        factor = _tuned(task, name)
-        curves = [_curve(task, name, factor, seed) for seed in range(1, SEEDS + 1)]
-        means = [tuple(map(statistics.mean, zip(*points, strict=True))) for points in zip(*curves, strict=True)]
-        goal = goal or min(means, key=lambda point: point[1])
-        reached = next((steps / goal[0] for steps, loss in means if loss <= goal[1]), None)
-        print(task, name, factor, [round(loss, 4) for _, loss in means], reached, flush=True)
-        yield name, factor, means[-1][1], reached
-
-
-def compare(task: str, names: list[str] | None = None) -> list[tuple[str, float, float, float | None]]:
-    """Each method's rate, final loss, and share of AdamW's steps, as means over seeds that the search did not see."""
+def compare(task: str, count: int | None = None) -> list[tuple[str, float, float, float | None]]:
+    """The first methods' rates, final losses and shares of AdamW's time, over seeds that the search did not see."""
     torch.set_num_threads(1)
-    return list(_rows(task, list(METHODS)[1:] if names is None else names))
+    factors = {name: _tuned(task, name) for name in list(METHODS)[:count]}
+    seeds = [_curves(task, factors, seed, SCORE_EVERY) for seed in range(1, SEEDS + 1)]
+    means = {name: np.mean([curves[name] for curves in seeds], 0).tolist() for name in factors}
+    allowed, goal = min(means["AdamW"], key=lambda point: point[1])
+    shares = {name: next((at / allowed for at, loss in curve if loss <= goal), None) for name, curve in means.items()}
+    return [(name, factor, means[name][-1][1], shares[name]) for name, factor in factors.items()]

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ..dataset.data import Sample
 from ..offload.tree import map_leaves
+from .device import upload
 from .schedule import Schedule
 from .view import transformer_options, usable
 
@@ -30,7 +31,7 @@ class Denoiser:
 
     def clean(self, sample: Sample) -> Tensor:
         """The sample's latent on the device, with the axes and scale that the model works in."""
-        latent, form = sample.latent.to(self.device, torch.float32, copy=True), self.view.latent_format
+        latent, form = upload(sample.latent.to(torch.float32, copy=True), self.device), self.view.latent_format
         if sample.streams is None and latent.shape[1] != form.latent_channels:
             raise ValueError(
                 f"{sample.name} has a latent of {latent.shape[1]} channels, but {self.lineage[0]} takes "
@@ -117,7 +118,7 @@ class Denoiser:
         return (noisy - self.denoise(noisy, sigma, conditions)) / (sigma * slope) - (noise - clean)
 
     def denoise(self, noisy: Tensor, sigma: Tensor, conditions: Sequence[Conditions]) -> Tensor:
-        arguments = map_leaves(comfy.samplers.cond_cat(conditions), Tensor, lambda t: t.to(self.device))
+        arguments = map_leaves(comfy.samplers.cond_cat(conditions), Tensor, lambda t: upload(t, self.device))
         options = {
             **self._options,
             "cond_or_uncond": [0],

@@ -8,7 +8,7 @@ import torch
 from transformers import get_scheduler
 
 from graft.nodes.settings import OptimizerNode
-from graft.training.optimizers import KINDS, schedule_factor
+from graft.training.optimizers import KINDS, Group, Optimizers, schedule_factor
 from graft.training.settings import OptimizerSettings
 
 
@@ -72,6 +72,22 @@ def test_weight_decay_shrinks_what_has_no_gradient(flux):
 def test_the_file_is_the_running_average(flux):
     first, second = (ups(tensors(flux, steps=steps)) for steps in (1, 2))
     assert kit.distance(ups(tensors(flux, steps=2, ema=0.15)), 0.15 * 0.9 * first + 0.85 * second) < 1e-6
+
+
+@pytest.mark.parametrize("optimizer", ["AdamW", "AdamW8bit"])
+@pytest.mark.parametrize("momentum", [0.0, 0.5, 0.9])
+def test_momentum_is_the_first_beta(optimizer, momentum):
+    ours, theirs = (torch.nn.Parameter(torch.ones(8)) for _ in range(2))
+    settings = OptimizerSettings(optimizer=optimizer, momentum=momentum)
+    optimizers, plain = (
+        Optimizers([Group([ours], 0.1, 0.1)], settings),
+        torch.optim.AdamW([theirs], 0.1, (momentum, 0.999)),
+    )
+    for done, gradient in enumerate(torch.randn(4, 8, generator=torch.Generator().manual_seed(0))):
+        ours.grad, theirs.grad = gradient.clone(), gradient.clone()
+        optimizers.step(done, 4, torch.ones(1))
+        plain.step()
+    assert kit.distance(ours, theirs) < 1e-3
 
 
 def test_accumulation_equals_a_larger_batch(flux):

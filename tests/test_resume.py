@@ -18,7 +18,7 @@ from graft.dataset.data import Data, Held
 from graft.training import checkpoints, live, metrics
 from graft.training.context import TrainingContext
 from graft.training.objective import Objective
-from graft.training.settings import PerformanceSettings
+from graft.training.settings import OptimizerSettings, PerformanceSettings
 
 
 @pytest.fixture(scope="module")
@@ -247,3 +247,14 @@ def test_a_checkpoint_lost_to_a_kill_after_its_state_is_written_again(flux, base
     next(base.glob("output/graft/my_lora/checkpoints/*")).unlink()
     kit.train(*flux, steps=4)
     assert saved_steps(base) == [3, 4]
+
+
+def test_a_run_from_before_momentum_was_a_setting_continues_with_the_momentum_that_it_had(flux, base):
+    earlier = OptimizerSettings(momentum=0.9)
+    whole = kit.train(*flux, name="whole", steps=4, optimizer=earlier)
+    kit.train(*flux, steps=2, optimizer=earlier)
+    stored = json.loads((path := base / "output/graft/my_lora/settings.json").read_text())
+    del stored["identity"]["optimizer.momentum"]
+    path.write_text(json.dumps(stored))
+    result = kit.train(*flux, steps=4)
+    assert result.run == "my_lora" and kit.same_tensors(result.tensors, whole.tensors)

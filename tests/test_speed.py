@@ -1,5 +1,7 @@
 """Compiled blocks and 8-bit products give the plain path's gradients."""
 
+import dataclasses
+
 import cards
 import formats
 import kit
@@ -189,14 +191,34 @@ def test_there_is_no_backward_pass_below_the_first_adapted_block():
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="counts on the stand-in")
-def test_from_the_first_block_on_the_host_waits_for_the_device_once_a_step():
-    with cards.KINDS["standin"]() as card, kit.context(kit.model("flux", card.device)) as context:
+@pytest.mark.parametrize("family", ["flux", "sd15"])
+def test_the_host_waits_for_the_device_once_a_step_however_many_passes_it_has(family):
+    with cards.KINDS["standin"]() as card, kit.context(kit.model(family, card.device)) as context:
         context.attach("LoRA", 4, 0)
         context.executor.adopt(Plan(dict.fromkeys(context.blocks, Keep.INPUTS), frozenset(context.blocks)))
-        items, step = kit.batch(context, kit.data("flux", 1)), Stepper(context, 1e-3)
-        next(iter(context.blocks.values())).register_forward_pre_hook(lambda *_: setattr(standin.card, "waits", 0))
+        items, step = kit.batch(context, kit.data(family, 2)), Stepper(context, 1e-3)
+        step(items)
+        standin.card.waits = 0
         step(items)
         assert standin.card.waits == 1
+
+
+def test_that_wait_comes_after_adamw_is_queued_and_a_bad_step_still_changes_nothing(device, monkeypatch):
+    with kit.context(kit.model("flux", device)) as context:
+        context.attach("LoRA", 4, 0)
+        (good,), step = kit.batch(context, kit.data("flux", 1)), Stepper(context, 1e-3)
+        events, read = [], torch.Tensor.tolist
+        step.optimizers.all[0].register_step_post_hook(lambda *_: events.append("queued"))
+        monkeypatch.setattr(torch.Tensor, "tolist", lambda self: events.append("read") or read(self))
+        assert step([good]) > 0
+        before = step.state()
+        assert step([dataclasses.replace(good, weight=torch.inf)]) is None
+        after = step.state()
+    assert events == ["queued", "read"] * 2
+    for state in (before, after):
+        state["optimizers"] = state["optimizers"][0]["state"]
+    for key in ("parameters", "optimizers", "averages"):
+        torch.testing.assert_close(after[key], before[key], rtol=0, atol=0)
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from .settings import OptimizerSettings
 
@@ -21,11 +21,13 @@ class Kind:
     rate: Callable[[float], float | None] = lambda adam: adam  # from AdamW's; None is set by the first gradient
     arguments: dict[str, Any] = field(default_factory=dict)
 
-    def build(self, parameters: Sequence[nn.Parameter], rate: float | None, weight_decay: float) -> Any:
+    def build(self, parameters: Sequence[nn.Parameter], rate: float | None, settings: OptimizerSettings) -> Any:
         module, _, name = self.path.rpartition(".")
-        optimizer = getattr(importlib.import_module(module), name)(
-            parameters, rate or 1, weight_decay=weight_decay, **self.arguments
-        )
+        # SGD's decay is part of its gradient, where its large rate would make it swamp the rest.
+        arguments = {"weight_decay": 0 if name == "SGD" else settings.weight_decay, **self.arguments}
+        if name in ("AdamW", "AdamW8bit"):
+            arguments["betas"] = settings.momentum, 0.999
+        optimizer = getattr(importlib.import_module(module), name)(parameters, rate or 1, **arguments)
         optimizer.param_groups[0]["peak_lr"] = rate
         getattr(optimizer, "train", lambda: None)()
         return optimizer
@@ -87,7 +89,7 @@ class Optimizers:
     def __init__(self, groups: Sequence[Group], settings: OptimizerSettings) -> None:
         self._settings, self._adam_rates = settings, []
         self.all: list[Any] = []
-        self._parameters = [parameter for group in groups for parameter in group.parameters]
+        self._parameters: list[Tensor] = [parameter for group in groups for parameter in group.parameters]
         self._averages = [parameter.detach().clone() for parameter in self._parameters] if settings.ema else []
         for group in groups:
             fast = {id(parameter) for parameter in group.output_sides} if settings.lora_plus != 1 else set()
@@ -100,14 +102,29 @@ class Optimizers:
                 if settings.optimizer == "Prodigy" and fast:  # above 1, it is unstable
                     ratio /= settings.lora_plus
                 rate = group.chosen_rate or kind.rate(group.adam_rate)
-                # SGD's decay is part of its gradient, where its large rate would make it swamp the rest.
-                decay = 0 if settings.optimizer == "SGD" else settings.weight_decay
-                self.all.append(kind.build(parameters, rate and rate * ratio, decay))
+                self.all.append(kind.build(parameters, rate and rate * ratio, settings))
                 self._adam_rates.append(group.adam_rate * ratio)
         self.rate = groups[0].chosen_rate or KINDS[settings.optimizer].rate(groups[0].adam_rate)
 
     @torch.no_grad()
-    def step(self, done: int, steps: int) -> None:
+    def step(self, done: int, steps: int, checked: Tensor) -> list[float]:
+        """Changes nothing unless all of `checked` is finite. Returns its values, for which it has to wait."""
+        # Fused AdamW can skip by itself, so its work is queued while the device is still in the backward pass.
+        early = self._settings.optimizer == "AdamW" and checked.device.type in ("cpu", "cuda")
+        if early:
+            spoilt = 1 - checked.isfinite().all().float()
+            for optimizer in self.all:
+                optimizer.found_inf = spoilt
+            self._update(done, steps)
+        if all(map(math.isfinite, values := checked.tolist())):
+            if not early:
+                self._update(done, steps)
+            if self._averages:  # short at first, so that the untrained start is soon forgotten
+                decay = min(self._settings.ema, (1 + done) / (10 + done))
+                torch._foreach_lerp_(self._averages, self._parameters, 1 - decay)
+        return values
+
+    def _update(self, done: int, steps: int) -> None:
         factor = schedule_factor(self._settings, done, steps)
         for optimizer, adam_rate in zip(self.all, self._adam_rates, strict=True):
             (group,) = optimizer.param_groups
@@ -124,9 +141,6 @@ class Optimizers:
                 live = [p for p in group["params"] if p.grad is not None]
                 torch._foreach_mul_(live, 1 - adam_rate * factor * self._settings.weight_decay)
             optimizer.step()
-        if self._averages:  # short at first, so that the untrained start is soon forgotten
-            decay = min(self._settings.ema, (1 + done) / (10 + done))
-            torch._foreach_lerp_(self._averages, [p.data for p in self._parameters], 1 - decay)
 
     @contextmanager
     def averaged(self) -> Iterator[None]:
@@ -148,7 +162,7 @@ class Optimizers:
     def freeze(self, parameters: Sequence[nn.Parameter]) -> None:
         """Stop training these, at their averaged values."""
         with self.averaged():
-            final = {parameter: parameter.detach().clone() for parameter in parameters}
+            final: dict[Tensor, Tensor] = {parameter: parameter.detach().clone() for parameter in parameters}
         copies = [(p, state["z"]) for o in self.all for p, state in o.state.items() if "z" in state]  # schedule-free's
         for parameter, copy in (
             *copies,
@@ -172,3 +186,4 @@ class Optimizers:
         self._averages.clear()
         for optimizer in self.all:
             optimizer.state.clear()
+            optimizer.found_inf = None

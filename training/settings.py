@@ -79,6 +79,10 @@ class OptimizerSettings(Settings):
             json_schema_extra={"step": 1e-4},
         ),
     ] = 0.99
+    momentum: Annotated[
+        float,
+        Field(ge=0, le=0.999, description="AdamW's first beta. Other trainers use 0.9, which learns later with `ema`."),
+    ] = 0.5
 
 
 class LossSettings(Settings):

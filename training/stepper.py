@@ -79,10 +79,9 @@ class Stepper:
         for optimizer in self.optimizers.all:
             scaler.unscale_(optimizer)
         norm = torch.nn.utils.clip_grad_norm_(self._parameters.values(), self._settings.optimizer.clip_norm or math.inf)
-        loss_value, norm_value = torch.stack([loss, norm.to(loss)]).tolist()
-        good, self._updating = math.isfinite(loss_value + norm_value), True
-        if good:
-            self.optimizers.step(self.done, self._settings.steps)
+        checked, self._updating = torch.stack([loss, norm.to(loss)]), True
+        loss_value, norm_value = self.optimizers.step(self.done, self._settings.steps, checked)
+        if good := math.isfinite(loss_value + norm_value):
             self._updated, self._last_good, self._last_bad = self.done + 1, batch, []
         else:
             self._last_bad.append(
