@@ -11,7 +11,7 @@ import torch
 from bootstrap import ROOT
 from measure import isolated, print_table
 
-_CPU_CASES = [f"{family}-{size}" for family in ("flux", "wan", "sdxl") for size in ("small", "large")]
+_CPU_CASES = [f"{family}-{size}" for family in ("flux", "wan", "sdxl") for size in ("small", "large")] + ["sdxl-thin"]
 
 
 def _cases(arguments: argparse.Namespace) -> list[str]:
@@ -19,11 +19,11 @@ def _cases(arguments: argparse.Namespace) -> list[str]:
     return arguments.cases or (["flux.1", "qwen-image", "sdxl"] if large_card else _CPU_CASES)
 
 
-def _compare(case: str, algorithms: bool, arguments: argparse.Namespace) -> None:
-    trainers = [name for name in isolated("steps", "names", algorithms) if re.search(arguments.trainers, name)]
+def _compare(table: str, case: str, arguments: argparse.Namespace) -> None:
+    trainers = [name for name in isolated("steps", "names", table) if re.search(arguments.trainers, name)]
     # Taking turns spreads any drift of the machine over all the trainers.
     rounds = [
-        [isolated("steps", "time_steps", case, name, arguments.steps, arguments.threads) for name in trainers]
+        [isolated("steps", "time_steps", table, case, name, arguments.steps, arguments.threads) for name in trainers]
         for _ in range(arguments.rounds)
     ]
     best = [min(results, key=lambda r: (isinstance(r, str), r[0])) for results in zip(*rounds, strict=True)]
@@ -41,12 +41,18 @@ def steps(arguments: argparse.Namespace) -> None:
     machine = torch.cuda.get_device_name() if torch.cuda.is_available() else platform.machine()
     print(f"{machine}, torch {torch.__version__}\n")
     for case in _cases(arguments):
-        _compare(case, False, arguments)
+        _compare("steps", case, arguments)
 
 
 def algorithms(arguments: argparse.Namespace) -> None:
     for case in arguments.cases or _cases(arguments)[:1]:
-        _compare(case, True, arguments)
+        _compare("algorithms", case, arguments)
+
+
+def capped(arguments: argparse.Namespace) -> None:
+    """As on a 24 GB card."""
+    for case in arguments.cases or _cases(arguments)[: 2 * torch.cuda.is_available()]:
+        _compare("capped", case, arguments)
 
 
 def start(arguments: argparse.Namespace) -> None:
@@ -56,9 +62,9 @@ def start(arguments: argparse.Namespace) -> None:
 
 def convergence(arguments: argparse.Namespace) -> None:
     for task in ("toadstools", "cat", "dinov2"):
-        found = isolated("convergence", "compare", task, None if task == "toadstools" else ["EMA"])
+        found = isolated("convergence", "compare", task, None if task == "toadstools" else 5)
         rows = [(name, rate, f"{loss:.4f}", f"{share:.2f}" if share else "never") for name, rate, loss, share in found]
-        print_table([task, "Rate, against the default", "Final loss", "Share of AdamW's steps"], rows)
+        print_table([task, "Rate, against the default", "Final loss", "Share of AdamW's time"], rows)
 
 
 def datasets(arguments: argparse.Namespace) -> None:
@@ -125,7 +131,7 @@ def lessons(arguments: argparse.Namespace) -> None:
 
 PARTS = {
     part.__name__: part
-    for part in (steps, algorithms, start, datasets, photographs, memory, runs, ranks, lessons, convergence)
+    for part in (steps, algorithms, capped, start, datasets, photographs, memory, runs, ranks, lessons, convergence)
 }
 
 

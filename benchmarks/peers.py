@@ -6,12 +6,20 @@ from typing import Any
 import comfy.utils
 import torch
 import torch.nn.functional as F
-from diffusers import FluxPipeline, FluxTransformer2DModel, UNet2DConditionModel, WanTransformer3DModel
+from diffusers import (
+    FluxPipeline,
+    FluxTransformer2DModel,
+    QwenImageTransformer2DModel,
+    UNet2DConditionModel,
+    WanTransformer3DModel,
+)
 from lycoris.modules import DiagOFTModule, LoConModule, LohaModule, LokrModule
 from peft import LoHaConfig, LoKrConfig, LoraConfig, OFTConfig
 from torch import Tensor
 
-_FLUX_TARGETS = r".*transformer_blocks\.\d+\.(attn\.(to_.|to_out\.0|add_._proj|to_add_out)|ff.*(proj|2)|proj_(mlp|out))"
+_FLUX_TARGETS = (
+    r".*transformer_blocks\.\d+\.(attn\.(to_.|to_out\.0|add_._proj|to_add_out)|(ff|..._mlp).*(proj|2)|proj_(mlp|out))"
+)
 
 
 _TARGETS = r".*blocks\.\d+\.(attn.\.(to_.|to_out\.0)|ffn?\.net\.(0\.proj|2))"
@@ -51,9 +59,26 @@ def diffusers_wan(config: dict[str, Any], dtype: torch.dtype) -> Any:
     return model.requires_grad_(False).to(dtype)
 
 
+def diffusers_qwen(config: dict[str, Any], dtype: torch.dtype, device: torch.device) -> Any:
+    """The same shape as ComfyUI's Qwen-Image, with weights of its own. In fp32 they would not fit a card."""
+    torch.set_default_dtype(dtype)
+    try:
+        with device:
+            model: Any = QwenImageTransformer2DModel(**config)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    return model.requires_grad_(False)
+
+
+def diffusers_qwen_loss(model: Any, clean: Tensor, noise: Tensor, sigma: Tensor, text: Tensor) -> Tensor:
+    noisy, target = (F.pixel_unshuffle(t[:, :, 0], 2) for t in (torch.lerp(clean, noise, sigma), noise - clean))
+    output = model(noisy.flatten(2).mT.to(text.dtype), text, timestep=sigma, img_shapes=[[(1, *noisy.shape[2:])]])
+    return F.mse_loss(output.sample.float(), target.flatten(2).mT)
+
+
 def adapt(model: Any, algorithm: str, rank: int, lycoris: bool = False) -> list[Tensor]:
     """Put the library's adapters, at its defaults, on the layers that Graft adapts. Returns their parameters."""
-    pattern = _FLUX_TARGETS if isinstance(model, FluxTransformer2DModel) else _TARGETS
+    pattern = _FLUX_TARGETS if isinstance(model, FluxTransformer2DModel | QwenImageTransformer2DModel) else _TARGETS
     if lycoris:
         kind = {"LoHa": LohaModule, "LoKr": LokrModule, "OFT": DiagOFTModule, "DoRA": LoConModule}[algorithm]
         layers = [module for name, module in model.named_modules() if re.fullmatch(pattern, name)]

@@ -13,7 +13,7 @@ import torch
 from cases import CASES
 from measure import peak_memory
 from torch.optim.optimizer import register_optimizer_step_post_hook
-from trainers import ALGORITHM_TRAINERS, TRAINERS
+from trainers import TRAINERS, graft_on_mkl
 
 from graft.nodes.train import TrainLora
 from graft.training.stepper import Stepper
@@ -21,11 +21,11 @@ from graft.training.stepper import Stepper
 WARM_UP = 2
 
 
-def names(algorithms: bool) -> list[str]:
-    return list(ALGORITHM_TRAINERS if algorithms else TRAINERS)
+def names(table: str) -> list[str]:
+    return list(TRAINERS[table])
 
 
-def time_steps(case: str, trainer: str, steps: int, threads: int) -> tuple[float, int, float | None]:
+def time_steps(table: str, case: str, trainer: str, steps: int, threads: int) -> tuple[float, int, float | None]:
     """The median seconds from one optimiser step to the next, the peak bytes with the weights, and the error."""
     if not trainer.startswith(("Graft", "ComfyUI")):
         import peers  # noqa: F401  (its code is not memory that training uses)
@@ -36,18 +36,13 @@ def time_steps(case: str, trainer: str, steps: int, threads: int) -> tuple[float
     def note(optimizer: Any, *_: Any) -> None:
         if device != "cpu":
             torch.accelerator.synchronize()
-        if (
-            not moments
-            and trainer.startswith("Graft")
-            and trainer in TRAINERS
-            and (trainer, device) != ("Graft", "cpu")
-        ):
+        if not moments and table == "steps" and trainer.startswith("Graft"):
             gradients.append(_gradient(optimizer))
         moments.append(time.perf_counter())
 
-    chosen = replace(CASES[case], rank=16) if trainer in ALGORITHM_TRAINERS else CASES[case]
+    chosen = replace(CASES[case], rank=16) if table == "algorithms" else CASES[case]
     with register_optimizer_step_post_hook(note), peak_memory(device) as peak:
-        (TRAINERS | ALGORITHM_TRAINERS)[trainer](chosen, WARM_UP + steps)
+        TRAINERS[table][trainer](chosen, WARM_UP + steps)
     seconds = statistics.median(b - a for a, b in pairwise(moments[WARM_UP - 1 :]))
     return seconds, peak[0], _error(case, gradients[0]) if gradients else None
 
@@ -57,13 +52,13 @@ def _gradient(optimizer: Any) -> torch.Tensor:
 
 
 def _error(case: str, gradient: torch.Tensor) -> float:
-    """Of the first step's gradient, against the same step in plain fp32."""
+    """Of the first step's gradient, against the same step in fp32 on PyTorch's own kernels."""
     exact: list[torch.Tensor] = []
     with (
         register_optimizer_step_post_hook(lambda optimizer, *_: exact.append(_gradient(optimizer))),
         patch("graft.host.device.compute_dtype", return_value=torch.float32),
     ):
-        TRAINERS["Graft"](CASES[case], 1)
+        graft_on_mkl(CASES[case], 1)
     return ((gradient - exact[0]).norm() / exact[0].norm()).item()
 
 

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from functools import partial
 from typing import Any
+from unittest.mock import patch
 
+import comfy.model_management
 import torch
 import torch.nn.functional as F
 from cases import Case
@@ -12,7 +14,10 @@ from torch import Tensor
 from graft.adapters import ALGORITHMS
 from graft.nodes.datasets import DatasetFromLatents
 from graft.nodes.train import TrainLora
+from graft.offload import onednn
 from graft.training.settings import PerformanceSettings
+
+_FP8, _CAP_GB = torch.float8_e4m3fn, 24
 
 
 def _node_inputs(case: Case) -> dict[str, list[Any]]:
@@ -21,20 +26,19 @@ def _node_inputs(case: Case) -> dict[str, list[Any]]:
 
 
 @torch.inference_mode()
-def graft(case: Case, steps: int, algorithm: str = "LoRA", **performance: str) -> None:
+def graft(case: Case, steps: int, algorithm: str = "LoRA", fp8: bool = False, **performance: Any) -> None:
     data, chosen = (
         DatasetFromLatents.execute(**_node_inputs(case), role=["train"])[0],
         PerformanceSettings.model_validate(performance),
     )
-    TrainLora.execute(case.build(), data, steps=steps, rank=case.rank, algorithm=algorithm, performance=chosen)
+    model = case.build(_FP8 if fp8 else None)
+    TrainLora.execute(model, data, steps=steps, rank=case.rank, algorithm=algorithm, performance=chosen)
 
 
-def graft_on_mkl(case: Case, steps: int) -> None:
+def graft_on_mkl(case: Case, steps: int, compile: str = "never") -> None:
     """Shows how much of Graft's lead on a CPU comes from its choice of matrix library, which no GPU has."""
-    from graft.offload import kernels
-
-    kernels._X86 = False
-    graft(case, steps, compile="never")
+    with patch.object(onednn, "FASTER", False):
+        graft(case, steps, compile=compile)
 
 
 @torch.inference_mode()
@@ -55,12 +59,14 @@ def _peer(case: Case) -> tuple[Any, Callable[[Tensor, Tensor], Tensor]]:
     """diffusers' network, and its loss from noise and a noise level."""
     import peers
 
-    if case.model == "QwenImage":
-        raise NotImplementedError("there is no diffusers set-up for this case")
-    source = case.build()
-    device, dtype, config = source.load_device, source.model.get_dtype(), source.model.model_config.unet_config
-    weights = source.model.diffusion_model.state_dict()
+    device = comfy.model_management.get_torch_device()
+    dtype = torch.float32 if device.type == "cpu" else torch.bfloat16
     latent, text, pooled = (tensor.to(device, dtype) for tensor in case.inputs())
+    if case.model == "QwenImage":
+        qwen = peers.diffusers_qwen(case.config, dtype, device)
+        return qwen, lambda noise, sigma: peers.diffusers_qwen_loss(qwen, latent.float(), noise, sigma, text)
+    source = case.build().model
+    config, weights = source.model_config.unet_config, source.diffusion_model.state_dict()
     if case.model == "Flux":
         flux = peers.diffusers_flux(weights, config, 0).to(device)
         return flux, lambda noise, sigma: peers.diffusers_flux_loss(flux, latent.float(), noise, sigma, text, pooled)
@@ -77,14 +83,28 @@ def _peer(case: Case) -> tuple[Any, Callable[[Tensor, Tensor], Tensor]]:
 
 
 def diffusers(
-    case: Case, steps: int, checkpointed: bool = False, algorithm: str = "LoRA", lycoris: bool = False
+    case: Case,
+    steps: int,
+    algorithm: str = "LoRA",
+    lycoris: bool = False,
+    checkpointed: bool = False,
+    compiled: bool = False,
+    capped: bool = False,
 ) -> None:
     import peers
 
     model, loss = _peer(case)
     device, trained = model.device, peers.adapt(model, algorithm, case.rank, lycoris)
+    if capped:
+        model.enable_layerwise_casting(_FP8, trained[0].dtype, ("lora", "norm$", "norm_", "embed"))
+    if capped and device.type == "cuda":
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats()
+        torch.cuda.set_per_process_memory_fraction(min(1.0, _CAP_GB * 2**30 / torch.cuda.mem_get_info()[1]))
     if checkpointed:
         model.enable_gradient_checkpointing()
+    if compiled:
+        model.compile_repeated_blocks()
     optimizer = torch.optim.AdamW(trained, 1e-4, fused=True)
     for _ in range(steps):
         value = loss(torch.randn(1, *case.latent, device=device), torch.randn(1, device=device).sigmoid())
@@ -96,21 +116,39 @@ def diffusers(
 
 
 Trainer = Callable[[Case, int], None]
-TRAINERS: dict[str, Trainer] = {
-    "Graft": partial(graft, compile="never"),
-    "Graft, compiled": partial(graft, compile="always"),
-    "Graft, compiled and 8-bit": partial(graft, compile="always", matmul="8-bit"),
-    "Graft, on the peers' CPU matrix library": graft_on_mkl,
-    "ComfyUI": comfyui,
-    "ComfyUI, bypass mode": partial(comfyui, bypass_mode=True),
-    "diffusers + PEFT": diffusers,
-    "diffusers + PEFT, checkpointed": partial(diffusers, checkpointed=True),
-}
-ALGORITHM_TRAINERS: dict[str, Trainer] = {
-    **{f"Graft {name}": partial(graft, algorithm=name, compile="never") for name in ALGORITHMS},
-    **{
-        f"{'LyCORIS' if lycoris else 'PEFT'} {name}": partial(diffusers, algorithm=name, lycoris=lycoris)
-        for name in ("LoHa", "LoKr", "OFT", "DoRA")
-        for lycoris in (False, True)
+# The tables. Each one's first row is its unit.
+TRAINERS: dict[str, dict[str, Trainer]] = {
+    "steps": {
+        "Graft": partial(graft, compile="never"),
+        "Graft, compiled": partial(graft, compile="always"),
+        "Graft, 8-bit": partial(graft, compile="never", matmul="8-bit"),
+        "Graft, compiled and 8-bit": partial(graft, compile="always", matmul="8-bit"),
+        **(
+            {"Graft on MKL": graft_on_mkl, "Graft on MKL, compiled": partial(graft_on_mkl, compile="always")}
+            if onednn.FASTER and not torch.accelerator.is_available()
+            else {}
+        ),
+        "ComfyUI": comfyui,
+        "ComfyUI, bypass mode": partial(comfyui, bypass_mode=True),
+        "diffusers + PEFT": diffusers,
+        "diffusers + PEFT, compiled": partial(diffusers, compiled=True),
+        "diffusers + PEFT, checkpointed": partial(diffusers, checkpointed=True),
+    },
+    "algorithms": {
+        **{
+            f"Graft {name}{suffix}": partial(graft, algorithm=name, compile=choice)
+            for suffix, choice in (("", "never"), (", compiled", "always"))
+            for name in ALGORITHMS
+        },
+        **{
+            f"{'LyCORIS' if lycoris else 'PEFT'} {name}": partial(diffusers, algorithm=name, lycoris=lycoris)
+            for name in ("LoHa", "LoKr", "OFT", "DoRA")
+            for lycoris in (False, True)
+        },
+    },
+    "capped": {
+        "Graft, fp8, compiled": partial(graft, fp8=True, compile="always", memory_limit_gb=_CAP_GB),
+        "Graft, fp8": partial(graft, fp8=True, compile="never", memory_limit_gb=_CAP_GB),
+        "diffusers + PEFT, fp8, checkpointed": partial(diffusers, checkpointed=True, capped=True),
     },
 }
