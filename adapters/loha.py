@@ -26,7 +26,7 @@ class _Hadamard(torch.autograd.Function):
 
 
 def _to_factors(gradient: Tensor, a: Tensor, b: Tensor, other_a: Tensor, other_b: Tensor) -> tuple[Tensor, Tensor]:
-    if a.shape[0] > b.shape[1]:  # a tall weight's gradient comes column by column
+    if a.is_cpu and a.shape[0] > b.shape[1]:  # there, a tall weight's gradient comes column by column
         to_b, to_a = _to_factors(gradient.T, b.T, a.T, other_b.T, other_a.T)
         return to_a.T, to_b.T
     to_product = linear(other_a, other_b.T).mul_(gradient)

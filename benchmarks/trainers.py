@@ -15,6 +15,7 @@ from graft.adapters import ALGORITHMS
 from graft.nodes.datasets import DatasetFromLatents
 from graft.nodes.train import TrainLora
 from graft.offload import onednn
+from graft.offload.meter import Meter
 from graft.training.settings import PerformanceSettings
 
 _FP8, _CAP_GB = torch.float8_e4m3fn, 24
@@ -36,8 +37,8 @@ def graft(case: Case, steps: int, algorithm: str = "LoRA", fp8: bool = False, **
 
 
 def graft_on_mkl(case: Case, steps: int, compile: str = "never") -> None:
-    """Shows how much of Graft's lead on a CPU comes from its choice of matrix library, which no GPU has."""
-    with patch.object(onednn, "FASTER", False):
+    """Without the gains that only a CPU has: the choice of matrix library, and the heap that is kept."""
+    with patch.object(onednn, "FASTER", False), patch.object(Meter, "keep_heap"):
         graft(case, steps, compile=compile)
 
 
@@ -147,8 +148,11 @@ TRAINERS: dict[str, dict[str, Trainer]] = {
         },
     },
     "capped": {
-        "Graft, fp8, compiled": partial(graft, fp8=True, compile="always", memory_limit_gb=_CAP_GB),
         "Graft, fp8": partial(graft, fp8=True, compile="never", memory_limit_gb=_CAP_GB),
+        "Graft, fp8, compiled": partial(graft, fp8=True, compile="always", memory_limit_gb=_CAP_GB),
         "diffusers + PEFT, fp8, checkpointed": partial(diffusers, checkpointed=True, capped=True),
+        "diffusers + PEFT, fp8, checkpointed, compiled": partial(
+            diffusers, checkpointed=True, compiled=True, capped=True
+        ),
     },
 }

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from .onednn import linear
+from .onednn import linear, weight_gradient
 
 if TYPE_CHECKING:
     from .frozen import FrozenLayer
@@ -100,10 +100,10 @@ class LowRank(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor, Tensor, None]:
         (x, hidden, down, up), onward = ctx.saved_tensors, None
-        to_hidden = linear(gradient, up.T)
+        to_hidden = linear(gradient, up.T.contiguous() if up.is_cpu else up.T)  # MKL is slow on a transpose
         if ctx.needs_input_grad[0]:
             onward = add_product(_backward(ctx.layer, gradient, "layer", x.shape), to_hidden, down)
-        return onward, linear(to_hidden.T, x.T), linear(hidden.T, gradient.T).T, None
+        return onward, weight_gradient(to_hidden, x), weight_gradient(gradient, hidden), None
 
 
 class Merged(torch.autograd.Function):
@@ -121,6 +121,4 @@ class Merged(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor, None]:
         x, merged = ctx.saved_tensors
-        tall = merged.shape[0] > merged.shape[1]  # the first argument is copied, so it is the narrower
-        to_change = linear(x.T, gradient.T).T if tall else linear(gradient.T, x.T)
-        return linear(gradient, merged.T) if ctx.needs_input_grad[0] else None, to_change, None
+        return linear(gradient, merged.T) if ctx.needs_input_grad[0] else None, weight_gradient(gradient, x), None

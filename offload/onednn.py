@@ -33,8 +33,14 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         if torch.compiler.is_compiling():
             return torch.ops.graft.linear(x, weight, bias)
         if x.shape[0] > 1 and x.shape[0] * weight.numel() >= _LEAST_WORK:
-            return _product(x, weight, bias)
+            dense = weight.is_contiguous() or weight.T.is_contiguous()  # on a slice, oneDNN is 700 times as slow
+            return _product(x, weight if dense else weight.T.contiguous().T, bias)
     return F.linear(x, weight, bias)
+
+
+def weight_gradient(gradient: Tensor, x: Tensor) -> Tensor:
+    """`gradient.T @ x`. On a CPU the narrower goes first, so a tall result comes column by column."""
+    return linear(x.T, gradient.T).T if x.is_cpu and gradient.shape[1] > x.shape[1] else linear(gradient.T, x.T)
 
 
 def blockwise(x: Tensor, blocks: Tensor, bias: Tensor) -> Tensor:

@@ -16,9 +16,9 @@ pytestmark = pytest.mark.skipif(
 
 @pytest.fixture
 def products(monkeypatch):
-    """Counts the calls of oneDNN."""
+    """The weight of each call of oneDNN."""
     calls, product = [], onednn._product
-    monkeypatch.setattr(onednn, "_product", lambda *arguments: calls.append(1) or product(*arguments))
+    monkeypatch.setattr(onednn, "_product", lambda *arguments: calls.append(arguments[1]) or product(*arguments))
     for name, value in {"FASTER": True, "_LEAST_WORK": 0, "_SCORES": 0}.items():
         monkeypatch.setattr(onednn, name, value)
     torch.manual_seed(0)
@@ -75,7 +75,7 @@ def test_a_product_takes_any_layout_that_a_gradient_may_have(left, right, produc
     for rows, inner, columns in ((9, 33, 20), (2, 1, 5), (4, 6, 1)):
         x, weight = LAYOUTS[left](rows, inner), LAYOUTS[right](columns, inner)
         torch.testing.assert_close(onednn.linear(x, weight), x @ weight.T)
-    assert len(products) == 3
+    assert [weight.is_contiguous() or weight.T.is_contiguous() for weight in products] == [True] * 3
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)

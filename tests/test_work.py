@@ -9,6 +9,7 @@ from cases import CASES
 from torch.utils.flop_counter import FlopCounterMode
 
 from graft.training.context import TrainingContext
+from graft.training.stepper import Stepper
 
 aten = torch.ops.aten
 
@@ -45,12 +46,13 @@ def test_loha_holds_one_matrix_of_the_weights_size_for_backward():
         assert saved.count(layer.shape) == 1
 
 
-def test_garbage_is_not_searched_for_in_a_pass_but_is_again_after_a_failed_one():
+def test_garbage_is_not_searched_for_in_a_step_but_is_again_after_a_failed_one():
     def fail(*_):
         raise OSError(gc.isenabled())
 
     with kit.context(kit.model("flux")) as context:
+        context.attach("LoRA", 4, 0)
         next(iter(context.blocks.values())).register_forward_hook(fail)
         with pytest.raises(OSError, match="False"):
-            context.backward(kit.batch(context, kit.data("flux", 1)))
+            Stepper(context, 0)(kit.batch(context, kit.data("flux", 1)))
         assert gc.isenabled()

@@ -1,8 +1,7 @@
 """`TrainingContext` owns the model for the length of a run."""
 
-import gc
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, nullcontext
 from typing import Any, Self
 
 import torch
@@ -24,18 +23,6 @@ from .objective import Noised, Objective
 from .optimizers import Group
 from .settings import TrainSettings
 from .text import Text, TextTrainer
-
-
-@contextmanager
-def _uncollected() -> Iterator[None]:
-    """A pass holds so many objects that Python would search all of ComfyUI's for garbage, and then frees them all."""
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if collecting:
-            gc.enable()
 
 
 class TrainingContext:
@@ -152,7 +139,6 @@ class TrainingContext:
             f"{self.executor.plan.describe()}"
         )
 
-    @_uncollected()
     def backward(self, batch: Sequence[Noised], dropout_seed: tuple[int, ...] = ()) -> Tensor:
         """Add the batch's scaled gradients to the trained values', and return its loss."""
         total, objective = torch.zeros((), device=self.device), self.objective

@@ -1,7 +1,9 @@
 """One optimiser step, and all the state that the next one depends on."""
 
+import gc
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -24,6 +26,18 @@ class Diverged(RuntimeError):
     def __init__(self, message: str, step: int) -> None:
         super().__init__(message)
         self.step = step
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """A step holds so many objects that Python would search all of ComfyUI's for garbage, and then frees them all."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
 
 
 class Stepper:
@@ -62,6 +76,7 @@ class Stepper:
         """Whether something has been learnt, no update was broken off, and the weights still work."""
         return self._updated > 0 and not self._updating and not (self._last_bad and self._has_diverged())
 
+    @_uncollected()
     def __call__(self, batch: Sequence[Noised]) -> float | None:
         """Learn from a batch and return its loss. If that or a gradient is not finite, nothing changes."""
         context, scaler = self._context, self._context.scaler
