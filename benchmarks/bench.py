@@ -61,8 +61,8 @@ def start(arguments: argparse.Namespace) -> None:
 
 
 def convergence(arguments: argparse.Namespace) -> None:
-    for task in ("toadstools", "cat", "dinov2"):
-        found = isolated("convergence", "compare", task, None if task == "toadstools" else 5)
+    for task, methods, seeds in (("toadstools", None, 3), ("cat", 4, 3), ("dinov2", 4, 9)):  # the last is the noisiest
+        found = isolated("convergence", "compare", task, methods, seeds)
         rows = [(name, rate, f"{loss:.4f}", f"{share:.2f}" if share else "never") for name, rate, loss, share in found]
         print_table([task, "Rate, against the default", "Final loss", "Share of AdamW's time"], rows)
 

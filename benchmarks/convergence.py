@@ -15,7 +15,7 @@ from graft.adapters import default_learning_rate
 from graft.training.optimizers import KINDS, Group, Optimizers
 from graft.training.settings import OptimizerSettings
 
-SEEDS, SCORE_EVERY = 3, 10
+SCORE_EVERY = 10
 Curve = list[tuple[float, float]]  # the seconds of training so far, and the validation loss
 
 
@@ -86,11 +86,11 @@ def _tuned(task: str, name: str) -> float:
     return factor
 
 
-def compare(task: str, count: int | None = None) -> list[tuple[str, float, float, float | None]]:
+def compare(task: str, count: int | None, seed_count: int) -> list[tuple[str, float, float, float | None]]:
     """The first methods' rates, final losses and shares of AdamW's time, over seeds that the search did not see."""
     torch.set_num_threads(1)
     factors = {name: _tuned(task, name) for name in list(METHODS)[:count]}
-    seeds = [_curves(task, factors, seed, SCORE_EVERY) for seed in range(1, SEEDS + 1)]
+    seeds = [_curves(task, factors, seed, SCORE_EVERY) for seed in range(1, seed_count + 1)]
     means = {name: np.mean([curves[name] for curves in seeds], 0).tolist() for name in factors}
     allowed, goal = min(means["AdamW"], key=lambda point: point[1])
     shares = {name: next((at / allowed for at, loss in curve if loss <= goal), None) for name, curve in means.items()}
