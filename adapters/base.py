@@ -38,6 +38,12 @@ class Layer(Protocol):
     def apply(self, x: Tensor, weight: Tensor) -> Tensor:
         """The layer's own operation with another weight."""
 
+    def linear(self, x: Tensor, weight: Tensor) -> Tensor:
+        """`x @ weight.T` for any matrices, on the fastest library. Autograd does not see it."""
+
+    def add_blockwise(self, x: Tensor, blocks: Tensor, offset: Tensor) -> Tensor | None:
+        """`x - offset` plus [count, size, size] matrices on blocks of its channels, if there is a kernel for that."""
+
     def mix_rows(self, matrix: Tensor) -> Tensor:
         """`matrix @ weight.flatten(1)`."""
 

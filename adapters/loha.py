@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..offload.onednn import linear
 from .base import Adapter, Layer, Tensors, parameter, uniform
 from .settings import AdapterSettings
 
@@ -15,22 +14,24 @@ class _Hadamard(torch.autograd.Function):
     """Makes the two products again in backward, since each is as large as the weight."""
 
     @staticmethod
-    def forward(ctx: Any, a1: Tensor, b1: Tensor, a2: Tensor, b2: Tensor) -> Tensor:
+    def forward(ctx: Any, layer: Layer, a1: Tensor, b1: Tensor, a2: Tensor, b2: Tensor) -> Tensor:
+        ctx.layer = layer
         ctx.save_for_backward(a1, b1, a2, b2)
-        return linear(a1, b1.T).mul_(linear(a2, b2.T))
+        return layer.linear(a1, b1.T).mul_(layer.linear(a2, b2.T))
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, ...]:
-        a1, b1, a2, b2 = ctx.saved_tensors
-        return *_to_factors(gradient, a1, b1, a2, b2), *_to_factors(gradient, a2, b2, a1, b1)
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        layer, (a1, b1, a2, b2) = ctx.layer, ctx.saved_tensors
+        return None, *_to_factors(layer, gradient, a1, b1, a2, b2), *_to_factors(layer, gradient, a2, b2, a1, b1)
 
 
-def _to_factors(gradient: Tensor, a: Tensor, b: Tensor, other_a: Tensor, other_b: Tensor) -> tuple[Tensor, Tensor]:
+def _to_factors(layer: Layer, gradient: Tensor, a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> tuple[Tensor, Tensor]:
+    """The gradients of a and b in (a · b) ⊙ (c · d)."""
     if a.is_cpu and a.shape[0] > b.shape[1]:  # there, a tall weight's gradient comes column by column
-        to_b, to_a = _to_factors(gradient.T, b.T, a.T, other_b.T, other_a.T)
+        to_b, to_a = _to_factors(layer, gradient.T, b.T, a.T, d.T, c.T)
         return to_a.T, to_b.T
-    to_product = linear(other_a, other_b.T).mul_(gradient)
-    return linear(to_product, b), linear(a.T, to_product.T)
+    to_product = layer.linear(c, d.T).mul_(gradient)
+    return layer.linear(to_product, b), layer.linear(a.T, to_product.T)
 
 
 class LoHa(Adapter, name="LoHa"):
@@ -64,7 +65,7 @@ class LoHa(Adapter, name="LoHa"):
         layer, (rank, inputs), outputs = self.layer, self.b1.shape, len(self.a2)
         a1, b1, a2, b2 = self.scaled(self.alpha / rank), self.b1, self.a2, self.b2
         if rank**2 * (inputs + outputs) * (3 if layer.merges(x) else 1) > inputs * outputs:
-            return layer.changed(x, _Hadamard.apply(a1, b1, a2, b2).view(layer.shape))
+            return layer.changed(x, _Hadamard.apply(layer, a1, b1, a2, b2).view(layer.shape))
         # The same change is a LoRA of rank², whose factors pair every row of one with every row of the other.
         down = (b1[:, None] * b2[None]).view(-1, *layer.shape[1:])
         up = (a1[:, :, None] * a2[:, None]).flatten(1)

@@ -5,7 +5,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..offload import onednn
 from .base import Adapter, Layer, Tensors, largest_divisor, parameter, without_bias
 from .settings import AdapterSettings
 
@@ -40,12 +39,14 @@ class _Turned(torch.autograd.Function):
 
 def turned(layer: Layer, y: Tensor, turns: Tensor) -> Tensor:
     """A layer's output once its weight's rows have turned. The bias does not."""
-    if y.ndim > 2 or (torch.compiler.is_compiling() and not onednn.suits(y)):
-        return y + turn_blocks(turns, without_bias(layer, y))
-    offset = y.new_zeros(y.shape[1]) if layer.bias is None else turn_blocks(turns, layer.bias[None].to(y.dtype))[0]
-    if onednn.suits(y):
-        return onednn.blockwise(y, turns + torch.eye(turns.shape[-1]), -offset)
-    return _Turned.apply(y.contiguous(), turns.to(y.dtype), offset)
+    if y.ndim == 2:
+        bias = layer.bias
+        offset = y.new_zeros(y.shape[1]) if bias is None else turn_blocks(turns, bias[None].to(y.dtype))[0]
+        if (result := layer.add_blockwise(y, turns, offset)) is not None:
+            return result
+        if not torch.compiler.is_compiling():
+            return _Turned.apply(y.contiguous(), turns.to(y.dtype), offset)
+    return y + turn_blocks(turns, without_bias(layer, y))
 
 
 class OFT(Adapter, name="OFT"):

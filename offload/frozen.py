@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from . import onednn
 from .kernels import KERNELS, LAYERS, Frozen, LowRank, Merged
 from .mutation import unwatched
 
@@ -54,6 +55,9 @@ class FrozenLayer:
     eight_bit: Callable[["FrozenLayer", Tensor, bool], Tensor] | None = None  # runs its products, if they are in 8 bits
     scales: Tensor | None = None  # of each output, for those
     exposed: Tensor | None = None  # the resident weight, for a graph to hold by its address
+
+    linear = staticmethod(onednn.linear)
+    add_blockwise = staticmethod(onednn.add_blockwise)
 
     def __post_init__(self) -> None:
         self.handle = torch.tensor(id(self))

@@ -43,10 +43,13 @@ def weight_gradient(gradient: Tensor, x: Tensor) -> Tensor:
     return linear(x.T, gradient.T).T if x.is_cpu and gradient.shape[1] > x.shape[1] else linear(gradient.T, x.T)
 
 
-def blockwise(x: Tensor, blocks: Tensor, bias: Tensor) -> Tensor:
-    """[count, size, size] matrices on the channels of [tokens, channels], as a convolution. Dilating picks oneDNN."""
-    picture, weight = x[None, None].permute(0, 3, 1, 2), blocks.reshape(-1, blocks.shape[-1], 1, 1)
-    return F.conv2d(picture, weight, bias, dilation=2, groups=blocks.shape[0]).permute(0, 2, 3, 1).reshape(x.shape)
+def add_blockwise(x: Tensor, blocks: Tensor, offset: Tensor) -> Tensor | None:
+    """As a grouped convolution, which goes to oneDNN if it is dilated. x is [tokens, channels]."""
+    if not suits(x):
+        return None
+    picture, size = x[None, None].permute(0, 3, 1, 2), blocks.shape[-1]
+    weight = (blocks + torch.eye(size)).reshape(-1, size, 1, 1)
+    return F.conv2d(picture, weight, -offset, dilation=2, groups=blocks.shape[0]).permute(0, 2, 3, 1).reshape(x.shape)
 
 
 def _tiles(query: Tensor, key: Tensor) -> Iterator[tuple[tuple[int, int], tuple[int, int, slice]]]:

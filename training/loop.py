@@ -73,8 +73,9 @@ def _batches(context: TrainingContext, data: Data, identity: Identity) -> Batche
     return Batches(data, context.objective, size, settings.seed, slice(TEAM.rank, None, TEAM.size))
 
 
-def _prepare(context: TrainingContext, data: Data, batches: Batches, previews: Previews | None) -> Speed:
-    settings = context.settings
+def _prepare(context: TrainingContext, data: Data, previews: Previews | None) -> tuple[Batches, Speed, Identity]:
+    identity = identify(data, context.settings, context.sources)
+    batches, settings = _batches(context, data, identity), context.settings
     context.attach(settings.algorithm, settings.rank, settings.seed)
     if data.is_slider and not all(adapter.additive for adapter in context.adapters.values()):
         raise ValueError("A slider needs LoRA, LoHa or LoKr: for the others, strength -1 is not the opposite of 1.")
@@ -88,7 +89,7 @@ def _prepare(context: TrainingContext, data: Data, batches: Batches, previews: P
     largest = context.objective.noised(data.largest(), np.random.default_rng(0), 1)
     probe = Probe(context, largest, settings.batch_size, several=len(batches(0)) > 1 or TEAM.size > 1)
     sizes = {(e.bucket, text.entry.size) for e in data.examples for text in e.variants[0].all_texts}
-    return Speed(context, probe, varied=len(sizes) > 1)
+    return batches, Speed(context, probe, varied=len(sizes) > 1), identity
 
 
 def train(
@@ -101,8 +102,7 @@ def train(
 ) -> Result:
     data = _checked(data, settings)
     with TrainingContext(model, None, settings, text) as context:
-        identity = identify(data, settings, context.sources)
-        speed = _prepare(context, data, batches := _batches(context, data, identity), previews)
+        batches, speed, identity = _prepare(context, data, previews)
         step, steps, bar = Stepper(context, settings.learning_rate), context.settings.steps, progress_bar()
         run = Run(context, step, data, identity, previews) if TEAM.rank == 0 else Follower(context, step)
         with run.opened(), TEAM.training(), closing(ahead(batches, range(step.done, steps), threads=1)) as upcoming:
