@@ -45,7 +45,7 @@ class Session(ABC):
     def start_from_gradient(self) -> None:
         """Turn each `down` to the directions in which the whole weight's gradient is largest, as LoRA-GA does."""
         whole = Adapters(self.adapters.layers, self.adapters.catalogue, torch.device("cpu"))
-        whole.start(dict.fromkeys(self.adapters, 1), "LoKr", AdapterSettings(factor=1, full_matrix=True), 0)
+        whole.start(dict.fromkeys(self.adapters, 1), 1, "LoKr", AdapterSettings(factor=1, full_matrix=True), 0)
         for step in range(4):
             self.backward(STEPS + step, True, False)
         for part, adapter in self.adapters.items():
@@ -120,7 +120,7 @@ class _Dino(Session):
                     tuple(module.weight.shape), [module.weight], cast, module.bias
                 )
         self.adapters = Adapters(layers, Catalogue({}), torch.device("cpu"))
-        self.adapters.start(dict.fromkeys(map(Part, layers), RANK), "LoRA", AdapterSettings(), seed)
+        self.adapters.start(dict.fromkeys(map(Part, layers), RANK), RANK, "LoRA", AdapterSettings(), seed)
         crops = _crops(skimage.data.astronaut(), Random(0), 52, 56)
         self._pictures, self._seed = torch.from_numpy(np.array(crops)).permute(0, 3, 1, 2) / 127.5 - 1, seed
         self._head = torch.randn(384, 12, generator=torch.Generator().manual_seed(0)) / 60

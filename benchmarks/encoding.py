@@ -29,7 +29,7 @@ def make_pictures(base: str, count: int, width: int, height: int) -> None:
         Image.fromarray(photograph + rng.integers(0, 8, photograph.shape, np.uint8)).save(
             folder / f"{number}.jpg", quality=92
         )
-        (folder / f"{number}.txt").write_text(f"cup {number}")
+        (folder / f"{number}.txt").write_text(f"cup {number}", "utf-8")
     time.sleep(2)  # the cache does not trust the times of newer files
 
 
@@ -58,7 +58,7 @@ def time_graft(base: str, stage: str, resolution: int, vae_name: str) -> tuple[f
     """Seconds, peak bytes, and how many pictures and texts were encoded, in a process that has just started."""
     vae, clip = _encoders(base, vae_name)
     if "edited" in stage:
-        Path(base, "input", "set", "0.txt").write_text("a saucer")
+        Path(base, "input", "set", "0.txt").write_text("a saucer", "utf-8")
     counts, encode_pictures, encode_text = [0, 0], vae.encode, clip.encode_from_tokens
 
     def pictures(pixels: torch.Tensor) -> Any:

@@ -31,7 +31,7 @@ def _open(path: Path) -> Iterator[tuple[Any, Any]]:
         if not container.streams.video:
             raise ValueError("it holds no video")
         stream = container.streams.video[0]
-        stream.thread_type = "AUTO"
+        stream.codec_context.thread_type = "AUTO"
         yield container, stream
 
 
@@ -42,7 +42,7 @@ def _rate(stream: Any) -> float:
 def measure(path: Path) -> tuple[Size, float, float]:
     """The upright size, the frame rate, and the seconds that it lasts."""
     with _open(path) as (container, stream):
-        width, height = check_size((stream.width, stream.height))
+        width, height = check_size((stream.codec_context.width, stream.codec_context.height))
         width = round(width * (stream.sample_aspect_ratio or 1))
         if next(container.decode(stream)).rotation % 180:
             width, height = height, width

@@ -1,9 +1,14 @@
-"""The oldest ComfyUI and Python that Graft runs on."""
+"""Graft's version, and those of ComfyUI and Python that it runs on."""
 
 import re
 import sys
 
-OLDEST = (0, 30, 0)
+GRAFT = "0.2.0"
+OLDEST, NEWEST_TESTED = (0, 30, 0), (0, 33, 0)
+
+
+def dotted(version: tuple[int, ...]) -> str:
+    return ".".join(map(str, version))
 
 
 def comfyui_version() -> str:
@@ -17,8 +22,6 @@ def comfyui_version() -> str:
 def require_support() -> None:
     found = comfyui_version()
     if tuple(map(int, re.findall(r"\d+", found)[:3])) < OLDEST:
-        raise RuntimeError(
-            f"Graft needs ComfyUI {'.'.join(map(str, OLDEST))} or later, and this is {found}. Update ComfyUI."
-        )
+        raise RuntimeError(f"Graft needs ComfyUI {dotted(OLDEST)} or later, and this is {found}. Update ComfyUI.")
     if sys.version_info < (3, 11):  # noqa: UP036
         raise RuntimeError("Graft needs Python 3.11 or later. ComfyUI's portable and desktop builds have it.")

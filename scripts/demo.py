@@ -29,7 +29,7 @@ def compose(rows: dict[str, Sequence[Path]]) -> Image.Image:
 
 def main(destination: Path) -> None:
     start = time.monotonic()
-    graph = json.loads((ROOT / "practice" / "workflow.json").read_text())
+    graph = json.loads((ROOT / "practice" / "workflow.json").read_text("utf-8"))
     prompt = graph["prompt"]["inputs"]["text"]
     destination.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as base, Server(Path(base)) as server:

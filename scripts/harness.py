@@ -1,5 +1,6 @@
 """Starts a real ComfyUI server with Graft installed, and drives it through its HTTP API."""
 
+import os
 import socket
 import subprocess
 import sys
@@ -36,8 +37,9 @@ class Server:
         words = command(base, "--port", str(port), *flags)
         self.http = requests.Session()
         self.http.trust_env = False  # no proxy for this machine
+        environment = os.environ | {"PYTHONIOENCODING": "utf-8"}  # of its log alone
         with self.log.open("wb") as log:
-            self.process = subprocess.Popen(words, stdout=log, stderr=subprocess.STDOUT)
+            self.process = subprocess.Popen(words, stdout=log, stderr=subprocess.STDOUT, env=environment)
 
     def __enter__(self) -> Self:
         deadline = time.monotonic() + 300
@@ -48,7 +50,7 @@ class Server:
             except requests.ConnectionError:
                 time.sleep(0.1)
         self.kill()
-        raise RuntimeError(f"ComfyUI did not start:\n{self.log.read_text(errors='replace')[-3000:]}")
+        raise RuntimeError(f"ComfyUI did not start:\n{self.log.read_text('utf-8', errors='replace')[-3000:]}")
 
     def __exit__(self, *exception: Any) -> None:
         self.kill()

@@ -41,6 +41,11 @@ _ADVICE = {
     "GraftPreviewSettings": ("Previews change nothing that is learnt, and one that fails does not end the run."),
     "GraftLoadCheckpoint": ("Use it to try a run that was cancelled, or an earlier step of one that learnt too much."),
     "GraftCompareCheckpoints": ("Every tile has the same seed. The first column is the model alone."),
+    "GraftCheckInstallation": (
+        "Connect the MODEL and CLIP that you generate with, and press Run. It compares gradients with finite "
+        "differences, streams every block, and loads a trial adapter back as Load LoRA does. Nothing is saved. "
+        "Audio and audio-video models need `data`. Paste the report into a bug report."
+    ),
     "GraftPracticeModel": (
         "It knows six colours, the shapes circle, square, triangle, star, cross, house, tree, face and flower, and "
         "the backgrounds black, grey, white, sky, navy and mint."
@@ -64,10 +69,10 @@ def _values(socket: Any) -> str:
 
 
 def pages() -> dict[str, str]:
-    from graft.nodes import NODES
+    from graft.nodes import load_nodes
 
     made = {}
-    for schema in (node.GET_SCHEMA() for node in NODES):
+    for schema in (node.GET_SCHEMA() for node in load_nodes()):
         lines = [f"# {schema.display_name}", "", schema.description, "", _ADVICE[schema.node_id], ""]
         if schema.inputs:
             rows = (f"| `{i.id}` | {_cell(_values(i))} | {_cell(i.tooltip)} |" for i in schema.inputs)

@@ -97,7 +97,7 @@ def _unet_recipe(loaders: Graph, size: int, batch_size: int) -> Template:
 
 
 def _practice() -> Template:
-    graph = json.loads((ROOT / "practice" / "workflow.json").read_text())
+    graph = json.loads((ROOT / "practice" / "workflow.json").read_text("utf-8"))
     note = (
         "Press Run. It needs no download and no GPU, and takes about a minute.\n\nA tiny built-in model learns a "
         "toadstool, which it has never seen. The two pictures are the same prompt before and after."
