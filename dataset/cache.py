@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 
 from blake3 import blake3
 
-from .load import stamp
+from .stamps import stamp
 from .storage import TEMPORARY, pack, unpack, write_whole
 
 FORMAT_VERSION = 1
@@ -101,7 +101,7 @@ class Cache:
     def close(self, limit: int | None = None) -> None:
         """Save the index. With a limit in bytes, drop the entries that were read longest ago."""
         if self._learnt != self._index:
-            with suppress(PermissionError):  # on Windows, while another server reads it
+            with suppress(PermissionError):  # on Windows, while another program keeps it open
                 write_whole(self._index_path, json.dumps(self._learnt).encode(), durable=False)
         self._index, self._learnt = {}, {}
         if limit is not None and self._grew:

@@ -7,6 +7,7 @@ from .folders import Finder, Layout
 from .items import Dataset, nothing_usable
 from .options import Options
 from .roots import Roots
+from .stamps import stamp
 from .storage import digest
 from .toml import read_toml
 
@@ -30,12 +31,6 @@ def load(typed: str, options: Options, roots: Roots) -> Dataset:
     if not dataset.items:
         raise nothing_usable(f"{path} or below it" if path.is_dir() else str(path), dataset.skipped)
     return dataset
-
-
-def stamp(path: Path) -> list[int]:
-    """Changes whenever the file may have: copying can keep a time of change, but not the other two."""
-    status = path.stat()
-    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
 
 
 def fingerprint(dataset: Dataset) -> str:

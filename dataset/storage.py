@@ -3,16 +3,35 @@
 import io
 import json
 import os
+import time
 import uuid
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 import safetensors.torch
 import torch
 from blake3 import blake3
 from torch import Tensor
 
+Value = TypeVar("Value")
+
 TEMPORARY = ".partial"
+_PAUSES = 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 1, 2  # seconds
+
+
+def retrying(action: Callable[[], Value]) -> Value:
+    """Windows refuses to rename or delete a file while a virus scanner, an indexer or the panel has it open."""
+    for pause in _PAUSES:
+        with suppress(PermissionError):
+            return action()
+        time.sleep(pause)
+    return action()
+
+
+def delete(path: Path) -> None:
+    retrying(lambda: path.unlink(missing_ok=True))
 
 
 def write_whole(path: Path, content: bytes, durable: bool = True) -> None:
@@ -24,9 +43,9 @@ def write_whole(path: Path, content: bytes, durable: bool = True) -> None:
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
-        temporary.replace(path)
+        retrying(lambda: temporary.replace(path))
     finally:
-        temporary.unlink(missing_ok=True)
+        delete(temporary)
 
 
 def header(file: BinaryIO) -> dict[str, Any]:
@@ -37,21 +56,26 @@ def header(file: BinaryIO) -> dict[str, Any]:
         return {}
 
 
-def digest(*values: Any, most: int | None = None) -> str:
+def digest(*values: Any, most: int | None = None, progress: Callable[[int], None] | None = None) -> str:
     """A name for the content of tensors, containers, plain values and objects made of them.
 
-    With `most`, only so many bytes of each tensor are read.
+    With `most`, only so many bytes of each tensor are read. `progress` is given the bytes read so far.
     """
     hasher = blake3(max_threads=blake3.AUTO)
     seen: set[int] = set()
+    read = 0
 
     def feed(value: Any) -> None:
+        nonlocal read
         if hasattr(value, "__tensor_flatten__"):
             feed([getattr(value, name) for name in value.__tensor_flatten__()[0]])
         elif isinstance(value, Tensor):
             plain = value.as_subclass(Tensor).detach().contiguous()
             hasher.update(f"{plain.dtype}{plain.shape}".encode())
             hasher.update(plain.view(-1).view(torch.uint8)[:most].cpu().numpy().data)
+            read += plain.nbytes
+            if progress:
+                progress(read)
         elif isinstance(value, dict):
             feed(sorted(value.items(), key=lambda pair: str(pair[0])))
         elif isinstance(value, (list, tuple, set)):

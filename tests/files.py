@@ -7,10 +7,10 @@ from functools import cache
 from unittest.mock import patch
 
 import av
-import comfy.ldm.wan.vae
 import comfy.sd
 import numpy as np
 import practice_kit
+import pytest
 import skimage.data
 import torch
 from PIL import Image
@@ -44,10 +44,10 @@ def write_video(path, frames, fps=16, size=(64, 48), codec="libx264", rotation=0
     """Frame n is an even grey of 2n + 20, under a white top edge."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w") as container:
-        stream = container.add_stream(
-            codec, Fraction(fps).limit_denominator(1001), {"crf": "4", "g": "12", "qscale": "1"}
-        )
-        stream.width, stream.height, stream.bit_rate = *size, 4_000_000
+        quality = {"crf": "4"} if codec.startswith("lib") else {}
+        stream = container.add_stream(codec, Fraction(fps).limit_denominator(1001), {"g": "12", **quality})
+        encoder = stream.codec_context
+        encoder.width, encoder.height, encoder.bit_rate = *size, 4_000_000
         if rotation:
             stream.set_display_rotation(rotation)
         for index in range(frames):
@@ -63,6 +63,14 @@ def load(folder="set", dataset=None, **options):
 
 def captions(dataset):
     return {item.name.removeprefix("set/"): item.caption for item in dataset.items}
+
+
+def link(place, target):
+    """Skips the test where links cannot be made, as on Windows outside its developer mode."""
+    with contextlib.suppress(OSError):
+        place.symlink_to(target)
+    if not place.is_symlink():
+        pytest.skip("this system makes no links")
 
 
 @torch.inference_mode()

@@ -11,7 +11,7 @@ from graft import practice
 
 
 def training(name, **changes):
-    whole = json.loads((ROOT / "practice" / "workflow.json").read_text())
+    whole = json.loads((ROOT / "practice" / "workflow.json").read_text("utf-8"))
     whole["train"]["inputs"] |= {"name": name, "rank": 4, "batch_size": 2, **changes}
     whole["train"]["inputs"]["performance"] = ["eager", 0]  # an endless run would compile
     eager = {"eager": node("GraftPerformanceSettings", compile="never")}
@@ -19,7 +19,7 @@ def training(name, **changes):
 
 
 def generation(seed=1, model="practice"):
-    whole = json.loads((ROOT / "practice" / "workflow.json").read_text())
+    whole = json.loads((ROOT / "practice" / "workflow.json").read_text("utf-8"))
     whole["sample_before"]["inputs"] |= {"seed": seed, "steps": 2, "model": [model, 0]}
     return {
         k: whole[k] for k in ("practice", "prompt", "no_prompt", "empty", "sample_before", "decode_before", "before")
@@ -41,7 +41,7 @@ def with_mixed_folder(graph, base):
         folder.mkdir(parents=True)
         for index, path in enumerate(sorted(practice.DATASET.glob("*.png"))[:7]):
             Image.open(path).resize([(64, 64), (48, 64), (64, 32)][index % 3]).save(folder / path.name)
-            (folder / path.name).with_suffix(".txt").write_text("a toadstool, red, small, on sky")
+            (folder / path.name).with_suffix(".txt").write_text("a toadstool, red, small, on sky", "utf-8")
     options = {"shuffle_tags": True, "caption_dropout": 0.2, "flip": True}
     load = node("GraftLoadDataset", folder="mixed", trigger="", repeats=1, resolution=64, role="train", **options)
     graph["encode"]["inputs"]["dataset"] = ["load", 0]

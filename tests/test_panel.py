@@ -95,7 +95,7 @@ def test_the_routes_reach_only_run_folders(server):
     file = next(server.base.glob("output/graft/plain/previews/*")).name
     (server.base / "output/previews").mkdir()
     for secret in ("output/secret.png", "output/previews/secret.png"):
-        (server.base / secret).write_text("secret")
+        (server.base / secret).write_text("secret", "utf-8")
 
     def status(run, file):
         return server.http.get(f"{server.url}/graft/preview", params={"run": run, "file": file}).status_code

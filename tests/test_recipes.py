@@ -68,7 +68,8 @@ def common(dtype="float32", **dataset):
 def finished(server, graph, name):
     saved = server.run(graph)["train"]["text"]
     records = [
-        json.loads(line) for line in (server.base / f"output/graft/{name}/metrics.jsonl").read_text().splitlines()
+        json.loads(line)
+        for line in (server.base / f"output/graft/{name}/metrics.jsonl").read_text("utf-8").splitlines()
     ]
     assert [record["step"] for record in records if record.get("loss")] == list(range(1, 9))
     tensors = load_file(server.base / "output" / saved[0])

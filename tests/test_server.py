@@ -28,7 +28,7 @@ def server(tmp_path_factory):
     for name in PHOTOGRAPHS:
         picture = Image.fromarray(getattr(skimage.data, name)())
         (picture.rotate(90, expand=True) if name == "rocket" else picture).save(base / f"input/photos/{name}.jpg")
-        (base / f"input/photos/{name}.txt").write_text(f"a photograph of the {name}")
+        (base / f"input/photos/{name}.txt").write_text(f"a photograph of the {name}", "utf-8")
     with Server(base) as running:
         yield running
 
@@ -77,7 +77,7 @@ def test_photographs_train_sd15_and_the_stock_nodes_use_the_result(server):
     }
     first = server.run(graph | generate("direct", ["train", 0]) | generate("applied", ["apply", 0]))
     assert first["train"]["text"] == ["loras/photos.safetensors"]
-    assert "Buckets (3)" in server.log.read_text()
+    assert "Buckets (3)" in server.log.read_text("utf-8")
     saved = load_file(server.base / "output/loras/photos.safetensors")
     assert saved.keys() == load_file(next(server.base.glob("output/copy_6_steps*"))).keys()
 
@@ -87,12 +87,12 @@ def test_photographs_train_sd15_and_the_stock_nodes_use_the_result(server):
     assert np.array_equal(loaded, pixels(server, first["direct"]))
     assert np.array_equal(loaded, pixels(server, first["applied"]))
     assert np.abs(loaded - pixels(server, second["plain"])).mean() > 2
-    assert "not loaded" not in server.log.read_text().lower()
+    assert "not loaded" not in server.log.read_text("utf-8").lower()
 
 
 @pytest.mark.gpu
 def test_under_the_dynamic_patcher_any_number_of_streamed_blocks_gives_the_same_file(server):
-    if "DynamicVRAM support detected" not in server.log.read_text():
+    if "DynamicVRAM support detected" not in server.log.read_text("utf-8"):
         pytest.skip("ComfyUI has no dynamic patcher on this machine")
     files = []
     for swapped in (0, 1, 2, 1024):
@@ -118,7 +118,7 @@ def test_the_node_runs_again_only_when_the_folder_is_edited(server):
     folder = shutil.copytree(server.base / "input/photos", server.base / "datasets/edited")
     graph = photographs("edited") | {"train": train("edited", steps=1)}
     assert [server.run(graph)["train"]["text"] for _ in range(2)] == [["loras/edited.safetensors"]] * 2
-    (folder / "coffee.txt").write_text("tea")
+    (folder / "coffee.txt").write_text("tea", "utf-8")
     assert server.run(graph)["train"]["text"] == ["loras/edited_2.safetensors"]
 
 
@@ -133,7 +133,7 @@ def test_pictures_and_latents_from_comfyuis_own_dataset_nodes_train(server):
     folder.mkdir()
     for name, size in [("coffee", (96, 64)), ("rocket", (64, 64))]:
         Image.open(server.base / f"input/photos/{name}.jpg").resize(size).save(folder / f"{name}.png")
-        (folder / f"{name}.txt").write_text(name)
+        (folder / f"{name}.txt").write_text(name, "utf-8")
     graph = LOADERS | {
         "files": node("LoadImageTextDataSetFromFolder", folder="small"),
         "make": node("MakeTrainingDataset", images=["files", 0], texts=["files", 1], vae=["vae", 0], clip=["clip", 0]),

@@ -8,7 +8,7 @@ import unicodedata
 import folder_paths
 import pytest
 import yaml
-from files import captions, encode, load, write
+from files import captions, encode, link, load, write
 
 from graft.dataset import limits
 from graft.dataset.captions import full_caption, wordings
@@ -308,7 +308,8 @@ def test_a_pasted_path_under_a_root_works(folder, typed):
     assert list(captions(load(typed.format(str(folder).replace("/", "\\"))))) == ["a.png"]
 
 
-def test_any_other_path_is_refused_with_the_lines_that_allow_it(folder, tmp_path, monkeypatch):
+@pytest.mark.parametrize("linked", [False, True])
+def test_any_other_path_is_refused_with_the_lines_that_allow_it(linked, folder, tmp_path, monkeypatch):
     outside = write(tmp_path / "my: photos #1", {"a.png": 0})
     write(folder, {"a.png": 0, "d.toml": f"[[datasets]]\nimage_dir = '{outside}'"})
     write(folder, {"l.jsonl": json.dumps({"file_name": str(outside / "a.png"), "text": ""})})
@@ -316,8 +317,10 @@ def test_any_other_path_is_refused_with_the_lines_that_allow_it(folder, tmp_path
         folder,
         {"c.jsonl": json.dumps({"file_name": "a.png", "control_path": os.path.relpath(outside / "a.png", folder)})},
     )
-    (folder.parent / "link").symlink_to(outside)
-    ways = [outside, os.path.relpath(outside, folder.parent), "link", "set/d.toml", "set/l.jsonl", "set/c.jsonl"]
+    ways = [outside, os.path.relpath(outside, folder.parent), "set/d.toml", "set/l.jsonl", "set/c.jsonl"]
+    if linked:
+        link(folder.parent / "link", outside)
+        ways = ["link"]
     for typed in ["Z:\\photos", f"{folder.parent}-private", *ways]:
         with pytest.raises(PermissionError, match=r"extra_model_paths\.yaml") as refusal:
             load(typed)
@@ -333,7 +336,7 @@ def test_links_out_of_the_roots_are_listed_and_never_read(folder, tmp_path):
     write(tmp_path, {"secret.txt": "secret", "secret.png": 1})
     write(folder, {"a.png": 0})
     for name, target in {"a.txt": "secret.txt", "b.png": "secret.png", "out": ".", "loop": folder}.items():
-        (folder / name).symlink_to(tmp_path / target)
+        link(folder / name, tmp_path / target)
     dataset = load()
     assert captions(dataset) == {"a.png": ""}
     assert [skip.name for skip in dataset.skipped] == ["set/a.txt", "set/b.png", "set/out"]

@@ -31,7 +31,7 @@ def test_a_server_killed_again_and_again_ends_with_the_uninterrupted_file(kills,
         torn += any(tmp_path.glob("output/graft/killed/*/.*.partial"))
     with Server(tmp_path, "--cpu") as server:
         results = [server.run(graph(name))["train"]["text"][0] for name in ("killed", "calm")]
-        assert "Continuing killed from step" in server.log.read_text()
+        assert "Continuing killed from step" in server.log.read_text("utf-8")
     assert results == ["loras/killed.safetensors", "loras/calm.safetensors"]
     assert kit.same_tensors(*(load_file(tmp_path / "output" / result) for result in results))
     assert torn >= kills // 10

@@ -95,4 +95,4 @@ def test_it_queues_and_finishes_with_small_models(title, opened, server):
         server.run(shrunk(opened["SDXL"][1]))
     outputs = server.run(shrunk(opened[title][1]))
     assert any(own.get("images") or (server.base / "output" / own["text"][0]).is_file() for own in outputs.values())
-    assert "preview failed" not in server.log.read_text()
+    assert "preview failed" not in server.log.read_text("utf-8")

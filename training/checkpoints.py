@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..adapters.export import AdapterFile
-from ..dataset.storage import TEMPORARY, pack, unpack, write_whole
+from ..dataset.storage import TEMPORARY, delete, pack, unpack, write_whole
 from ..host.progress import log
 from .folder import FORMAT_VERSION, RunFolder
 from .metrics import Record, best_checkpoint
@@ -36,7 +36,7 @@ class Checkpoints:
         self._writer = ThreadPoolExecutor(1, "graft-save")
         self._pending: Future[None] | None = None
         for leftover in folder.path.rglob(f".*{TEMPORARY}"):
-            leftover.unlink()
+            delete(leftover)
         try:
             with self._reserve.open("wb") as file:
                 os.posix_fallocate(file.fileno(), 0, size) if hasattr(os, "posix_fallocate") else file.truncate(size)
@@ -79,10 +79,10 @@ class Checkpoints:
         self.check(wait=True)
         for number, path in (*self._folder.checkpoints().items(), *self._folder.states().items()):
             if number >= step:
-                path.unlink()
+                delete(path)
 
     def free_reserve(self) -> None:
-        self._reserve.unlink(missing_ok=True)
+        delete(self._reserve)
 
     def close(self) -> None:
         self._writer.shutdown()

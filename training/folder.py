@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..dataset.storage import retrying
+
 FORMAT_VERSION = 1
 
 
@@ -64,7 +66,7 @@ class RunFolder:
         """Empty for a folder that holds no run."""
         path = self.path / "settings.json"
         try:
-            stored = json.loads(path.read_bytes())
+            stored = json.loads(retrying(path.read_bytes))
         except FileNotFoundError:
             return {}
         except ValueError as error:
