@@ -64,6 +64,8 @@ class Adapter(nn.Module, ABC):
     uses: ClassVar[set[str]] = set()  # the Adapter Settings that only some algorithms have
     additive: ClassVar[bool] = True  # whether the loader's strength simply scales the change
     output_side: nn.Parameter  # the factor that starts at zero
+    rank = 0  # above 0, its change is scaled by alpha / rank
+    alpha: float
 
     def __init_subclass__(cls, name: str | None = None) -> None:
         super().__init_subclass__()

@@ -32,7 +32,7 @@ class _Grown(torch.autograd.Function):
 
 
 class DoRA(LoRA, name="DoRA"):
-    uses = {"alpha", "rank_stabilised"}
+    uses = {"alpha", "conv_alpha", "rank_stabilised"}
     additive = False
     squares: Tensor
     first: Tensor

@@ -35,7 +35,7 @@ def _to_factors(layer: Layer, gradient: Tensor, a: Tensor, b: Tensor, c: Tensor,
 
 
 class LoHa(Adapter, name="LoHa"):
-    uses = {"alpha", "rank_stabilised"}
+    uses = {"alpha", "conv_alpha", "rank_stabilised"}
 
     @staticmethod
     def start(layer: Layer, rank: int, settings: AdapterSettings, generator: torch.Generator) -> Tensors:
@@ -59,7 +59,7 @@ class LoHa(Adapter, name="LoHa"):
         self.b1 = parameter(tensors["hada_w1_b"], rank, inputs)
         self.a2 = parameter(tensors["hada_w2_a"], outputs, rank)
         self.b2 = parameter(tensors["hada_w2_b"], rank, inputs)
-        self.alpha = tensors.get("alpha", rank)
+        self.rank, self.alpha = rank, tensors.get("alpha", rank)
 
     def forward(self, x: Tensor) -> Tensor:
         layer, (rank, inputs), outputs = self.layer, self.b1.shape, len(self.a2)

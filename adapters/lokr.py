@@ -11,7 +11,7 @@ from .settings import AdapterSettings
 
 class LoKr(Adapter, name="LoKr"):
     learning_rate = 1e-3
-    uses = {"alpha", "rank_stabilised", "factor", "full_matrix"}
+    uses = {"alpha", "conv_alpha", "rank_stabilised", "factor", "full_matrix"}
 
     @staticmethod
     def start(layer: Layer, rank: int, settings: AdapterSettings, generator: torch.Generator) -> Tensors:
@@ -44,7 +44,7 @@ class LoKr(Adapter, name="LoKr"):
             rank = len(tensors["lokr_w2_b"])
             self.output_side = parameter(tensors["lokr_w2_a"], rows, rank)
             self.w2_b = parameter(tensors["lokr_w2_b"], rank, columns)
-            self.alpha = tensors.get("alpha", rank)
+            self.rank, self.alpha = rank, tensors.get("alpha", rank)
 
     def forward(self, x: Tensor) -> Tensor:
         # w2 acts on each group of channels alike, and w1 mixes the groups where they are narrowest.

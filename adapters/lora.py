@@ -15,7 +15,7 @@ def whole_up(up: Tensor, alpha: float | None, start: int, outputs: int) -> Tenso
 
 
 class LoRA(Adapter, name="LoRA"):
-    uses = {"alpha", "rank_stabilised", "reduce_to_rank", "for_diffusers"}
+    uses = {"alpha", "conv_alpha", "rank_stabilised", "reduce_to_rank", "for_diffusers"}
 
     @staticmethod
     def start(layer: Layer, rank: int, settings: AdapterSettings, generator: torch.Generator) -> Tensors | None:
@@ -27,11 +27,14 @@ class LoRA(Adapter, name="LoRA"):
         return tensors.keys() - {"alpha"} == {"lora_down.weight", "lora_up.weight"}
 
     def load(self, tensors: Tensors) -> None:
-        rank = len(tensors["lora_down.weight"])
+        rank = self.rank = len(tensors["lora_down.weight"])
         self.down = parameter(tensors["lora_down.weight"], rank, *self.layer.shape[1:])
         self.output_side = parameter(tensors["lora_up.weight"], self.layer.shape[0], rank)
         self.alpha = tensors.get("alpha", rank)
-        self.scale = self.alpha / rank
+
+    @property
+    def scale(self) -> float:
+        return self.alpha / self.rank
 
     def forward(self, x: Tensor) -> Tensor:
         return self.layer.low_rank(x, self.down, self.scaled(self.scale))

@@ -26,10 +26,14 @@ class Adapters(dict[Part, Adapter]):
         self[part] = adapter.to(self._device)
         adapter.layer.adapter = adapter.forward
 
-    def start(self, ranks: Mapping[Part, int], algorithm: str, settings: AdapterSettings, seed: int) -> None:
+    def start(
+        self, ranks: Mapping[Part, int], run_rank: int, algorithm: str, settings: AdapterSettings, seed: int
+    ) -> None:
         kind, generator = ALGORITHMS[algorithm], torch.Generator().manual_seed(seed)
         for part, rank in ranks.items():
-            if tensors := kind.start(layer := self._layer(part), rank, settings, generator):
+            layer = self._layer(part)
+            own = settings.for_layer(rank, run_rank, convolution=len(layer.shape) > 2)
+            if tensors := kind.start(layer, rank, own, generator):
                 self._add(part, kind(layer, tensors))
 
     def resume(self, entries: Mapping[Part, tuple[str, Tensors]], file: str) -> None:
@@ -47,6 +51,9 @@ class Adapters(dict[Part, Adapter]):
 
     def remove(self, part: Part) -> None:
         self.pop(part).layer.adapter = None
+
+    def alphas(self) -> dict[str, float]:
+        return {str(part): adapter.alpha for part, adapter in self.items() if adapter.rank}
 
     def named_parameters(self) -> dict[str, nn.Parameter]:
         return {name: p for part, adapter in self.items() for name, p in adapter.named_parameters(str(part))}

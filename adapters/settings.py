@@ -57,6 +57,17 @@ class AdapterSettings(BaseModel):
     ] = 0
     for_diffusers: Annotated[bool, _field("Also save a copy with diffusers' keys, in the run's folder.")] = False
     save_tags: Annotated[bool, _field("List the captions' tags in the file, where anyone can read them.")] = True
+    conv_alpha: Annotated[
+        float,
+        _field("Scales convolutions by conv_alpha / conv_rank. 0 scales them as the other layers.", ge=0, le=4096),
+    ] = 0
+
+    def for_layer(self, layer_rank: int, run_rank: int, convolution: bool) -> "AdapterSettings":
+        """With the alpha that gives a layer of another rank the run's scale."""
+        alpha, rank = self.alpha, run_rank
+        if convolution and self.conv_alpha:
+            alpha, rank = self.conv_alpha, self.conv_rank or run_rank
+        return self.model_copy(update={"alpha": alpha * layer_rank / rank})
 
     def alpha_at(self, rank: int) -> float:
         """As a file holds it, where the scale is always alpha / rank."""

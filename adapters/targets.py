@@ -16,6 +16,8 @@ _MODULATION = re.compile(r"(^|[._])(mod(?!el|ule)|ada_?ln|norm|emb|time|mapper)"
 # These stacks prepare the prompt, the noise level or the input, ahead of the model's real blocks.
 _PREPARATION = re.compile("refiner|llm_adapter|connector|txtfusion|encoder|embedder|tokenizer|guidance")
 _ATTENTION = re.compile("attn|attention(?!s)", re.IGNORECASE)
+# A block with no attention module of its own holds the projections itself: q, to_k, v_proj, proj.qkv, wo.
+_PROJECTION = re.compile(r"(^|[._])w?(q|k|v|o|qk|kv|qkv|query|key|value|to_out)([._]|$)")
 
 
 class Part(NamedTuple):
@@ -95,8 +97,10 @@ def choose(
         chosen = set(names)
     else:
         inside = [atom for atom, tail in within(blocks).items() if not _MODULATION.search(tail)]
-        wanted = re.compile("") if settings.layers != "attention" else _ATTENTION
-        chosen = {a for a in inside if (any(map(wanted.search, names[a])) if is_linear(a) else settings.conv_rank)}
+        linear = {atom for atom in inside if is_linear(atom)}
+        chosen = _attention({atom: names[atom] for atom in linear}) if settings.layers == "attention" else linear
+        if settings.conv_rank:
+            chosen |= set(inside) - linear
     if numbers := list(_numbers(settings.blocks, len(blocks))):
         chosen &= within([list(blocks)[number] for number in numbers]).keys()
     chosen = chosen.difference(*(_matching(pattern, names, "exclude") for pattern in _words(settings.exclude)))
@@ -110,6 +114,15 @@ def choose(
             raise ValueError(f"`ranks` has {word!r}, but no layer of that name is chosen for training.")
         ranks |= dict.fromkeys(found, int(number))
     return dict(pair for own in parts.values() for pair in _joined(own, catalogue.atoms(own), ranks))
+
+
+def _attention(names: Mapping[Part, list[str]]) -> set[Part]:
+    """The query, key, value and output projections among these layers."""
+    projections = {atom for atom in names if _PROJECTION.search(atom.path)}
+    # A name such as `proj` is the output projection only beside the others.
+    owners = {atom.path.rpartition(".")[0] for atom in projections}
+    outputs = {f"{owner}.{name}" for owner in owners for name in ("proj", "out_proj", "out")}
+    return projections | {a for a, own in names.items() if a.path in outputs or any(map(_ATTENTION.search, own))}
 
 
 def _joined(parts: list[Part], atoms: list[Part], ranks: Mapping[Part, int]) -> Iterator[tuple[Part, int]]:

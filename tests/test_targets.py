@@ -11,6 +11,9 @@ from safetensors.torch import load_file, save_file
 from graft.adapters import ALGORITHMS
 from graft.adapters.export import export
 from graft.adapters.settings import AdapterSettings
+from graft.adapters.targets import Catalogue, Part, choose, main_blocks
+from graft.offload.frozen import FrozenLayer, cast
+from graft.offload.recompute import InsteadOfAttention
 from graft.training.settings import PerformanceSettings
 
 
@@ -27,6 +30,71 @@ def test_presets():
     assert double < default.keys() < everything.keys()
     assert {"img_in", "double_blocks.0.img_mod.lin", "final_layer.linear"} <= everything.keys() - default.keys()
     assert all(re.search(r"attn\d\.to_", name) for name in chosen("sdxl", layers="attention"))
+
+
+@kit.every_family
+def test_attention_is_every_layer_that_makes_a_query_key_or_value(family):
+    """Found by effect: from each call of attention, back to the nearest linear layers of its block."""
+    with kit.context(kit.model(family), adapter=AdapterSettings(layers="everything")) as context:
+        context.attach("LoRA", 1, 0)
+        paths = {id(adapter.down): part.path for part, adapter in context.adapters.items()}
+        feeding, blocks = set(), tuple(f"{block}." for block in main_blocks(context.blocks))
+
+        def attend(*args, **kwargs):
+            feeding.update(path for tensor in args[:3] for path in nearest_layers(tensor.grad_fn, paths))
+            return torch.nn.functional.scaled_dot_product_attention(*args, **kwargs)
+
+        with InsteadOfAttention(attend), context.executor.forward_pass():
+            context.objective.loss(kit.batch(context, kit.data(family, 1)))
+        named = {part.path for part in context.adapters.catalogue.diffusers if part.rows}
+    # A fused layer that also holds the MLP can be split only where ComfyUI has names for its parts.
+    expected = {path for path in feeding if path.startswith(blocks) and ("linear1" not in path or path in named)}
+    assert expected
+    assert expected <= {name.partition("[")[0] for name in chosen(family, layers="attention")}
+
+
+def nearest_layers(start, paths):
+    waiting, seen = [start], set()
+    while waiting:
+        if (node := waiting.pop()) is None or node in seen:
+            continue
+        seen.add(node)
+        before = [function for function, _ in node.next_functions]
+        if own := [paths[id(f.variable)] for f in before if id(getattr(f, "variable", None)) in paths]:
+            yield from own
+        else:
+            waiting += before
+
+
+@pytest.mark.parametrize(
+    ("attention", "others"),
+    [
+        ("q_proj k_proj v_proj attn_out", "mlp_in mlp_out"),
+        ("qkv attn_out", "mlp_in mlp_out"),
+        ("proj.q proj.k proj.v proj.o", "proj.ffn_up_gate proj.ffn_down"),
+        ("qkv proj", "ffn_gate ffn_up ff.net.0.proj"),
+        ("to_q to_kv to_out.0", "ff.out conv_block.fc"),
+    ],
+)
+def test_attention_is_found_in_a_block_that_holds_its_projections_itself(attention, others):
+    """The names of Flux 3, MOSS-Image and their like."""
+    layers = {f"blocks.0.{name}": FrozenLayer((8, 8), [], cast) for name in f"{attention} {others}".split()}
+    catalogue = Catalogue({Part(path): path for path in layers})
+    found = choose(layers, ["blocks.0"], catalogue, 4, AdapterSettings(layers="attention"))
+    assert {part.path.removeprefix("blocks.0.") for part in found} == set(attention.split())
+
+
+@pytest.mark.parametrize("algorithm", ["LoRA", "DoRA", "LoHa", "LoKr"])
+@pytest.mark.parametrize(("conv_alpha", "conv_scale"), [(0, 0.5), (1, 0.25)])
+def test_layers_of_other_ranks_have_the_runs_scale_unless_conv_alpha_is_given(algorithm, conv_alpha, conv_scale):
+    settings = AdapterSettings(alpha=16, conv_rank=4, conv_alpha=conv_alpha, ranks="to_q=1", factor=1)
+    file = kit.train(kit.model("sd15"), kit.data("sd15"), algorithm=algorithm, rank=32, steps=1, adapter=settings)
+    scales = set()
+    for key, tensor in file.tensors.items():
+        layer, _, name = key.partition(".")
+        if name in ("lora_down.weight", "hada_w1_b", "lokr_w2_b"):
+            scales.add((len(tensor), file.tensors[f"{layer}.alpha"].item() / len(tensor)))
+    assert {(1, 0.5), (4, conv_scale)} <= scales <= {(1, 0.5), (4, conv_scale), (32, 0.5)}
 
 
 def test_blocks_patterns_and_ranks():
