@@ -1,53 +1,20 @@
 """Compiles each kind of block once, as a full graph."""
 
 import importlib.util
-import operator
 import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
 
+from .functionalise import out_of_place, return_written_inputs
 from .tree import map_leaves
 
 Wrap = Callable[[Callable[..., Any]], Callable[..., Any]]
-_OPERATORS = {operator.iadd: "add", operator.isub: "sub", operator.imul: "mul", operator.itruediv: "div"}
-_METHODS = {"add_", "sub_", "mul_", "div_", "addcmul_", "addmm_", "clamp_", "masked_fill_"}
-
-
-def _memory(node: fx.Node) -> Any:
-    value = node.meta.get("example_value")
-    return value.untyped_storage() if isinstance(value, Tensor) else None
-
-
-def out_of_place(graph: fx.Graph) -> None:
-    """Rewrites `x += y` wherever nothing else sees x's memory afterwards.
-
-    Autograd's tracing would refuse to overwrite a saved tensor. What is left in place, it still checks.
-    """
-    position = {node: index for index, node in enumerate(graph.nodes)}
-    for node in list(graph.nodes):
-        method = _OPERATORS.get(node.target) or (node.target in _METHODS and str(node.target)[:-1])
-        if not method or not isinstance(target := node.args[0], fx.Node) or (memory := _memory(target)) is None:
-            continue
-        here = position[node]
-        sharing = [
-            other for other in position if position[other] < here and other is not target and _memory(other) is memory
-        ]
-        if any(position.get(user, 0) > here for other in sharing for user in other.users):
-            continue
-        with graph.inserting_before(node):
-            made = graph.call_method(method, node.args, node.kwargs)
-            result = graph.call_method("to", (made, target.meta["example_value"].dtype))
-        result.meta["example_value"], position[result] = node.meta["example_value"], here
-        node.replace_all_uses_with(result)
-        target.replace_all_uses_with(result, lambda user: position.get(user, 0) > here)  # noqa: B023
-        graph.erase_node(node)
-        del position[node]
 
 
 @contextmanager
@@ -59,8 +26,15 @@ def _unwatched() -> Iterator[None]:
         yield
 
 
-def _run_block(block: nn.Module, args: Any, kwargs: Any) -> Any:
-    return type(block).forward(block, *args, **kwargs)
+def _run_block(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    return function(*args, **kwargs)
+
+
+def _eager_backward_lowering() -> Any:
+    """Left to its first use, a backward graph could fail where there is no way back to eager. From PyTorch 2.9."""
+    config = torch._functorch.config
+    name = "force_non_lazy_backward_lowering"
+    return config.patch({name: True} if hasattr(config, name) else {})
 
 
 def compiler_is_present(device: torch.device) -> bool:
@@ -78,20 +52,25 @@ class Compiler:
         """With `varied`, sizes are symbols from the start. `tidy` strips an argument of what tells blocks apart."""
         importlib.import_module(".opaque", __package__)
         self._tidy = tidy
-        self._blocks, self._varied, self.cuda_graphs = blocks, varied, False
+        self._varied, self.cuda_graphs = varied, False
         self.kinds = {name: _kind(block) for name, block in blocks.items()}
         self.failures: dict[Any, str] = {}
         self.graphs = 0
         self._functions: dict[Any, Any] = {}
         self._wrap: Wrap = lambda graph: graph
+        self._writes: list[tuple[Tensor, Tensor]] = []  # the running block's arguments, and their new values
+
+    @property
+    def compiled_blocks(self) -> int:
+        return sum(kind in self._functions and kind not in self.failures for kind in self.kinds.values())
 
     def _backend(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
         from torch._inductor.compile_fx import compile_fx
 
+        written = return_written_inputs(module.graph)
         out_of_place(module.graph)
         module.recompile()
-        # Left to its first use, the backward graph could fail where there is no way back to eager.
-        with torch._functorch.config.patch(force_non_lazy_backward_lowering=True):
+        with _eager_backward_lowering():
             compiled: Any = compile_fx(module, inputs, config_patches={"triton.cudagraphs": self.cuda_graphs})
         self.graphs += 1
 
@@ -99,8 +78,14 @@ class Compiler:
             with _unwatched():
                 return compiled(*flat)
 
-        # Recomputation goes around the graph and not the block, so that it repeats this very graph.
-        return lambda *flat: self._wrap(graph)(*flat)
+        def call(*flat: Any) -> Any:
+            # Recomputation goes around the graph and not the block, so that it repeats this very graph.
+            outputs = self._wrap(graph)(*flat)
+            count = len(outputs) - len(written)
+            self._writes += zip((flat[position] for position in written), outputs[count:], strict=True)
+            return outputs[:count]
+
+        return call
 
     def _prepared(self, tensor: Tensor) -> Tensor:
         tensor = tensor.clone() if tensor.is_inference() else tensor.contiguous()
@@ -108,28 +93,45 @@ class Compiler:
             torch._dynamo.maybe_mark_dynamic(tensor, [axis for axis, size in enumerate(tensor.shape) if size > 1])
         return tensor
 
-    def run(self, name: str, wrap: Wrap, args: Any, kwargs: Any) -> tuple[Any] | None:
-        """The block's output in a tuple, or None if it has to run eagerly."""
-        if (kind := self.kinds[name]) in self.failures:
-            return None
+    def _function(self, kind: Any) -> Callable[..., Any]:
         if kind not in self._functions:  # Dynamo keeps its graphs, and its guesses at what varies, by code and name
             code = _run_block.__code__.replace(co_name=f"block_{id(self)}_{len(self._functions)}")
-            self._functions[kind] = (
-                code,
-                torch.compile(FunctionType(code, globals()), fullgraph=True, backend=self._backend),
-            )
-        self._wrap = wrap
+            compiled = torch.compile(FunctionType(code, globals()), fullgraph=True, backend=self._backend)
+            self._functions[kind] = code, compiled
+        return self._functions[kind][1]
+
+    def run(self, name: str, forward: Callable[..., Any], wrap: Wrap, args: Any, kwargs: Any) -> tuple[Any] | None:
+        """The output of the block's `forward` in a tuple, or None if it has to run eagerly."""
+        if (kind := self.kinds[name]) in self.failures:
+            return None
         args, kwargs = tuple(map(self._tidy, args)), {key: self._tidy(value) for key, value in kwargs.items()}
+        if isinstance(forward, MethodType):  # apart, so that one graph serves every block
+            args = (forward.__self__, *args)
+            forward = forward.__func__
+        originals: dict[int, Tensor] = {}  # by the id of what the graph is given in their place
+
+        def prepare(tensor: Tensor) -> Tensor:
+            prepared = self._prepared(tensor)
+            originals[id(prepared)] = tensor
+            return prepared
+
+        def original(tensor: Tensor) -> Tensor:
+            return originals.get(id(tensor), tensor)
+
+        self._wrap = wrap
         try:
             with _unwatched():
-                return (
-                    self._functions[kind][1](self._blocks[name], *map_leaves((args, kwargs), Tensor, self._prepared)),
-                )
+                inputs = map_leaves((args, kwargs), Tensor, prepare)
+                output = self._function(kind)(forward, *inputs)
+            # The caller may count on the block's writes to its arguments. Here the mutation guard sees them.
+            for argument, value in self._writes:
+                original(argument).copy_(value)
+            return (map_leaves(output, Tensor, original),)
         except (torch._dynamo.exc.TorchDynamoException, torch._dynamo.exc.FailOnRecompileLimitHit) as error:
             self.failures[kind] = str(error).strip().partition("\n")[0]
             return None
         finally:
-            self._wrap = lambda graph: graph
+            self._wrap, self._writes = lambda graph: graph, []
 
     def close(self) -> None:
         for code, _ in self._functions.values():

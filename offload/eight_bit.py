@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .frozen import FrozenLayer, cast
-from .kernels import add_product
+from .kernels import add_product, multiply_codes
 
 OUTLIERS = 16  # channels of each input that stay out of the 8-bit product
 _FP8 = torch.float8_e4m3fn
@@ -29,6 +29,14 @@ def narrow(layer: FrozenLayer, compute: torch.dtype) -> None:
     """Hold a 16- or 32-bit weight as int8."""
     if layer.expand is cast and layer.parts[0].itemsize > 1:
         layer.parts, layer.expand = _to_int8(layer.parts[0].float(), compute), _widen
+
+
+def device_multiplies(device: torch.device, kind: torch.dtype) -> bool:
+    codes = torch.ones(32, 32, device=device).to(kind)
+    try:
+        return multiply_codes(codes, codes)[0, 0].item() == 32
+    except RuntimeError:
+        return False
 
 
 def formats(layer: FrozenLayer) -> list[torch.dtype]:

@@ -56,6 +56,14 @@ class Executor:
             self.compiler.close()
         self.compiler = None
 
+    @contextmanager
+    def uncompiled(self) -> Iterator[None]:
+        compiler, self.compiler = self.compiler, None
+        try:
+            yield
+        finally:
+            self.compiler = compiler
+
     def close(self) -> None:
         self.run_eagerly()
         self.streamer.close()
@@ -88,5 +96,5 @@ class Executor:
         def planned(function: Callable[..., Any]) -> Callable[..., Any]:
             return function if keep == Keep.EVERYTHING else self.recomputation(name, function, guard, keep)
 
-        compiled = self.compiler and self.compiler.run(name, planned, args, kwargs)
+        compiled = self.compiler and self.compiler.run(name, forward, planned, args, kwargs)
         return compiled[0] if compiled else planned(forward)(*args, **kwargs)

@@ -15,6 +15,7 @@ class Meter:
         self.counts = hasattr(self._runtime, "max_memory_allocated")
         self._start = self._runtime.memory_allocated(device) if self.counts else 0
         self._ceiling = 0
+        self._own_cap = float("inf")
         self._stopper: torch.Tensor | None = None
 
     def held(self) -> int:
@@ -22,20 +23,19 @@ class Meter:
 
     def peak(self) -> int:
         """The most that was held since the last call."""
-        if not self.counts:
-            return 0
-        peak = self._runtime.max_memory_allocated(self._device) - self._start
-        self._runtime.reset_peak_memory_stats(self._device)
+        peak = self._highest()
+        if self.counts:
+            self._runtime.reset_peak_memory_stats(self._device)
         return peak
+
+    def _highest(self) -> int:
+        return self._runtime.max_memory_allocated(self._device) - self._start if self.counts else 0
 
     def clock(self) -> float:
         """The time once all computing so far is done. Copies on other streams go on."""
         if hasattr(self._runtime, "mem_get_info"):
             self._runtime.current_stream(self._device).synchronize()
         return perf_counter()
-
-    def _fraction(self, value: float) -> None:
-        self._runtime.set_per_process_memory_fraction(value, self._device)
 
     @contextmanager
     def capped(self, size: int) -> Iterator[None]:
@@ -44,16 +44,30 @@ class Meter:
             yield
             return
         runtime, device = self._runtime, self._device
-        before = min(1.0, runtime.get_per_process_memory_fraction(device))  # cudaMallocAsync starts far above 1
         self._ceiling = runtime.memory_reserved(device) + max(size, 0)
-        self._fraction(min(before, self._ceiling / runtime.mem_get_info(device)[1]))
+        before = runtime.get_per_process_memory_fraction(device)
+        if before > 1:  # cudaMallocAsync has no cap at first, and one that is set can never be taken off again
+            self._own_cap = size
+            self.peak()
+            yield
+            return
+        runtime.set_per_process_memory_fraction(min(before, self._ceiling / runtime.mem_get_info(device)[1]), device)
         try:
             yield
         finally:
-            self._fraction(before)
+            runtime.set_per_process_memory_fraction(before, device)
+
+    def enforce(self) -> None:
+        """Where the allocator has no cap, raise as it would have if the work since the last call went past it."""
+        if self._highest() > self._own_cap:
+            raise torch.OutOfMemoryError(f"Out of memory: {self.peak():,} bytes were held, of {self._own_cap:,}.")
+
+    def reserved(self) -> int:
+        """What the allocator has taken from the device for this run."""
+        return self._runtime.memory_reserved(self._device) - self._start if self.counts else 0
 
     def trim(self) -> None:
-        """cudaMallocAsync, which ComfyUI prefers, caps only what is in use, and lets its pool grow past that."""
+        """cudaMallocAsync, which ComfyUI prefers, lets its pool grow past what is in use."""
         if self._ceiling and self._runtime.memory_reserved(self._device) > self._ceiling:
             self._runtime.empty_cache()
 

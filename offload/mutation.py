@@ -17,6 +17,8 @@ from torch import Tensor
 from torch.autograd.graph import saved_tensors_hooks
 from torch.overrides import TorchFunctionMode
 
+from .tree import map_leaves
+
 _WRITING_OPERATORS = {"__setitem__", "__ipow__", "__ifloordiv__", "__imod__", "__iand__", "__ior__"}
 unwatched = torch._C.DisableTorchFunction  # for code that overwrites nothing saved: the guard slows every call
 
@@ -64,7 +66,9 @@ class MutationGuard(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        if args and (_writes_first_argument(func.__name__) or kwargs.get("inplace")):
+        if kwargs.get("out") is not None and _needs_gradient(args, kwargs):
+            return self._differentiable_out(func, args, kwargs)
+        if args and (writes_first_argument(func.__name__) or kwargs.get("inplace")):
             target = args[0]
         else:
             target = kwargs.get("out")
@@ -81,9 +85,25 @@ class MutationGuard(TorchFunctionMode):
         finally:
             self._writing = None
 
+    def _differentiable_out(self, func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        """Autograd refuses `f(..., out=x)`, and takes `x.copy_(f(...))`."""
+        out = kwargs["out"]
+        made = func(*args, **{name: value for name, value in kwargs.items() if name != "out"})
+        for target, value in [(out, made)] if isinstance(out, Tensor) else zip(out, made, strict=True):
+            if not target.numel():  # PyTorch gives an empty `out` the result's shape
+                target.resize_(value.shape)
+            self.__torch_function__(Tensor.copy_, (), (target, value))
+        return out
+
+
+def _needs_gradient(*arguments: Any) -> bool:
+    tensors: list[Tensor] = []
+    map_leaves(arguments, Tensor, tensors.append)
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+
 
 @cache
-def _writes_first_argument(name: str) -> bool:
+def writes_first_argument(name: str) -> bool:
     name = name.partition(".")[0]  # `x += y` arrives as `add_`, and an overload as `add_.Tensor`
     return name in _WRITING_OPERATORS or (name.endswith("_") and not name.endswith("__"))
 

@@ -56,6 +56,7 @@ class Recomputation:
         self._forward, self._guard, self._keep = forward, guard, keep
         self._shapes: list[torch.Size] = []
         self._made: list[Kept | None] | None = None
+        self._collected: list[Kept] = []  # so far, while the block runs again
         self._attended: deque[tuple[list[int], _Value]] = deque()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -104,7 +105,7 @@ class Recomputation:
         return kept.value()
 
     def _repeat(self) -> list[Kept]:
-        made: list[Kept] = []
+        made = self._collected
 
         def collect(tensor: Tensor) -> None:
             made.append(self._guard.keep(tensor))
@@ -120,6 +121,7 @@ class Recomputation:
             self._inputs = None
             with self._guard, saved_tensors_hooks(collect, lambda nothing: nothing), self._attention(recall):
                 self._forward(*args, **kwargs)
+        self._collected = []
         if [kept.value().shape for kept in made] != self._shapes:
             raise RuntimeError(
                 "A block of this model did something else when Graft ran it again to save memory, so its "

@@ -40,6 +40,10 @@ def _bytes(tensors: Iterable[Tensor], shared: Iterable[Tensor] = ()) -> int:
     return sum(storage.nbytes() for storage in own)
 
 
+def _place(tensor: Tensor) -> tuple[Any, ...]:
+    return tensor.untyped_storage(), tensor.storage_offset(), tensor.shape, tensor.stride()
+
+
 class _Survey:
     def __init__(self, streamer: Streamer, meter: Meter, parameters: Iterable[nn.Parameter]) -> None:
         self.streamer, self.meter, self.parameters = streamer, meter, list(parameters)
@@ -72,10 +76,13 @@ class _Measured(Recomputation):
         tally, meter = self._tally, self._survey.meter
 
         def attend(*args: Any, **kwargs: Any) -> Tensor:
-            began = meter.clock()
+            began, before = meter.clock(), len(self._collected)
             output = F.scaled_dot_product_attention(*args, **kwargs)
             tally.attention_seconds += meter.clock() - began
-            tally.attention += output.nbytes + 4 * output.shape[:-1].numel()  # with each row's log-sum-exp
+            # A fused kernel saves each row's log-sum-exp. Without one, PyTorch saves the whole matrix of scores.
+            given = {_place(value) for value in (*args, *kwargs.values()) if isinstance(value, Tensor)}
+            saved = (kept.value() for kept in self._collected[before:])
+            tally.attention += _bytes([output, *(tensor for tensor in saved if _place(tensor) not in given)])
             return output
 
         self._survey.turn_to(tally)
@@ -94,6 +101,11 @@ def survey(
     """`step` runs one sample forward and backward. `to_come` is the bytes that the run will add to it."""
     streamer, plain = executor.streamer, executor.recomputation
     executor.adopt(executor.tightest())
+    parameters = list(parameters)
+    if meter.counts:  # a GPU's libraries plan their kernels at the first call, for each shape and each thread
+        step()
+        for parameter in parameters:
+            parameter.grad = None
     found = _Survey(streamer, meter, parameters)
     executor.recomputation = lambda name, forward, guard, _: _Measured(found, name, forward, guard)
     try:
