@@ -14,7 +14,7 @@ from ..dataset.data import Sample
 from ..offload.tree import map_leaves
 from .device import upload
 from .schedule import Schedule
-from .view import transformer_options, usable
+from .view import usable
 
 Conditions = dict[str, Any]  # the model's keyword arguments for one sample, as ComfyUI's COND objects
 
@@ -23,7 +23,7 @@ class Denoiser:
     def __init__(self, view: Any, patcher: Any, device: torch.device) -> None:
         self.view, self.patcher, self.device = view, patcher, device
         self._sampling = view.model_sampling
-        self._options = transformer_options(patcher)
+        self._options = patcher.model_options["transformer_options"]
         self.schedule = Schedule(patcher)
         self.lineage = self.schedule.lineage
         if isinstance(self._sampling, (sampling.IMG_TO_IMG, sampling.IMG_TO_IMG_FLOW)):
@@ -80,8 +80,7 @@ class Denoiser:
 
     def error(self, clean: Tensor, noise: Tensor, sigma: Tensor, conditions: Sequence[Conditions]) -> Tensor:
         """The network's output minus the target that it was pretrained on: noise, velocity or sample."""
-        # Newer ComfyUI scales H3's audio onto the video's clock by itself.
-        if "MiniMaxH3" in self.lineage and not hasattr(self.view, "audio_scale"):
+        if "MiniMaxH3" in self.lineage:
             return self._error_on_two_clocks(clean, noise, sigma, conditions)
         noisy = self._sampling.noise_scaling(sigma, noise, clean)
         free: Tensor | float = 1.0
@@ -103,7 +102,7 @@ class Denoiser:
     def _error_on_two_clocks(
         self, clean: Tensor, noise: Tensor, sigma: Tensor, conditions: Sequence[Conditions]
     ) -> Tensor:
-        """H3 derives its audio's noise level from the video's, and scales that velocity by the map's slope."""
+        """H3 derives its audio's noise level from the video's, and ComfyUI maps that stream onto the video's clock."""
         import comfy.ldm.minimax.model as minimax
 
         network = self.view.diffusion_model
@@ -112,17 +111,25 @@ class Denoiser:
             for stream in ("video", "audio")
         ]
         video = torch.arange(clean.shape[-1], device=clean.device) < conditions[0]["latent_shapes"].cond[0].numel()
-        level = torch.where(video, sigma, minimax.time_shift_sigma(sigma, *shifts))
+        audio_sigma = minimax.time_shift_sigma(sigma, *shifts)
+        if hasattr(self.view, "audio_scale"):  # newer ComfyUI scales the audio latent, and takes one noise level
+            audio_gain = 1 + (self.view.audio_scale() - 1) * audio_sigma
+            noisy = torch.lerp(clean, noise, sigma)
+            velocity = (noisy - self.denoise(noisy, sigma, conditions)) / sigma
+            return (velocity - (noise - clean)) / torch.where(video, 1, audio_gain)
+        noisy = torch.lerp(clean, noise, torch.where(video, sigma, audio_sigma))
         slope = torch.where(video, 1, minimax.time_shift_slope(sigma, *shifts))
-        noisy = torch.lerp(clean, noise, level)
         return (noisy - self.denoise(noisy, sigma, conditions)) / (sigma * slope) - (noise - clean)
 
-    def denoise(self, noisy: Tensor, sigma: Tensor, conditions: Sequence[Conditions]) -> Tensor:
+    def denoise(
+        self, noisy: Tensor, sigma: Tensor, conditions: Sequence[Conditions], sample_sigmas: Tensor | None = None
+    ) -> Tensor:
+        """`sample_sigmas` is the sampler's schedule, in which a few models look up their next step."""
         arguments = map_leaves(comfy.samplers.cond_cat(conditions), Tensor, lambda t: upload(t, self.device))
         options = {
             **self._options,
             "cond_or_uncond": [0],
             "sigmas": sigma,
-            "sample_sigmas": self.schedule.sigmas.flip(0),
+            "sample_sigmas": self._sampling.sigmas.flip(0) if sample_sigmas is None else sample_sigmas,
         }
         return self.view.apply_model(noisy, sigma, transformer_options=options, **arguments)

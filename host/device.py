@@ -7,6 +7,7 @@ from typing import Any
 import comfy.model_management as management
 import torch
 
+from ..offload import nvml
 from .kernels import differentiable_kernels, replaced
 
 
@@ -30,7 +31,19 @@ def free_bytes(device: torch.device) -> int:
     empty_cache(device)
     runtime = torch.get_device_module(device)
     free = runtime.mem_get_info(device)[0] if hasattr(runtime, "mem_get_info") else management.get_free_memory(device)
-    return int(free - management.extra_reserved_memory())
+    free, shared = int(free - management.extra_reserved_memory()), free_beside_other_programs(device)
+    return free if shared is None else min(free, shared)
+
+
+def free_beside_other_programs(device: torch.device) -> int | None:
+    """As `free_bytes`, but from NVIDIA's driver, and quick. On Windows, CUDA's own figure leaves other programs out."""
+    free = nvml.free_bytes(device)
+    return None if free is None else int(free - management.extra_reserved_memory())
+
+
+def describe(device: torch.device) -> str:
+    """With the card's name and its allocator."""
+    return str(management.get_torch_device_name(device))
 
 
 def is_out_of_memory(error: BaseException) -> bool:

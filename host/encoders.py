@@ -2,7 +2,6 @@
 
 import importlib
 import re
-import weakref
 from collections.abc import Sequence
 from functools import cached_property
 from types import SimpleNamespace
@@ -13,38 +12,23 @@ from torch import Tensor
 
 from ..dataset.cuts import Geometry
 from ..dataset.storage import digest
-from .view import loaded_weights
+from .identity import clip_identity, encoder_identity
+from .interfaces import require
 
 EditStyle = Literal["automatic", "Qwen-Image-Edit before 2509"]
 
-_weight_digests: weakref.WeakKeyDictionary[torch.nn.Module, str] = weakref.WeakKeyDictionary()
 # These show control pictures to their text encoder in ways of their own.
-_OTHER_EDIT_TOKENIZERS = ("JoyImageTokenizer", "BooguTokenizer", "MageFlowTokenizer", "HiDreamO1Tokenizer")
+_OTHER_EDIT_TOKENIZERS = {
+    f"{family}Tokenizer"
+    for family in ("JoyImage", "Boogu", "MageFlow", "HiDreamO1", "QwenImage21", "Fibo2", "MingImage", "MOSSImage")
+}
 # Stands in for the CLIP, to get only the reference latents out of a node that also encodes text.
 _NO_TEXT = SimpleNamespace(tokenize=lambda *a, **k: None, encode_from_tokens_scheduled=lambda tokens: [[None, {}]])
-
-
-def _identity(patcher: Any) -> str:
-    """Every weight as it was loaded, and every patch on top."""
-    if patcher.model not in _weight_digests:
-        _weight_digests[patcher.model] = digest(type(patcher.model), loaded_weights(patcher))
-    return digest(_weight_digests[patcher.model], patcher.patches, patcher.object_patches)
 
 
 def require_clip(clip: Any) -> None:
     if clip is None:
         raise ValueError("The `clip` input is empty: this checkpoint holds no text encoder. Use Load CLIP.")
-
-
-def clip_identity(clip: Any) -> str:
-    """One set of weights can serve several models, each with its own template and layer."""
-    return digest(
-        _identity(clip.patcher),
-        [type(clip.tokenizer), *(type(part) for part in vars(clip.tokenizer).values())],
-        clip.layer_idx,
-        clip.tokenizer_options,
-        [part.options_default for part in clip.cond_stage_model.modules() if hasattr(part, "options_default")],
-    )
 
 
 def geometry(vae: Any, full_size_controls: bool = False) -> Geometry:
@@ -62,6 +46,7 @@ def geometry(vae: Any, full_size_controls: bool = False) -> Geometry:
 
 class Encoders:
     def __init__(self, vae: Any, clip: Any, clip_vision: Any = None, edit_style: EditStyle = "automatic") -> None:
+        require("encoding")
         require_clip(clip)
         if clip.apply_hooks_to_conds or clip.patcher.forced_hooks:
             raise ValueError("The CLIP carries hooks, which Graft cannot train with. Connect it from before them.")
@@ -71,12 +56,12 @@ class Encoders:
         if self._tokenizer == "QwenImageTokenizer":
             self._edit_node = "TextEncodeQwenImageEdit" + ("Plus" if edit_style == "automatic" else "")
         self.geometry = geometry(vae, full_size_controls=self._edit_node is not None)
-        self._vae_identity = digest(_identity(vae.patcher), vae.vae_dtype, vae.vae_output_dtype())
+        self._vae_identity = digest(encoder_identity(vae.patcher), vae.vae_dtype, vae.vae_output_dtype())
         self._clip_identity = clip_identity(clip)
 
     @cached_property
     def _vision_identity(self) -> str | None:
-        return self._clip_vision and _identity(self._clip_vision.patcher)
+        return self._clip_vision and encoder_identity(self._clip_vision.patcher)
 
     def visual_identity(self, controls: bool, first_frame: bool) -> Any:
         if controls and self._tokenizer in _OTHER_EDIT_TOKENIZERS:

@@ -31,3 +31,16 @@ def list_trained_embeddings() -> None:
 def listed(kind: str, name: str) -> list[Path]:
     """The files of this name in all the folders that ComfyUI lists for a kind."""
     return [path for root in folder_paths.get_folder_paths(kind) if (path := Path(root, name)).is_file()]
+
+
+def every_file(kind: str) -> list[Path]:
+    """Also those with an ending that ComfyUI itself does not list."""
+    return sorted(
+        path for root in folder_paths.get_folder_paths(kind) for path in Path(root).rglob("*") if path.is_file()
+    )
+
+
+def custom_nodes() -> list[str]:
+    """The names of the installed packs."""
+    paths = (path for root in folder_paths.get_folder_paths("custom_nodes") for path in Path(root).glob("[!._]*"))
+    return sorted(path.name for path in paths if path.suffix == ".py" or (path.is_dir() and path.suffix != ".disabled"))

@@ -1,11 +1,16 @@
 """ComfyUI's own executor, with no web server."""
 
+import ast
 import asyncio
 import importlib
+import inspect
+import subprocess
 import sys
 import uuid
 from dataclasses import dataclass
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
+from types import CodeType, ModuleType
 from typing import Any
 
 from tqdm import tqdm
@@ -19,26 +24,59 @@ class Ending:
     stopped: bool = False
 
 
+class _WithoutServer(SourceFileLoader):
+    """Loads main.py up to where it starts the server, which would also empty the temp folder of one beside this."""
+
+    def get_code(self, name: str) -> CodeType:
+        tree = ast.parse(self.get_data(self.path), self.path)
+        starts = [isinstance(part, ast.If) and "start_comfyui(" in ast.unparse(part) for part in tree.body]
+        if not any(starts):
+            raise ValueError(f"{self.path} no longer calls start_comfyui as Graft knows it. Update Graft.")
+        del tree.body[starts.index(True) :]
+        return self.source_to_code(tree, self.path)
+
+
+def run_main(folder: Path, flags: list[str]) -> Any:
+    """As `python main.py` does. Only under that name does it choose the card, the allocator and ROCm's settings."""
+    sys.path.insert(0, str(folder))
+    sys.argv = ["main.py", *flags]
+    main = sys.modules["main"] = ModuleType("__main__")
+    main.__file__ = str(folder / "main.py")
+    _WithoutServer("__main__", main.__file__).exec_module(main)
+    return main
+
+
+def _has_accelerator() -> bool:
+    """Asked of another process, since PyTorch must not load here before ComfyUI has set its environment."""
+    question = "import sys, torch; sys.exit(not torch.accelerator.is_available())"
+    return subprocess.run([sys.executable, "-c", question], capture_output=True).returncode == 0
+
+
+def make_server(main: Any, loop: asyncio.AbstractEventLoop) -> Any:
+    """It is never started. Nodes look for it."""
+    if "asset_manager" not in inspect.signature(main.server.PromptServer).parameters:
+        return main.server.PromptServer(loop)
+    # From ComfyUI 0.42. The other kind of manager needs the database, which a running server holds.
+    return main.server.PromptServer(loop, importlib.import_module("app.assets.manager").NoAssets(main.args))
+
+
 class Headless:
     def __init__(self, folder: Path, flags: list[str], quiet: bool, other_packs: bool = True) -> None:
-        import torch
-
-        sys.path.insert(0, str(folder))
-        sys.argv = ["main.py", *flags, *["--verbose", "ERROR"] * quiet]
-        if not torch.accelerator.is_available() and "--cpu" not in flags:
-            sys.argv.append("--cpu")
-        # Not `start_comfyui`, which would empty the temp folder of a server that runs beside this.
-        self._main = main = importlib.import_module("main")
+        flags = [*flags, *["--verbose", "ERROR"] * quiet]
+        if "--cpu" not in flags and not _has_accelerator():
+            flags.append("--cpu")
+        self._main = main = run_main(folder, flags)
         self._loop = asyncio.new_event_loop()
         asyncio.set_event_loop(self._loop)
-        server = main.server.PromptServer(self._loop)
+        server = make_server(main, self._loop)
         server.send_sync = lambda *args, **kwargs: None  # nobody listens, and nothing would empty its queue
         self._loop.run_until_complete(self._load_nodes(other_packs and not main.args.disable_all_custom_nodes))
         self._executor = main.execution.PromptExecutor(
             server, main.execution.CacheType.CLASSIC, {"ram": 0, "ram_inactive": 0}
         )
-        self.device: torch.device = main.comfy.model_management.get_torch_device()
+        self.device = main.comfy.model_management.get_torch_device()
         self.saved: list[Path] = []
+        self.shown: dict[str, Any] = {}  # by each output node of the latest workflow
         self._bar: Any = None
         self._quiet = quiet
         main.comfy.utils.set_progress_bar_global_hook(self._progress)
@@ -104,7 +142,8 @@ class Headless:
             return Ending("Stopped. Run the same command to continue.", stopped=True)
         if not self._executor.success:
             return Ending(f"{details['node_type']} failed: {details['exception_message'].strip()}")
-        root, shown = Path(self._main.folder_paths.get_output_directory()), self._executor.history_result["outputs"]
+        root = Path(self._main.folder_paths.get_output_directory())
+        shown = self.shown = self._executor.history_result["outputs"]
         pictures = [
             Path(i["subfolder"], i["filename"])
             for ui in shown.values()

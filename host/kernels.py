@@ -1,7 +1,7 @@
 """Swaps ComfyUI's inference-only kernels for ones that have a backward pass."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -9,10 +9,12 @@ import comfy.cli_args
 import comfy.ldm.flux.math
 import comfy.ldm.modules.attention as attention
 import comfy.model_management as management
+import comfy.ops
 import comfy_kitchen
 import comfy_kitchen.backends.eager.rope as eager_rope
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 
 @contextmanager
@@ -44,24 +46,40 @@ def _rotate_pairs(x: Tensor, rotations: Tensor) -> Tensor:
     return torch.view_as_real(pairs * turns).flatten(-2).to(x.dtype)
 
 
-def _twins() -> dict[int, Any]:
-    """What to call instead of each kernel, by the kernel's id."""
+def _twin(kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """A function of its own for each kernel that is replaced, so that the kernel can be told from it afterwards."""
+
+    def call(*args: Any, preferred_attention: Any = None, **kwargs: Any) -> Any:
+        # In newer ComfyUI, a model file can prefer an int8 attention for a layer.
+        return kernel(*args, **kwargs)
+
+    return call
+
+
+def _twins() -> list[tuple[Any, Any]]:
+    """Each kernel, and what to call instead."""
     # Sage and flash attention have no backward pass. The chunked kinds size their chunks from free
     # memory, so a recomputed block would not repeat itself.
-    others = (*attention.REGISTERED_ATTENTION_FUNCTIONS.values(), attention.optimized_attention)
-    pytorch = attention.attention_pytorch
-
-    def attend(*args: Any, preferred_attention: Any = None, **kwargs: Any) -> Tensor:
-        """In newer ComfyUI, a model file can prefer an int8 attention for a layer."""
-        return pytorch(*args, **kwargs)
-
-    twins: dict[int, Any] = {id(kernel): attend for kernel in others}
-    for name, twin in vars(eager_rope).items():
+    attentions = {*attention.REGISTERED_ATTENTION_FUNCTIONS.values(), attention.optimized_attention}
+    pairs = [(kernel, attention.attention_pytorch) for kernel in attentions]
+    for name, eager in vars(eager_rope).items():
         if name.startswith(("apply_rope", "rms_rope")) and hasattr(comfy_kitchen, name):
-            twins[id(getattr(comfy_kitchen, name))] = twin
+            pairs.append((getattr(comfy_kitchen, name), eager))
     if management.get_torch_device().type in ("cpu", "cuda"):  # elsewhere complex support is partial
-        twins[id(comfy.ldm.flux.math._apply_rope1)] = _rotate_pairs
-    return twins
+        pairs.append((comfy.ldm.flux.math._apply_rope1, _rotate_pairs))
+    return [(kernel, _twin(differentiable)) for kernel, differentiable in pairs]
+
+
+def _rebind(pairs: Iterable[tuple[Any, Any]]) -> None:
+    """Put each pair's second in place of its first, in every module.
+
+    Models import kernels by name, and many do not pass on the options that would override them.
+    """
+    replacements = {id(old): new for old, new in pairs}
+    for module in list(sys.modules.values()):
+        for name, value in list(getattr(module, "__dict__", {}).items()):
+            if id(value) in replacements:
+                setattr(module, name, replacements[id(value)])
 
 
 @contextmanager
@@ -72,9 +90,21 @@ def differentiable_kernels() -> Iterator[None]:
         stack.enter_context(replaced(management, "in_training", True))
         if hasattr(comfy.cli_args.args, "disable_comfy_compiler"):  # it replays allocations, also in training
             stack.enter_context(replaced(comfy.cli_args.args, "disable_comfy_compiler", True))
-        # Models import kernels by name, and many do not pass on the options that would override them.
-        for module in list(sys.modules.values()):
-            for name, value in list(getattr(module, "__dict__", {}).items()):
-                if id(value) in twins:
-                    stack.enter_context(replaced(module, name, twins[id(value)]))
+        # Searched anew, since a module that is first imported during the run takes the twins too.
+        stack.callback(_rebind, [(twin, kernel) for kernel, twin in twins])
+        _rebind(twins)
+        yield
+
+
+def may_use_cudnn_attention() -> bool:
+    """ComfyUI lists it after flash attention, which PyTorch for Windows lacks."""
+    return SDPBackend.CUDNN_ATTENTION in getattr(comfy.ops, "SDPA_BACKEND_PRIORITY", ())
+
+
+@contextmanager
+def without_cudnn_attention() -> Iterator[None]:
+    """Attention falls to the next kernel, the memory-efficient one."""
+    others = [kind for kind in comfy.ops.SDPA_BACKEND_PRIORITY if kind != SDPBackend.CUDNN_ATTENTION]
+    # ComfyUI's list holds in its own calls, and PyTorch's in those of a model that calls PyTorch directly.
+    with replaced(comfy.ops, "SDPA_BACKEND_PRIORITY", others), sdpa_kernel(others):
         yield

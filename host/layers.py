@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from ..adapters.lora import whole_up
 from ..offload.frozen import Convolution, FrozenLayer, cast
 from .view import alias, like
+from .weights import is_gguf
 
 Expand = Callable[[Sequence[Tensor], torch.dtype], Tensor]
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
@@ -41,12 +42,17 @@ def _take_apart(module: Any, tensor: Any) -> tuple[list[Tensor], Expand]:
             return rebuild(dict(zip(names, parts, strict=True)), layout, None, None).to(dtype).dequantize()
 
         return [getattr(tensor, name) for name in names], dequantise
-    if hasattr(tensor, "tensor_type"):  # GGUF
+    if is_gguf(tensor):
 
         def unpack(parts: Sequence[Tensor], dtype: torch.dtype) -> Tensor:
             return module.get_weight(like(tensor, parts[0]), dtype).as_subclass(Tensor).to(dtype)
 
         return [tensor.as_subclass(Tensor)], unpack
+    if type(tensor) not in (Tensor, nn.Parameter) or not tensor.is_floating_point():
+        raise ValueError(
+            f"This model holds its weights as {type(tensor).__name__} of {tensor.dtype}, a format that Graft cannot "
+            "read. Train on the same model's fp8, GGUF or bf16 file."
+        )
     return [tensor], cast
 
 
@@ -149,9 +155,3 @@ def place_the_rest(view: Any, device: torch.device) -> None:
         if "frozen_layer" not in vars(module):
             for store in (module._parameters, module._buffers):
                 store.update({name: tensor.to(device) for name, tensor in store.items() if tensor is not None})
-
-
-def release(view: Any) -> None:
-    """Drop the view's tensors now, even if a traceback still holds the view."""
-    for module in list(view.modules()):
-        vars(module).clear()

@@ -16,6 +16,8 @@ import folder_paths
 import torch
 from torch import Tensor
 
+from .interfaces import require
+
 STRIDE = 4
 TEXT_WIDTH = 64
 TOKENS = 12
@@ -82,6 +84,8 @@ class PracticeModel:
 
 def build(weights: dict[str, Tensor]) -> PracticeModel:
     """The three parts with these weights. Pretraining passes none, and fills them itself."""
+
+    require("practice")
 
     def part(prefix: str) -> dict[str, Tensor]:
         return {key.removeprefix(prefix): value for key, value in weights.items() if key.startswith(prefix)}

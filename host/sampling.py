@@ -5,15 +5,19 @@ from dataclasses import dataclass
 from typing import Any
 
 import comfy.model_management as management
+import comfy.model_patcher
 import comfy.sample
 import comfy.sampler_helpers
 import comfy.samplers
 import torch
 from torch import Tensor
 
+from ..dataset.data import Sample
 from ..offload.tree import map_leaves
 from .denoiser import Denoiser
 from .encoders import require_clip
+from .interfaces import require
+from .schedule import Schedule
 from .view import usable
 
 SAMPLERS, SCHEDULERS = comfy.samplers.KSampler.SAMPLERS, comfy.samplers.KSampler.SCHEDULERS
@@ -59,9 +63,9 @@ class _Guider(comfy.samplers.CFGGuider):
     def predict_noise(self, x: Tensor, timestep: Tensor, model_options: Any = None, seed: Any = None) -> Tensor:
         def denoised(side: str) -> Tensor:
             conds = self.conds[side][0]["model_conds"]
-            return self._denoiser.denoise(
-                x, timestep, [{k: c.process_cond(batch_size=1, area=None) for k, c in conds.items()}]
-            )
+            conditions = {key: cond.process_cond(batch_size=1, area=None) for key, cond in conds.items()}
+            schedule = model_options["transformer_options"]["sample_sigmas"]
+            return self._denoiser.denoise(x, timestep, [conditions], schedule)
 
         management.throw_exception_if_processing_interrupted()
         guided = self.cfg != 1 or model_options.get("disable_cfg1_optimization")
@@ -71,19 +75,44 @@ class _Guider(comfy.samplers.CFGGuider):
 
 
 def sample_view(denoiser: Denoiser, recipe: Recipe) -> Tensor:
+    require("sampling")
     patcher, device = denoiser.patcher, denoiser.device
     sigmas = comfy.samplers.KSampler(patcher, recipe.steps, device, recipe.sampler, recipe.scheduler, 1.0).sigmas
+    sigmas = sigmas.to(device)
     noise, sampler = recipe.noise(patcher).to(device), comfy.samplers.sampler_object(recipe.sampler)
     arguments = torch.zeros_like(noise), device, sampler, sigmas, None, None, True, recipe.seed, [noise.shape]
     return _Guider(denoiser, recipe).inner_sample(noise, *arguments).cpu()
 
 
 def sample_model(patcher: Any, recipe: Recipe) -> Tensor:
+    require("sampling")
     noise, sides = recipe.noise(patcher), (recipe.positive, recipe.negative)
     choices = recipe.steps, recipe.cfg, recipe.sampler, recipe.scheduler
     return comfy.sample.sample(
         patcher, noise, *choices, *sides, torch.zeros_like(noise), seed=recipe.seed, disable_pbar=True
     )
+
+
+@torch.inference_mode()
+def denoise_model(patcher: Any, sample: Sample, noisy: Tensor, sigma: float, guidance: float) -> Tensor:
+    """One prediction, with the MODEL loaded and run as a sampler does it. The model leaves the card afterwards."""
+    device, (text, extras) = patcher.load_device, sample.conditioning
+    shapes, noisy = list(sample.streams or [noisy.shape]), noisy.to(device)
+    conds = {"positive": comfy.sampler_helpers.convert_cond([[text, {"guidance": guidance, **extras}]])}
+    options = comfy.model_patcher.create_model_options_clone(patcher.model_options)
+    options["transformer_options"]["sample_sigmas"] = Schedule(patcher).sigmas.flip(0).to(device)
+    try:
+        management.load_models_gpu([patcher], memory_required=patcher.memory_required(noisy.shape))
+        patcher.pre_run()
+        patcher.model.latent_shapes = shapes
+        conds = comfy.samplers.process_conds(
+            patcher.model, noisy, conds, device, torch.zeros_like(noisy), None, seed=0, latent_shapes=shapes
+        )
+        level = torch.tensor([sigma], device=device)
+        return comfy.samplers.calc_cond_batch(patcher.model, [conds["positive"]], noisy, level, options)[0].cpu()
+    finally:
+        patcher.cleanup()
+        management.unload_all_models()
 
 
 @torch.inference_mode()

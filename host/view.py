@@ -2,6 +2,8 @@
 
 import copy
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import MethodType
 from typing import Any
 
@@ -10,8 +12,8 @@ import comfy.utils
 import torch
 from torch import Tensor, nn
 
-from ..dataset.storage import digest
 from ..offload.tree import map_leaves
+from .weights import is_gguf, materialised, release_pages_after_node
 
 # What ComfyUI's patchers leave on a module, all of it about the source's place in memory.
 _PATCHER_STATE = re.compile(r"_v(_.*)?|_prefetch|_pin.*|dynamic_(vbars|pins|patchers)|.*_lowvram_function")
@@ -23,10 +25,13 @@ def alias(tensor: Tensor) -> Tensor:
         names, layout = tensor.__tensor_flatten__()
         inner = {name: alias(getattr(tensor, name)) for name in names}
         return tensor.__tensor_unflatten__(inner, layout, None, None)  # type: ignore[attr-defined]
+    tensor = materialised(tensor)
     memory = tensor.untyped_storage()
     plain = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
     plain.set_(memory, tensor.storage_offset(), Tensor.size(tensor), tensor.stride())
-    return plain if type(tensor) in (Tensor, nn.Parameter) else like(tensor, plain)
+    # A GGUF file's F16 and F32 tensors are plain values, and may sit on modules that know nothing of GGUF.
+    is_plain = type(tensor) in (Tensor, nn.Parameter) or (is_gguf(tensor) and tensor.is_floating_point())
+    return plain if is_plain else like(tensor, plain)
 
 
 def usable(tensor: Tensor) -> Tensor:
@@ -62,65 +67,54 @@ class _Copier:
         return self._copies[id(source)]
 
 
-def _refuse_what_cannot_train(patcher: Any) -> None:
-    found = {
-        "a LoRA in bypass mode, or another injection": list(patcher.injections),
-        "a weight wrapper": list(patcher.weight_wrapper_patches)[:3],
-        "a function that wraps the model": [key for key in patcher.model_options if key == "model_function_wrapper"],
-        "a patch that runs another model": [type(m.model).__name__ for m in patcher.model_patches_models()],
-    }
-    for what, names in found.items():
-        if names:
-            raise ValueError(
-                f"The MODEL carries {what} ({', '.join(map(str, names))}), which Graft cannot train through. "
-                "Connect the MODEL from before the node that added it. LoRAs from Load LoRA are fine."
-            )
-
-
-def private_view(patcher: Any) -> Any:
+def shallow_copy(patcher: Any) -> Any:
     """ComfyUI's model object with the patcher's object patches, but not yet its weight patches."""
-    _refuse_what_cannot_train(patcher)
-    management.unload_all_models()  # puts back the weights and objects that a loaded clone has patched
     copier = _Copier()
-    view = copier(patcher.model)
-    view.current_patcher = None
-    view.latent_format = copy.copy(getattr(view, "latent_format", None))
-    for path, replacement in patcher.object_patches.items():
-        if not hasattr(replacement, "_orig_mod"):  # a compiled copy would run the source's modules
+    with torch.inference_mode(False):
+        view = copier(patcher.model)
+        view.current_patcher = None
+        view.latent_format = copy.copy(getattr(view, "latent_format", None))
+        for path, replacement in patcher.object_patches.items():
             comfy.utils.set_attr(view, path, copier(replacement))
     return view
 
 
-def loaded_weights(patcher: Any) -> dict[str, Tensor]:
-    weights = patcher.model.state_dict()
-    # For a GGUF layer, the state dict holds an empty stand-in.
-    weights |= {key: p for key, p in patcher.model.named_parameters() if key in weights and weights[key].is_meta}
-    # Another clone may be loaded, with its own patches in the weights and the originals in backup.
-    return weights | {key: kept.weight for key, kept in patcher.backup.items()}
+@contextmanager
+def private_view(patcher: Any, device: torch.device) -> Iterator[Any]:
+    """A shallow copy of the model as it was loaded, which holds no memory afterwards."""
+    management.unload_all_models()  # puts back the weights and objects that a loaded clone has patched
+    release_pages_after_node(patcher.model)
+    with _in_shared_memory(patcher, device):
+        view = shallow_copy(patcher)
+        try:
+            yield view
+        finally:
+            release(view)
 
 
-def fingerprint(patcher: Any) -> str:
-    """Tells models apart without reading gigabytes: any fine-tune or merge changes the start of some tensor."""
-    weights = {key: value for key, value in loaded_weights(patcher).items() if not key.startswith("model_sampling.")}
-    sampling = patcher.object_patches.get("model_sampling") or getattr(patcher.model, "model_sampling", None)
-    # Rounded, because a schedule's last bits differ between machines.
-    schedule = sampling and ([kind.__name__ for kind in type(sampling).__mro__], f"{sampling.sigmas.mean():.4g}")
-    return digest(weights, patcher.patches, schedule, most=4096)
+@contextmanager
+def _in_shared_memory(patcher: Any, device: torch.device) -> Iterator[None]:
+    """On a Mac, a copy on the GPU takes the same RAM again. So the weights move there, as ComfyUI moves them."""
+    if not management.is_device_mps(device):
+        yield
+        return
+    try:
+        with torch.inference_mode():
+            patcher.model.to(device)
+        yield
+    finally:
+        with torch.inference_mode():
+            patcher.model.to(patcher.offload_device)
 
 
-def transformer_options(patcher: Any) -> dict[str, Any]:
-    """The options that a sampler would pass to the model, less those that skip work or have no gradient."""
-    shortcut = re.compile("cache|compile|optimized_attention_override", re.IGNORECASE)
-    options = {k: v for k, v in patcher.model_options["transformer_options"].items() if not shortcut.search(k)}
-    options["wrappers"] = {
-        kind: {key: functions for key, functions in wrappers.items() if not shortcut.search(str(key))}
-        for kind, wrappers in (patcher.wrappers | options.get("wrappers", {})).items()
-    }
-    return options
+def release(view: Any) -> None:
+    """Drop the view's tensors now, even if a traceback still holds the view."""
+    for module in list(view.modules()) if vars(view) else ():
+        vars(module).clear()
 
 
 def without_position(argument: Any) -> Any:
-    """A block's options less its place in the model, which only patches read."""
-    if not isinstance(argument, dict) or argument.get("patches") or argument.get("patches_replace"):
+    """A block's options less its place in the model, which only sampling patches read."""
+    if not isinstance(argument, dict):
         return argument
     return {key: value for key, value in argument.items() if key not in ("block", "block_index", "transformer_index")}

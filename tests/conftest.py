@@ -1,17 +1,41 @@
+import contextlib
 import shutil
 import tempfile
 from pathlib import Path
 
 import bootstrap
 import cards
+import comfy_aimdo.control
 import pytest
 import standin
 import torch
 
-BASE = tempfile.TemporaryDirectory(prefix="graft-tests-")
+BASE = tempfile.TemporaryDirectory(prefix="graft-tests-", ignore_cleanup_errors=True)
+comfy_aimdo.control.init()  # before ComfyUI imports it, as in main.py. It needs no card to map files.
 bootstrap.load("--base-directory", BASE.name)
-if not torch.cuda.is_available():
+if standin.POSSIBLE:
     standin.register()
+
+
+def pytest_sessionfinish():
+    import comfy.model_management
+
+    comfy.model_management.DIRTY_MMAPS.clear()  # as the executor does after each node
+
+
+class FailuresAtOnce:
+    def pytest_runtest_logreport(self, report):
+        if report.failed:
+            print(f"\n{report.nodeid} failed:\n{report.longreprtext[-2000:]}\n", flush=True)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--failures-at-once", action="store_true", help="for a run that may be cut off")
+
+
+def pytest_configure(config):
+    if config.getoption("--failures-at-once"):
+        config.pluginmanager.register(FailuresAtOnce())
 
 
 def pytest_runtest_setup(item):
@@ -29,10 +53,19 @@ def device(request):
 @pytest.fixture(params=["standin", pytest.param("cuda", marks=pytest.mark.gpu)])
 def card(request):
     """A device with memory of its own: the stand-in, and again CUDA."""
-    if request.param == "standin" and torch.cuda.is_available():
-        pytest.skip("PyTorch takes one kind of accelerator at a time")
+    if request.param == "standin" and not standin.POSSIBLE:
+        pytest.skip("the stand-in needs PyTorch 2.10 or later, and no other accelerator")
     with cards.KINDS[request.param]() as card:
         yield card
+
+
+@pytest.fixture(params=["plain", "dynamic"])
+def patcher(request):
+    """Runs a test with models loaded in each of ComfyUI's two ways."""
+    import dynamic
+
+    with dynamic.enabled() if request.param == "dynamic" else contextlib.nullcontext():
+        yield request.param
 
 
 @pytest.fixture

@@ -3,10 +3,8 @@
 import json
 from functools import cache
 
-import comfy.ops
 import comfy.quant_ops
 import comfy.sd
-import gguf
 import torch
 import zoo
 from zoo_families import FILE_CONFIGS
@@ -53,37 +51,15 @@ def load(name, device="cpu"):
             if name == "nvfp4":
                 file[key.replace("weight", "pre_quant_scale")] = scale = torch.linspace(0.5, 1.5, weight.shape[1])
                 dense[key] = dense[key] * scale
-    model = comfy.sd.load_diffusion_model_state_dict(file, options)
     if name == "GGUF":
-        for key in linear:
-            dense[key] = _pack(model.model.diffusion_model.get_submodule(key.removesuffix(".weight")))
+        import gguf_files
+
+        model, dense = gguf_files.imitated("flux", file, "Q8_0")
+    else:
+        model = comfy.sd.load_diffusion_model_state_dict(file, options)
     reference = comfy.sd.load_diffusion_model_state_dict(dense, {"dtype": torch.float32})
     model.load_device = reference.load_device = torch.device(device)
     return model, reference
-
-
-# ComfyUI-GGUF is no package, so these two have only the shape of its classes. The numbers are llama.cpp's.
-class Packed(torch.Tensor):
-    @property
-    def shape(self):
-        return self.tensor_shape
-
-
-class Linear(comfy.ops.manual_cast.Linear):
-    def get_weight(self, tensor, dtype):
-        assert tensor.tensor_type == gguf.GGMLQuantizationType.Q8_0
-        groups = tensor.as_subclass(torch.Tensor).view(-1, 34)
-        scales, codes = groups[:, :2].contiguous().view(torch.float16), groups[:, 2:].view(torch.int8)
-        return (scales.to(dtype) * codes).view(tensor.tensor_shape)
-
-
-def _pack(module):
-    kind = gguf.GGMLQuantizationType.Q8_0
-    codes = gguf.quantize(module.weight.float().numpy(), kind)
-    packed = torch.from_numpy(codes).as_subclass(Packed)
-    vars(packed).update(tensor_type=kind, tensor_shape=module.weight.shape, patches=[])
-    module.__class__, module._parameters["weight"] = Linear, packed
-    return torch.from_numpy(gguf.dequantize(codes, kind))
 
 
 def data():

@@ -9,6 +9,7 @@ import comfy.sampler_helpers
 import comfy.samplers
 import comfy.sd
 import comfy.utils
+import dynamic
 import numpy as np
 import pytest
 import torch
@@ -22,7 +23,11 @@ from graft.training import loop
 from graft.training.context import TrainingContext
 from graft.training.settings import TrainSettings
 
-EVERY_FAMILY = [pytest.param(n, marks=[] if n in zoo.CORE else pytest.mark.slow) for n in zoo.FAMILIES]
+
+def every_family(test):
+    """Runs a test on each family, loaded for the plain patcher and for dynamic VRAM."""
+    families = [pytest.param(name, marks=[] if name in zoo.CORE else pytest.mark.slow) for name in zoo.FAMILIES]
+    return pytest.mark.usefixtures("patcher")(pytest.mark.parametrize("family", families)(test))
 
 
 def model(family, device="cpu", **options):
@@ -92,12 +97,13 @@ def distance(got, expected):
 @torch.inference_mode()
 def stock_denoised(patcher, sample, noisy, sigma, **extras):
     """What ComfyUI's sampler gets from this MODEL, with none of Graft's code on the way."""
+    patcher = dynamic.plain(patcher)
     comfy.model_management.load_models_gpu([patcher], force_full_load=True)
     patcher.pre_run()
     device, (text, own) = patcher.load_device, sample.conditioning
     noisy = noisy.to(device)
     conds = {"positive": comfy.sampler_helpers.convert_cond([[text, {"guidance": 1.0, **own, **extras}]])}
-    shapes = list(sample.streams or [noisy.shape])
+    shapes = patcher.model.latent_shapes = list(sample.streams or [noisy.shape])
     conds = comfy.samplers.process_conds(patcher.model, noisy, conds, device, 0 * noisy, None, 0, shapes)
     sigma = torch.tensor([sigma], device=device)
     options = comfy.utils.deepcopy_list_dict(patcher.model_options)
@@ -109,6 +115,7 @@ def stock_denoised(patcher, sample, noisy, sigma, **extras):
 @torch.no_grad()
 def graft_denoised(context, sample, noisy, sigma):
     noisy = noisy.to(context.device)
+    context.denoiser.clean(sample)  # which tells the model the shapes
     conditions = context.denoiser.conditions(sample, noisy, 1.0)
     return context.denoiser.denoise(noisy, torch.tensor([sigma], device=context.device), [conditions]).cpu()
 
@@ -138,23 +145,31 @@ def adapter_file(patcher, algorithm, seed=0):
         return export(context.adapters, torch.float32)
 
 
+class SameExperts:
+    """Makes a router repeat the choices of the first pass. Its switch is a jump, which no gradient has."""
+
+    def __init__(self):
+        self.choices = []
+
+    def again(self):
+        topk, calls = torch.topk, itertools.count()
+
+        def choose(scores, *args, **kwargs):
+            if (call := next(calls)) == len(self.choices):
+                self.choices.append(topk(scores, *args, **kwargs).indices)
+            return scores.gather(-1, self.choices[call]), self.choices[call]
+
+        return patch("torch.topk", choose)
+
+
 def slope_error(context, items, gradient):
     """The worst relative gap to finite differences, along the gradient and along parts of it."""
-    parameters = context.parameters()
+    parameters, experts = context.parameters(), SameExperts()
     start = torch.nn.utils.parameters_to_vector(parameters).detach().clone()
 
-    topk, choices = torch.topk, []
-
     def loss_at(offset):
-        calls = itertools.count()
-
-        def same_experts(scores, *args, **kwargs):  # a router's switch is a jump, which no gradient has
-            if (call := next(calls)) == len(choices):
-                choices.append(topk(scores, *args, **kwargs).indices)
-            return scores.gather(-1, choices[call]), choices[call]
-
         torch.nn.utils.vector_to_parameters(start + offset.to(start), parameters)
-        with torch.no_grad(), patch("torch.topk", same_experts):
+        with torch.no_grad(), experts.again():
             return sum(context.objective.loss([item]).double() for item in items).item()
 
     errors = []

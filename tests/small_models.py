@@ -6,10 +6,11 @@ import torch
 import zoo
 
 
-def install(base):
+def install(base, module="small_models"):
+    """Has a server with this base folder load the nodes of a module of the tests."""
     (base / "custom_nodes").mkdir(exist_ok=True)
-    lines = f"import sys\nsys.path.append({str(Path(__file__).parent)!r})\nfrom small_models import NODE_CLASS_MAPPINGS"
-    (base / "custom_nodes/small_models.py").write_text(lines)
+    lines = f"import sys\nsys.path.append({str(Path(__file__).parent)!r})\nfrom {module} import NODE_CLASS_MAPPINGS"
+    (base / f"custom_nodes/graft_{module}.py").write_text(lines, "utf-8")
 
 
 class SmallModel:

@@ -15,8 +15,10 @@ from functools import cache, partial
 from unittest.mock import patch
 
 import torch
-from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
+from torch.utils import backend_registration
 
+# PyTorch takes one kind of accelerator at a time.
+POSSIBLE = hasattr(backend_registration, "_setup_privateuseone_for_python_backend") and not torch.cuda.is_available()
 aten = torch.ops.aten
 _CPU = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
 _READING = {aten._local_scalar_dense.default, aten.equal.default, aten.nonzero.default}
@@ -29,6 +31,7 @@ _pinned = weakref.WeakKeyDictionary()  # by host storage: the latest copy out of
 class Card:
     capacity: float = 2**40
     tracing: bool = False
+    fused_attention: bool = True  # many AMD cards and Macs have none
     fraction: float = 2**64 / 2**40  # as cudaMallocAsync reports no limit
     held: int = 0
     peak: int = 0  # since the product last reset it
@@ -239,7 +242,8 @@ def _attention(query, key, value, attn_mask=None, dropout_p=0.0, is_causal=False
     """Fused, as on a card: no matrix of scores is held."""
     if attn_mask is not None and attn_mask.dtype == torch.bool:
         attn_mask = torch.zeros_like(attn_mask, dtype=query.dtype).masked_fill(~attn_mask, -torch.inf)
-    if query.ndim != 4 or query.shape[-1] != value.shape[-1] or len(query) != len(key):
+    fits = query.ndim == 4 and query.shape[-1] == value.shape[-1] and len(query) == len(key)
+    if not (fits and card.fused_attention):
         arguments = query, key, value, attn_mask, dropout_p, is_causal
         return aten._scaled_dot_product_attention_math(*arguments, scale=scale, enable_gqa=enable_gqa)[0]
     if attn_mask is not None:
@@ -285,7 +289,7 @@ def _device_module():
 
 def register():
     """Must come before the first backward pass of the process."""
-    _setup_privateuseone_for_python_backend("standin", _device_module())
+    backend_registration._setup_privateuseone_for_python_backend("standin", _device_module())
     library = _libraries[0] = torch.library.Library("aten", "IMPL")
     also = ["convolution", "convolution_backward", "_foreach_norm.Scalar"]
     for name in {*torch._C._dispatch_get_registrations_for_dispatch_key("CPU"), *(f"aten::{n}" for n in also)}:

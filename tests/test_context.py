@@ -16,7 +16,7 @@ from graft.host.latents import pair
 from graft.training.context import TrainingContext
 
 
-@pytest.mark.parametrize("family", kit.EVERY_FAMILY)
+@kit.every_family
 def test_the_view_gives_the_stock_output(family, device):
     model, (sample, noisy) = kit.model(family, device), kit.one_sample(family)
     expected = kit.stock_denoised(model, sample, noisy, 0.6)
@@ -113,7 +113,7 @@ def test_latents_from_another_models_vae_are_refused():
 
 def test_text_from_another_models_encoder_is_refused():
     latents, text = [{"samples": zoo.latent("flux", 0)}], zoo.conditioning("flux", 0, width=40)
-    with pytest.raises(RuntimeError, match=r"Flux cannot run on Latent 1.*text encoder"):
+    with pytest.raises(RuntimeError, match=r"(?s)Flux cannot run on Latent 1.*text encoder"):
         kit.train(kit.model("flux"), Data(tuple(pair(latents, [text], "train"))))
 
 

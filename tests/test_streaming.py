@@ -84,7 +84,7 @@ def test_every_algorithm_gives_the_same_gradients_in_every_plan(algorithm, card)
     check_every_plan(formats.load("scaled fp8", card.device)[0], formats.data(), algorithm)
 
 
-@pytest.mark.parametrize("family", kit.EVERY_FAMILY)
+@kit.every_family
 def test_any_architecture_streams_over_several_micro_batches(family, card):
     examples = kit.data(family, 2, mixed=True)
     with TrainingContext(kit.model(family, card.device), torch.float32) as context:

@@ -14,6 +14,7 @@ from unittest.mock import patch
 import comfy.clip_model
 import comfy.ldm.krea2.model
 import comfy.ldm.wan.vae
+import comfy.memory_management
 import comfy.model_management
 import comfy.model_patcher
 import comfy.nested_tensor
@@ -24,6 +25,7 @@ import comfy.supported_models
 import comfy.supported_models_base
 import comfy.taesd.taesd
 import comfy.text_encoders.flux
+import dynamic
 import folder_paths
 import torch
 from safetensors.torch import save_file
@@ -38,6 +40,31 @@ def build(name, seed=0, dtype=torch.float32, **config_overrides):
 
     It computes in `dtype` even where a loader would cast up; only 8-bit weights are cast.
     """
+    if not dynamic.is_enabled():
+        return _patcher(_filled(name, seed, dtype, config_overrides))
+    with patch.object(comfy.memory_management, "aimdo_enabled", False):
+        source = _filled(name, seed, dtype, config_overrides)
+    model = _empty(name, dtype, config_overrides)
+    model.load_state_dict(dynamic.mapped(source.state_dict()), strict=False, assign=True)
+    patcher = _patcher(model)
+    if patcher.load_device.type == "cpu":  # leaves on the modules what sampling would
+        patcher.load(patcher.load_device)
+        patcher.unpatch_model(patcher.offload_device)
+    return patcher
+
+
+def _filled(name, seed, dtype, config_overrides):
+    model = _empty(name, dtype, config_overrides)
+    fill(model, seed, skip=model.model_sampling)
+    return model
+
+
+def _patcher(model):
+    device, offload = comfy.model_management.get_torch_device(), comfy.model_management.unet_offload_device()
+    return comfy.model_patcher.CoreModelPatcher(model.to(offload), load_device=device, offload_device=offload)
+
+
+def _empty(name, dtype, config_overrides):
     family = FAMILIES[name]
     device = comfy.model_management.get_torch_device()
     kind = getattr(comfy.supported_models, family.model)
@@ -53,11 +80,7 @@ def build(name, seed=0, dtype=torch.float32, **config_overrides):
         stack.enter_context(torch.random.fork_rng(devices=[]))  # Some constructors draw numbers.
         for path, arguments in family.parts.items():
             stack.enter_context(patch(path, _with_arguments(pkgutil.resolve_name(path), arguments)))
-        model = config.get_model(family.checkpoint())
-    fill(model, seed, skip=model.model_sampling)
-
-    offload = comfy.model_management.unet_offload_device()
-    return comfy.model_patcher.ModelPatcher(model.to(offload), load_device=device, offload_device=offload)
+        return config.get_model(family.checkpoint())
 
 
 def latent(name, seed, wide=False):
@@ -92,14 +115,15 @@ def save(name, path, **config_overrides):
 @torch.inference_mode()
 def save_clip_l(path):
     """Write a CLIP-L for the stock CLIPLoader, which takes it only at full size (247 MB)."""
-    config = json.loads(Path(comfy.clip_model.__file__).with_name("sd1_clip_config.json").read_text())
+    config = json.loads(Path(comfy.clip_model.__file__).with_name("sd1_clip_config.json").read_text("utf-8"))
     encoder = comfy.clip_model.CLIPTextModel(config, torch.float16, "cpu", comfy.ops.manual_cast)
     fill(encoder, seed=0)
     _write(encoder, path)
 
 
 CLIP_WIDTH = 32
-_CLIP = {"hidden_size": CLIP_WIDTH, "intermediate_size": 64, "num_attention_heads": 2, "num_hidden_layers": 3}
+CLIP = {"hidden_size": CLIP_WIDTH, "intermediate_size": 64, "num_attention_heads": 2, "num_hidden_layers": 3}
+T5 = {"d_model": TEXT, "d_ff": 64, "d_kv": 8, "num_heads": 2, "num_layers": 2}
 
 
 @torch.inference_mode()
@@ -107,20 +131,23 @@ def _text_encoder(tokenizer, kind, **configs):
     options = {f"{name}_model_config": config for name, config in configs.items()} | {"dtype": torch.float32}
     target = comfy.supported_models_base.ClipTarget(tokenizer, kind)
     folders = folder_paths.get_folder_paths("embeddings")
-    clip = comfy.sd.CLIP(target, folders, tokenizer_data={"t5xxl_min_length": 16}, model_options=options)
+    with patch.object(comfy.memory_management, "aimdo_enabled", False):
+        clip = comfy.sd.CLIP(
+            target, folders, tokenizer_data={"t5xxl_min_length": 16}, model_options=options, disable_dynamic=True
+        )
     fill(clip.cond_stage_model, seed=0)
     return clip
 
 
-def flux_clip(width=TEXT):
-    t5 = {"d_model": width, "d_ff": 64, "d_kv": 8, "num_heads": 2, "num_layers": 2}
+def flux_clip(width=TEXT, **t5_sizes):
+    t5 = T5 | {"d_model": width} | t5_sizes
     return _text_encoder(
-        comfy.text_encoders.flux.FluxTokenizer, comfy.text_encoders.flux.flux_clip(), clip_l=_CLIP, t5xxl=t5
+        comfy.text_encoders.flux.FluxTokenizer, comfy.text_encoders.flux.flux_clip(), clip_l=CLIP, t5xxl=t5
     )
 
 
 def sdxl_clip():
-    return _text_encoder(comfy.sdxl_clip.SDXLTokenizer, comfy.sdxl_clip.SDXLClipModel, clip_l=_CLIP, clip_g=_CLIP)
+    return _text_encoder(comfy.sdxl_clip.SDXLTokenizer, comfy.sdxl_clip.SDXLClipModel, clip_l=CLIP, clip_g=CLIP)
 
 
 @torch.inference_mode()

@@ -38,12 +38,11 @@ def ones(tokens, generator):
 
 def seconds_embedders():
     """Stable Audio loads its two duration embedders as it is built; the zoo fills them afterwards."""
-    from comfy.ldm.audio.embedders import NumberConditioner
-
+    shapes = {"0.weights": (128,), "1.weight": (768, 257), "1.bias": (768,)}
     return {
-        f"conditioner.conditioners.{name}.{key}": torch.zeros_like(tensor)
+        f"conditioner.conditioners.{name}.embedder.embedding.{key}": torch.zeros(shape)
         for name in ("seconds_start", "seconds_total")
-        for key, tensor in NumberConditioner(768).state_dict().items()
+        for key, shape in shapes.items()
     }
 
 

@@ -1,0 +1,189 @@
+"""What Graft uses of ComfyUI's internals, and whether the installed ComfyUI still has it.
+
+An entry is a name, or a call as Graft makes it: positional arguments by their names, and keywords with `=`.
+"""
+
+import inspect
+import pkgutil
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, Literal
+
+from .version import NEWEST_TESTED, OLDEST, comfyui_version, dotted
+
+Feature = Literal["everything", "training", "sampling", "encoding", "practice"]
+
+NEEDS: dict[Feature, dict[str, list[str]]] = {
+    "everything": {
+        "comfy.model_management": [
+            "InterruptProcessingException",
+            "mark_mmap_dirty(storage)",
+            "throw_exception_if_processing_interrupted()",
+            "unload_all_models()",
+        ],
+        "comfy.utils": ["ProgressBar(total)", "ProgressBar.update_absolute(self, value, total)"],
+        "comfy_execution.utils": ["get_executing_context()"],
+        "folder_paths": [
+            "add_model_folder_path(folder_name, full_folder_path)",
+            "get_filename_list(folder_name)",
+            "get_folder_paths(folder_name)",
+            "get_full_path_or_raise(folder_name, filename)",
+            "get_input_directory()",
+            "get_output_directory()",
+            "get_system_user_directory(name)",
+        ],
+    },
+    "training": {
+        "comfy.cli_args": ["args"],
+        "comfy.clip_model": ["CLIPTextModel"],
+        "comfy.ldm.flux.math": ["_apply_rope1(x, freqs_cis)"],
+        "comfy.ldm.modules.attention": ["REGISTERED_ATTENTION_FUNCTIONS", "attention_pytorch", "optimized_attention"],
+        "comfy.lora": [
+            "calculate_shape(patches, weight, key)",
+            "calculate_weight(patches, weight, key)",
+            "load_lora(lora, to_load)",
+            "model_lora_keys_clip(model, key_map)",
+            "model_lora_keys_unet(model, key_map)",
+            "weight_adapter.adapters",
+        ],
+        "comfy.lora_convert": ["convert_lora(sd)"],
+        "comfy.model_base": [
+            "BaseModel.apply_model(self, x, t, transformer_options=)",
+            "BaseModel.get_dtype(self)",
+            "BaseModel.get_dtype_inference(self)",
+            "BaseModel.process_latent_in(self, latent)",
+            "BaseModel.scale_latent_inpaint(self, x=, sigma=, noise=, latent_image=)",
+            "Flux2",
+        ],
+        "comfy.model_management": [
+            "cuda_device_context(device)",
+            "device_supports_non_blocking(device)",
+            "extra_reserved_memory()",
+            "get_free_memory(dev)",
+            "get_torch_device()",
+            "get_torch_device_name(device)",
+            "in_training",
+            "is_device_mps(device)",
+            "is_oom(e)",
+            "should_use_bf16(device)",
+            "soft_empty_cache()",
+        ],
+        "comfy.model_patcher": [
+            "ModelPatcher.add_patches(self, patches)",
+            "ModelPatcher.clone(self)",
+            "ModelPatcher.get_model_object(self, name)",
+            "ModelPatcher.is_dynamic(self)",
+            "ModelPatcher.model_patches_models(self)",
+        ],
+        "comfy.model_sampling": [
+            "CONST.calculate_denoised(self, sigma, model_output, model_input)",
+            "CONST.noise_scaling(self, sigma, noise, latent_image)",
+            "IMG_TO_IMG",
+            "IMG_TO_IMG_FLOW",
+            "ModelSamplingDiscrete",
+            "V_PREDICTION_DDPM",
+            "reshape_sigma(sigma, noise_dim)",
+        ],
+        "comfy.sampler_helpers": ["convert_cond(cond)"],
+        "comfy.samplers": [
+            "cond_cat(c_list)",
+            "cond_equal_size(c1, c2)",
+            "process_conds(model, noise, conds, device, latent_image, denoise_mask, seed=, latent_shapes=)",
+        ],
+        "comfy.sd": ["load_lora_for_models(model, clip, lora, strength_model, strength_clip)"],
+        "comfy.sd1_clip": ["SDClipModel", "load_embed(embedding_name, embedding_directory, embedding_size, embed_key)"],
+        "comfy.utils": [
+            "load_torch_file(ckpt, safe_load)",
+            "pack_latents(latents)",
+            "set_attr(obj, attr, value)",
+            "unet_to_diffusers(unet_config)",
+        ],
+        "comfy.weight_adapter": ["LoRAAdapter.load(lora_key, lora, alpha, dora_scale, loaded_keys)"],
+        "comfy_kitchen.backends.eager.rope": ["apply_rope"],
+    },
+    "sampling": {
+        "comfy.model_management": ["load_models_gpu(models, memory_required=)"],
+        "comfy.model_patcher": ["create_model_options_clone(orig_model_options)"],
+        "comfy.sample": [
+            "sample(model, noise, steps, cfg, sampler_name, scheduler, positive, negative, latent_image, seed=, "
+            "disable_pbar=)"
+        ],
+        "comfy.samplers": [
+            "CFGGuider.inner_sample(self, noise, latent_image, device, sampler, sigmas, denoise_mask, callback, "
+            "disable_pbar, seed, latent_shapes)",
+            "KSampler(model, steps, device, sampler, scheduler, denoise)",
+            "KSampler.SAMPLERS",
+            "KSampler.SCHEDULERS",
+            "calc_cond_batch(model, conds, x_in, timestep, model_options)",
+            "cfg_function(model, cond_pred, uncond_pred, cond_scale, x, timestep, model_options, cond, uncond)",
+            "sampler_object(name)",
+        ],
+    },
+    "encoding": {
+        "comfy.sd": [
+            "CLIP.encode_from_tokens_scheduled(self, tokens)",
+            "CLIP.tokenize(self, text)",
+            "VAE.encode(self, pixel_samples)",
+            "VAE.spacial_compression_encode(self)",
+            "VAE.throw_exception_if_invalid(self)",
+            "VAE.vae_output_dtype(self)",
+        ],
+    },
+    "practice": {
+        "comfy.latent_formats": ["LatentFormat"],
+        "comfy.model_management": ["unet_offload_device()"],
+        "comfy.model_patcher": ["ModelPatcher(model, load_device, offload_device)"],
+        "comfy.sd": [
+            "CLIP(target, embedding_directory=, tokenizer_data=, model_options=, disable_dynamic=)",
+            "VAE(sd, config=, dtype=)",
+        ],
+        "comfy.sd1_clip": ["SD1ClipModel", "SD1Tokenizer"],
+        "comfy.supported_models": ["FluxSchnell"],
+        "comfy.supported_models_base": ["ClipTarget(tokenizer, clip)"],
+    },
+}
+
+
+def _takes(function: Any, arguments: list[str]) -> bool:
+    """An argument may be renamed, as packs that wrap a function do. It may not have moved."""
+    positional = [name for name in arguments if not name.endswith("=")]
+    signature = inspect.signature(function)
+    try:
+        signature.bind(*positional, **{name[:-1]: None for name in arguments if name.endswith("=")})
+    except TypeError:
+        return False
+    found = list(signature.parameters)
+    return all(found.index(name) == place for place, name in enumerate(positional) if name in found)
+
+
+def _changes_in(module: str, entries: list[str]) -> Iterator[str]:
+    for entry in entries:
+        name, is_call, arguments = entry.removesuffix(")").partition("(")
+        try:
+            found = pkgutil.resolve_name(f"{module}:{name}")
+        except (ImportError, AttributeError):
+            yield f"{module}.{name} is gone"
+            continue
+        if is_call and not _takes(found, arguments.replace(",", " ").split()):
+            yield f"{module}.{name} takes other arguments"
+
+
+@cache
+def changes() -> dict[Feature, list[str]]:
+    return {
+        feature: [change for module, entries in modules.items() for change in _changes_in(module, entries)]
+        for feature, modules in NEEDS.items()
+    }
+
+
+def explain(found: list[str]) -> str:
+    return (
+        f"ComfyUI {comfyui_version()} has changed what Graft depends on: {'; '.join(dict.fromkeys(found))}. This Graft "
+        f"was tested on ComfyUI {dotted(OLDEST)} to {dotted(NEWEST_TESTED)}. Update Graft, or go back to an earlier "
+        "ComfyUI."
+    )
+
+
+def require(feature: Feature) -> None:
+    if found := [*changes()["everything"], *changes()[feature]]:
+        raise RuntimeError(explain(found))
