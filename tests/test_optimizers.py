@@ -9,7 +9,8 @@ from transformers import get_scheduler
 
 from graft.nodes.settings import OptimizerNode
 from graft.training.optimizers import KINDS, Group, Optimizers, schedule_factor
-from graft.training.settings import OptimizerSettings
+from graft.training.settings import OptimizerSettings, TextSettings
+from graft.training.text import Text
 
 
 @pytest.fixture(scope="module")
@@ -108,3 +109,25 @@ def test_a_missing_package_is_reported_when_the_graph_is_queued(flux, monkeypatc
     assert OptimizerNode.validate_inputs("AdamW8bit").endswith("-m pip install bitsandbytes")
     with pytest.raises(RuntimeError, match="pip install bitsandbytes"):
         kit.train(None, flux[1], optimizer=OptimizerSettings(optimizer="AdamW8bit"))
+
+
+@pytest.mark.parametrize("name", ["learning_rate", "adapter_learning_rate", "token_learning_rate"])
+def test_prodigy_refuses_a_rate_that_was_meant_for_adamw(name, flux, base):
+    own = {name: 1e-4} if name == "learning_rate" else {"text": Text(TextSettings(token=True, **{name: 1e-4}), None)}
+    with pytest.raises(ValueError, match=rf"at 0.0001 it would learn nothing. Set `{name}` to 0 or 1"):
+        kit.train(*flux, optimizer=OptimizerSettings(optimizer="Prodigy"), **own)
+    assert not list(base.glob("output/*"))
+
+
+def test_schedule_free_adamw_saves_its_own_average_whatever_ema_is():
+    ours, theirs = (torch.nn.Parameter(torch.ones(8)) for _ in range(2))
+    optimizers = Optimizers([Group([ours], 0.1, 0.1)], OptimizerSettings(optimizer="schedule-free AdamW"))
+    plain = pytest.importorskip("schedulefree").AdamWScheduleFree([theirs], 0.1, weight_decay=0.01)
+    plain.train()
+    for done, gradient in enumerate(torch.randn(9, 8, generator=torch.Generator().manual_seed(0))):
+        ours.grad, theirs.grad = gradient.clone(), gradient.clone()
+        optimizers.step(done, 9, torch.ones(1))
+        plain.step()
+    plain.eval()
+    with optimizers.averaged():
+        assert torch.equal(ours, theirs)

@@ -5,19 +5,24 @@ import itertools
 import re
 import uuid
 
+import comfy.model_management
+import comfy.ops
 import kit
 import numpy as np
 import pytest
+import standin
 import torch
 import zoo
+from torch.nn.attention import SDPBackend
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from graft.dataset.data import Data
 from graft.host.latents import pair
-from graft.offload import executor, meter, stream
+from graft.offload import executor, meter, nvml, stream, survey
 from graft.offload.plan import BlockCost, Costs, Keep, Plan, Planner
 from graft.training import memory
 from graft.training.context import TrainingContext
+from graft.training.probe import Probe
 from graft.training.settings import PerformanceSettings
 
 SHAPES = {
@@ -94,15 +99,41 @@ def test_with_room_nothing_is_streamed_and_a_batch_runs_whole():
     assert (plan.streamed, set(plan.keep.values()), plan.micro_batch) == (frozenset(), {Keep.EVERYTHING}, 4)
 
 
-@pytest.mark.parametrize(("family", "batch_size"), [("flux", 1), ("flux", 2), ("wan21", 1), ("sdxl", 1)])
-def test_the_peak_stays_under_the_limit_and_within_10_percent_of_the_estimate(family, batch_size, card, plans):
+@pytest.fixture(params=["cudaMallocAsync", "native"])
+def allocator(request, card):
+    """The first has no cap to start with, and the second one of 1."""
+    if card.device.type == "standin" and request.param == "native":
+        standin.card.fraction = 1.0
+    elif card.device.type == "cuda" and torch.cuda.get_allocator_backend() != request.param:
+        pytest.skip(f"needs PYTORCH_CUDA_ALLOC_CONF=backend:{request.param}")
+
+
+@pytest.mark.parametrize(
+    ("family", "batch_size", "attention"),
+    [
+        ("flux", 1, "fused"),
+        ("flux", 2, "fused"),
+        ("wan21", 1, "fused"),
+        ("sdxl", 1, "fused"),
+        ("flux", 1, "plain"),
+        ("sdxl", 1, "plain"),
+    ],
+)
+def test_the_peak_stays_under_the_limit_and_within_10_percent_of_the_estimate(
+    family, batch_size, attention, card, plans, monkeypatch, caplog
+):
+    caplog.set_level("INFO")
     model, examples = sized(family, card.device)
+    if attention == "plain":  # as on many AMD cards and on Macs
+        monkeypatch.setattr(standin.card, "fused_attention", False)
+        monkeypatch.setattr(comfy.ops, "SDPA_BACKEND_PRIORITY", [SDPBackend.MATH], raising=False)
 
     def run(size):
         peaks = []
         watchers = [lambda done: peaks.append(card.peak())]
         result = afresh(model, examples, watchers, steps=2, batch_size=batch_size, performance=limited(size))
         assert not size or max(peaks) <= size
+        assert "Memory ran out" not in caplog.text
         assert plans[-1].peak == pytest.approx(peaks[-1], rel=0.1), plans[-1].describe()
         return result, plans[-1]
 
@@ -137,7 +168,7 @@ def test_overrides_are_followed_and_every_adapter_trains(swapped, card, plans):
     assert all(tensor.abs().max() > 0 for key, tensor in result.tensors.items() if "lora_up" in key)
 
 
-def test_running_out_of_memory_in_mid_run_tightens_the_plan_and_gives_the_same_weights(card, plans, caplog):
+def test_running_out_of_memory_in_mid_run_tightens_the_plan_and_gives_the_same_weights(card, allocator, plans, caplog):
     caplog.set_level("INFO")
     model, examples = sized("flux", card.device)
     calm = afresh(model, examples, steps=5)
@@ -156,7 +187,7 @@ def test_running_out_of_memory_in_mid_run_tightens_the_plan_and_gives_the_same_w
 
 
 @pytest.mark.parametrize("size", [1e5, 4e6])
-def test_if_nothing_fits_the_run_says_what_to_lower_before_it_starts(size, card, base):
+def test_if_nothing_fits_the_run_says_what_to_lower_before_it_starts(size, card, allocator, base):
     with pytest.raises(RuntimeError, match=r"This run has [\d.]+ MB .* Lower `resolution`.*`memory_limit_gb`"):
         afresh(*sized("flux", card.device), performance=limited(size))
     assert not list(base.glob("output/*/*"))
@@ -203,7 +234,8 @@ def test_headroom_is_left_on_the_card(card, plans, monkeypatch):
 
 
 @pytest.mark.parametrize("ending", ["success", "error in a step", "error between steps"])
-def test_all_memory_is_released_even_while_the_error_is_held(ending, card):
+def test_all_memory_is_released_even_while_the_error_is_held(ending, card, allocator):
+    cap = card.runtime.get_per_process_memory_fraction(card.device)
     model, examples = sized("flux", card.device)
     steps = itertools.count()
 
@@ -222,7 +254,7 @@ def test_all_memory_is_released_even_while_the_error_is_held(ending, card):
     finally:
         gc.enable()
         hook.remove()
-    assert card.runtime.get_per_process_memory_fraction(card.device) == 1
+    assert card.runtime.get_per_process_memory_fraction(card.device) == cap
 
 
 def test_waiting_for_weights_does_not_count_as_computing(card, monkeypatch):
@@ -231,3 +263,65 @@ def test_waiting_for_weights_does_not_count_as_computing(card, monkeypatch):
     monkeypatch.setattr(meter.Meter, "clock", lambda self: events.append("c") or clock(self))
     afresh(kit.model("flux", card.device), kit.data("flux"), steps=1)
     assert re.fullmatch("(s*cccc)+s*", "".join(events))  # a block's clock starts, its attention's runs, and it stops
+
+
+def test_the_survey_times_kernels_that_have_already_run(card, monkeypatch):
+    """cuDNN builds a plan at its first call for each shape, and again in the backward pass's thread."""
+    passes, backward, start = [], TrainingContext.backward, survey._Survey.__init__
+    monkeypatch.setattr(TrainingContext, "backward", lambda *args: passes.append("pass") or backward(*args))
+    monkeypatch.setattr(survey._Survey, "__init__", lambda *args: passes.append("survey") or start(*args))
+    afresh(kit.model("flux", card.device), kit.data("flux"), steps=1)
+    assert passes[:3] == ["pass", "survey", "pass"]
+
+
+def test_memory_that_other_programs_hold_counts_at_the_start_and_when_it_grows(card, plans, monkeypatch, caplog):
+    """As on Windows, where only the driver knows of them and no allocation fails."""
+    caplog.set_level("INFO")
+    model, examples = sized("flux", card.device)
+    calm, roomy, reserve = afresh(model, examples, steps=4), plans[-1], comfy.model_management.extra_reserved_memory()
+    share, peaks = [0.8], []
+    monkeypatch.setattr(nvml, "free_bytes", lambda device: reserve + share[0] * roomy.peak - card.held())
+
+    def open_a_browser(done):
+        peaks.append(card.peak())
+        if done == 2:
+            share[0] = 0.5
+
+    squeezed = afresh(model, examples, [open_a_browser], steps=4)
+    assert 0.5 * roomy.peak < peaks[1] < 0.8 * roomy.peak
+    assert peaks[3] < 0.5 * roomy.peak
+    assert caplog.text.count("Less of the card's memory is free") == 1
+    assert kit.distance(kit.flat(squeezed.tensors.values()), kit.flat(calm.tensors.values())) < 1e-5
+
+
+@pytest.mark.gpu
+def test_the_driver_sees_what_this_process_takes():
+    pytest.importorskip("pynvml")
+    torch.cuda.empty_cache()
+    before = nvml.free_bytes(device := torch.device("cuda", 0))
+    held = torch.ones(2**30, dtype=torch.uint8, device=device)
+    assert before - nvml.free_bytes(device) == pytest.approx(held.nbytes, rel=0.2)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no NVIDIA driver")
+def test_without_a_driver_nvml_has_no_figure():
+    pytest.importorskip("pynvml")
+    assert nvml.free_bytes(torch.device("cuda", 0)) is None
+
+
+def test_planning_anew_remembers_that_memory_ran_out(card):
+    model, examples = sized("flux", card.device, 1)
+    with TrainingContext(model, torch.float32) as context:
+        context.attach("LoRA", 4, 0)
+        probe = Probe(context, kit.batch(context, examples)[0], 1)
+        roomy, failures = context.executor.plan.peak, [torch.OutOfMemoryError("out of memory")]
+
+        def fails_once():
+            if failures:
+                raise failures.pop()
+
+        context.memory.fitting(fails_once)
+        context.memory.use_freed(1000)  # as when the text encoder leaves the card
+        assert context.executor.plan.peak <= 0.85 * roomy
+        probe.again(started=True)  # as after compiling
+        assert context.executor.plan.peak <= 0.85 * roomy

@@ -2,7 +2,9 @@
 
 import dataclasses
 import errno
+import functools
 import json
+import re
 import shutil
 import threading
 
@@ -13,8 +15,10 @@ import torch
 from filelock import FileLock
 from safetensors.torch import load_file
 
-from graft.adapters import ALGORITHMS
+from graft.adapters import ALGORITHMS, targets
+from graft.adapters.settings import AdapterSettings
 from graft.dataset.data import Data, Held
+from graft.dataset.storage import pack, unpack
 from graft.training import checkpoints, live, metrics
 from graft.training.context import TrainingContext
 from graft.training.objective import Objective
@@ -35,7 +39,9 @@ def saved_steps(base, part="checkpoints", name="my_lora"):
 
 
 def records(base, name="my_lora"):
-    return [json.loads(line) for line in (base / "output/graft" / name / "metrics.jsonl").read_text().splitlines()]
+    return [
+        json.loads(line) for line in (base / "output/graft" / name / "metrics.jsonl").read_text("utf-8").splitlines()
+    ]
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
@@ -221,7 +227,7 @@ def test_metrics_are_json_lines_with_a_version(flux, base):
     path = base / "output/graft/my_lora"
     assert records(base) == [record for record, _ in metrics.read(path / "metrics.jsonl")]
     assert records(base)[0] == {"step": 0, "version": 1}
-    assert json.loads((path / "settings.json").read_text())["identity"]["rank"] == 4
+    assert json.loads((path / "settings.json").read_text("utf-8"))["identity"]["rank"] == 4
 
 
 def test_a_file_of_the_same_name_in_the_models_folder_never_hides_the_new_one(flux, loras):
@@ -253,8 +259,43 @@ def test_a_run_from_before_momentum_was_a_setting_continues_with_the_momentum_th
     earlier = OptimizerSettings(momentum=0.9)
     whole = kit.train(*flux, name="whole", steps=4, optimizer=earlier)
     kit.train(*flux, steps=2, optimizer=earlier)
-    stored = json.loads((path := base / "output/graft/my_lora/settings.json").read_text())
+    stored = json.loads((path := base / "output/graft/my_lora/settings.json").read_text("utf-8"))
     del stored["identity"]["optimizer.momentum"]
-    path.write_text(json.dumps(stored))
+    path.write_text(json.dumps(stored), "utf-8")
     result = kit.train(*flux, steps=4)
     assert result.run == "my_lora" and kit.same_tensors(result.tensors, whole.tensors)
+
+
+def as_stored_by_0_1_0(base, **added):
+    """Takes out of the run's files what that version did not write."""
+    folder = base / "output/graft/my_lora"
+    for path in folder.glob("resume/*"):
+        state = unpack(path.read_bytes(), 1)
+        for key in ("eight_bit", "dropped_cudnn", "alphas"):
+            del state[key]
+        path.write_bytes(pack(state | added, 1))
+    stored = json.loads((folder / "settings.json").read_bytes())
+    del stored["identity"]["adapter.conv_alpha"]
+    (folder / "settings.json").write_text(json.dumps(stored), "utf-8")
+
+
+@pytest.mark.parametrize("algorithm", ["LoRA", "LoHa", "LoKr"])
+@pytest.mark.parametrize("family", ["sd15", "cogvideox"])
+def test_a_run_from_0_1_0_continues_with_the_layers_and_scales_that_it_had(family, algorithm, base, monkeypatch):
+    settings = AdapterSettings(layers="attention", alpha=2, conv_rank=1 if family == "sd15" else 0, factor=2)
+    run = functools.partial(kit.train, kit.model(family), kit.data(family), algorithm=algorithm, adapter=settings)
+    with monkeypatch.context() as earlier:
+        earlier.setattr(AdapterSettings, "for_layer", lambda self, *_, **__: self)
+        earlier.setattr(targets, "_PROJECTION", re.compile("$^"))
+        whole, _ = run(name="whole", steps=6), run(steps=2)
+    as_stored_by_0_1_0(base)
+    assert [run(steps=4).run, (result := run(steps=6)).run] == ["my_lora"] * 2
+    assert kit.same_tensors(result.tensors, whole.tensors)
+    assert not kit.same_tensors(run(name="new", steps=6).tensors, whole.tensors)
+
+
+def test_a_schedule_free_run_from_0_1_0_continues_without_its_second_average(flux, base):
+    run = functools.partial(kit.train, *flux, optimizer=OptimizerSettings(optimizer="schedule-free AdamW"))
+    whole, _ = run(name="whole", steps=4), run(steps=2)
+    as_stored_by_0_1_0(base, averages=[torch.zeros(1)] * 40)
+    assert kit.same_tensors(run(steps=4).tensors, whole.tensors)

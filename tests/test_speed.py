@@ -1,6 +1,8 @@
 """Compiled blocks and 8-bit products give the plain path's gradients."""
 
 import dataclasses
+import functools
+import types
 
 import cards
 import formats
@@ -19,6 +21,7 @@ from graft.host.latents import pair
 from graft.host.view import without_position
 from graft.offload import eight_bit
 from graft.offload.compiler import Compiler
+from graft.offload.executor import Executor
 from graft.offload.frozen import FrozenLayer, cast
 from graft.offload.plan import Keep, Plan
 from graft.training import speed
@@ -70,6 +73,54 @@ def test_blocks_that_overwrite_their_inputs_compile_once_for_all_sizes(traced):
     assert (compiler.graphs, compiler.failures) == (3, {})
 
 
+class Block(torch.nn.Module):
+    def forward(self, x, y):
+        return x.sin() * y
+
+
+class WritesToAView(Block):
+    def forward(self, x, y):
+        x += y.cos()
+
+
+class WritesToRows(Block):
+    def forward(self, x, y):
+        x[:, :2].addcmul_(y[:, :2], y[:, 1:])
+        return x
+
+
+class HasItsOwnForward(Block):
+    def __init__(self):
+        super().__init__()
+        self.forward = types.MethodType(lambda self, x, y: x.cos() + y, self)
+
+
+class HasAClosure(Block):
+    def __init__(self):
+        super().__init__()
+        plain = self.forward
+        self.forward = lambda x, y: 2 * plain(x, y)
+
+
+@pytest.mark.parametrize("keep", [Keep.EVERYTHING, Keep.INPUTS])
+@pytest.mark.parametrize("kind", [WritesToAView, WritesToRows, HasItsOwnForward, HasAClosure])
+def test_a_compiled_block_does_all_that_the_plain_one_does(kind, keep, traced):
+    blocks, gradients = {"first": kind(), "second": kind()}, []
+    executor = Executor(blocks, {}, torch.device("cpu"))
+    executor.adopt(Plan(dict.fromkeys(blocks, keep)))
+    leaf = torch.randn(2, 5, 4, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    for executor.compiler in (None, Compiler(blocks, varied=False)):
+        with executor.forward_pass():
+            joint, loss = leaf.exp(), 0
+            for block in blocks.values():
+                output = block(joint[:, 2:], leaf[:, :3] * 3)  # at batch 2, these rows are not contiguous
+                loss = loss + joint.square().sum() + (0 if output is None else output.sum())
+        gradients.append(torch.autograd.grad(loss, leaf)[0])
+    assert executor.compiler.compiled_blocks == 2
+    executor.close()
+    assert kit.distance(*gradients) < 1e-6
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("choice", ["always", pytest.param("always, with CUDA graphs", marks=pytest.mark.gpu)])
 def test_a_run_with_real_kernels_equals_a_plain_one_and_resumes_exactly(choice, device, caplog):
@@ -101,20 +152,81 @@ def test_a_long_run_compiles_by_itself_and_a_short_or_compilerless_one_does_not(
     assert [compiles(100, True), compiles(10**7, True), compiles(10**7, False)] == [False, True, False]
 
 
-@pytest.mark.parametrize("fault", ["crash", "wrong"])
+def slightly_off(module, flat):
+    return [output * 1.002 for output in module(*flat)]
+
+
+def mixes_its_batch(module, flat):
+    return [output.flip(0) for output in module(*flat)]
+
+
+def loses_the_gradient_of_down(module, flat):
+    is_down = [isinstance(value, torch.nn.Parameter) and value.requires_grad and len(value) == 4 for value in flat]
+    return module(*(value.detach() if down else value for value, down in zip(flat, is_down, strict=True)))
+
+
+@pytest.mark.parametrize("fault", [None, slightly_off, mixes_its_batch, loses_the_gradient_of_down])
 def test_a_compiler_that_fails_or_is_wrong_is_done_without(fault, monkeypatch, caplog):
     def broken(module, inputs, **_):
-        if fault == "crash":
+        if fault is None:
             raise OSError("no kernel")
-        return lambda *flat: [output * 1.1 for output in module(*flat)]
+        return lambda *flat: fault(module, flat)
 
     caplog.set_level("INFO")
     monkeypatch.setattr("torch._inductor.compile_fx.compile_fx", broken)
     monkeypatch.setattr(speed, "compiler_is_present", lambda device: True)
     inputs = kit.model("wan21"), kit.data("wan21")
-    result = kit.train(*inputs, performance=PerformanceSettings(compile="always"))
-    assert "uncompiled" in caplog.text
-    assert kit.same_tensors(result.tensors, kit.train(*inputs, name="plain").tensors)
+    result = kit.train(*inputs, batch_size=2, performance=PerformanceSettings(compile="always"))
+    assert ("their gradient is" if fault else "No block could be compiled") in caplog.text
+    assert "Compiled." not in caplog.text and "blocks compiled" not in caplog.text
+    assert kit.same_tensors(result.tensors, kit.train(*inputs, batch_size=2, name="plain").tensors)
+
+
+def test_blocks_compile_on_a_pytorch_before_2_9(monkeypatch, caplog):
+    caplog.set_level("INFO")
+    monkeypatch.delitem(torch._functorch.config._config, "force_non_lazy_backward_lowering", raising=False)
+    monkeypatch.setattr("torch._inductor.compile_fx.compile_fx", lambda module, inputs, **_: module)
+    monkeypatch.setattr(speed, "compiler_is_present", lambda device: True)
+    kit.train(kit.model("wan21"), kit.data("wan21"), steps=1, performance=PerformanceSettings(compile="always"))
+    assert "Compiled." in caplog.text and "2 blocks compiled" in caplog.text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("dtype", "matmul"), [(torch.bfloat16, "exact"), (torch.float16, "exact"), (torch.float32, "8-bit")], ids=str
+)
+def test_real_kernels_pass_the_check_in_fewer_bits(dtype, matmul, device, monkeypatch, caplog):
+    if not speed.compiler_is_present(device):
+        pytest.skip("needs a compiler")
+    caplog.set_level("INFO")
+    monkeypatch.setattr("graft.host.device.compute_dtype", lambda *_: dtype)
+    monkeypatch.setattr(speed.Speed, "_fastest", lambda *_: torch.int8)
+    examples = Data(tuple(pair([{"samples": torch.randn(2, 16, 16, 16)}], [zoo.conditioning("flux", 0)], "train")))
+    performance = PerformanceSettings(compile="always", matmul=matmul)
+    kit.train(kit.model("flux", device), examples, steps=1, batch_size=2, performance=performance)
+    assert "4 blocks compiled" in caplog.text
+
+
+def test_a_run_that_continues_keeps_its_choice_not_to_compile(monkeypatch):
+    compiled, inputs = [], (kit.model("flux"), kit.data("flux"))
+    monkeypatch.setattr(speed, "compiler_is_present", lambda device: True)
+    monkeypatch.setattr(speed.Speed, "_compile", lambda self, started: compiled.append(started))
+    kit.train(*inputs, steps=4)
+    monkeypatch.setattr(speed.Speed, "_repays", lambda *_: True)  # as if steps were slower today
+    assert kit.train(*inputs, steps=9).run == "my_lora"
+    assert not compiled
+    kit.train(*inputs, steps=10, performance=PerformanceSettings(compile="always"))
+    assert compiled == [True]
+
+
+@pytest.mark.parametrize(("first", "later"), [(torch.int8, None), (None, torch.int8)], ids=str)
+def test_a_run_that_continues_keeps_its_8_bit_layers_whatever_the_timings_are_now(first, later, monkeypatch):
+    examples = Data(tuple(pair([{"samples": torch.randn(1, 16, 16, 16)}], [zoo.conditioning("flux", 0)], "train")))
+    run = functools.partial(kit.train, kit.model("flux"), examples, performance=PerformanceSettings(matmul="8-bit"))
+    monkeypatch.setattr(speed.Speed, "_fastest", lambda *_: first)
+    whole, _ = run(name="whole", steps=4), run(steps=2)
+    monkeypatch.setattr(speed.Speed, "_fastest", lambda *_: later)
+    assert kit.same_tensors(run(steps=4).tensors, whole.tensors)
 
 
 @pytest.mark.parametrize("outlier", [1, 1000])
@@ -190,7 +302,7 @@ def test_there_is_no_backward_pass_below_the_first_adapted_block():
     assert needs == [False, False, False, True]
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="counts on the stand-in")
+@pytest.mark.skipif(not standin.POSSIBLE, reason="counts on the stand-in")
 @pytest.mark.parametrize("family", ["flux", "sd15"])
 def test_the_host_waits_for_the_device_once_a_step_however_many_passes_it_has(family):
     with cards.KINDS["standin"]() as card, kit.context(kit.model(family, card.device)) as context:

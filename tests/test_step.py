@@ -24,7 +24,7 @@ from graft.training.probe import Probe
 from graft.training.stepper import Stepper
 
 
-@pytest.mark.parametrize("family", kit.EVERY_FAMILY)
+@kit.every_family
 def test_a_batch_is_the_mean_of_its_samples_each_run_alone(family, device):
     with TrainingContext(kit.model(family, device), torch.float32) as context:
         context.attach("LoRA", 4, 0)
@@ -79,17 +79,28 @@ def test_the_loss_is_the_native_one_at_every_noise_level(kind, sigma):
     assert loss.item() == pytest.approx((output - target).square().mean().item(), rel=1e-4)
 
 
-def test_h3_noises_its_audio_on_the_audios_own_schedule():
-    sigma, shift = 0.8, 3 / 12
+@pytest.mark.parametrize("sigma", [0.1, 0.8, 0.99])
+def test_h3_learns_its_audio_on_the_audios_own_schedule_and_at_its_own_scale(sigma):
+    """Seen at the network itself, inside whatever this ComfyUI does to carry two clocks through its samplers."""
+    shift, calls = 3 / 12, []
     audio_sigma = shift * sigma / (1 + (shift - 1) * sigma)
-    slope = shift / (1 + (shift - 1) * sigma) ** 2
-    with TrainingContext(kit.model("minimax_h3")) as context:
-        calls = kit.network_calls(context)
+    with TrainingContext(model := kit.model("minimax_h3")) as context:
+        network = context.denoiser.view.diffusion_model
+        inner = network._forward
+
+        def watched(x, *args, **kwargs):
+            calls.append((x, [*(output := inner(x, *args, **kwargs))]))
+            return output
+
+        network._forward = watched
         (item,) = kit.batch(context, kit.data("minimax_h3", 1), sigma)
-        loss, clean = context.objective.loss([item]), context.denoiser.clean(item.sample)
-    (args, _, output), cut = calls[0], item.sample.streams[0].numel()
-    torch.testing.assert_close(args[0][1].flatten(), torch.lerp(clean, item.noise, audio_sigma).flatten()[cut:])
-    velocity = torch.cat([output[0].flatten(), output[1].flatten() / slope])
+        loss = context.objective.loss([item])
+    ((x, (video, audio)),), cut = calls, item.sample.streams[0].numel()
+    clean = model.model.latent_format.process_in(item.sample.latent)
+    if not hasattr(model.model, "audio_scale"):  # ComfyUI 0.30 multiplies it by the slope of the map between the clocks
+        audio = audio / (shift / (1 + (shift - 1) * sigma) ** 2)
+    torch.testing.assert_close(x[1].flatten(), torch.lerp(clean, item.noise, audio_sigma).flatten()[cut:])
+    velocity = torch.cat([video.flatten(), audio.flatten()])
     assert loss.item() == pytest.approx((velocity - (item.noise - clean).flatten()).square().mean().item(), rel=1e-4)
 
 
@@ -213,7 +224,9 @@ def test_an_attention_with_no_backward_pass_is_replaced(family, monkeypatch):
 
 def test_a_patch_that_cuts_gradients_stops_the_run_and_names_the_layers():
     model = kit.model("flux")
-    model.set_model_patch(lambda attended, options: attended.detach(), "attn1_output_patch")
+    for block in model.model.diffusion_model.double_blocks:  # on the modules themselves, where no patcher lists it
+        block.img_attn.proj.register_forward_pre_hook(lambda _, inputs: inputs[0].detach())
+        block.txt_attn.proj.register_forward_pre_hook(lambda _, inputs: inputs[0].detach())
     with pytest.raises(RuntimeError, match=r"No gradient reaches .* double_blocks\.0\.img_attn\.qkv"):
         kit.train(model, kit.data("flux"))
 

@@ -7,9 +7,8 @@ from ..dataset.cache import Cache, key_of
 from ..dataset.cuts import Progress
 from ..dataset.data import Data, Example, Held, Role, Variant, Worded
 from ..host import folders
-from ..host.encoders import clip_identity
+from ..host.identity import clip_identity, fingerprint
 from ..host.sampling import sample_model
-from ..host.view import fingerprint
 from .previews import Previews
 
 

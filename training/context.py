@@ -12,8 +12,12 @@ from ..adapters.targets import choose, main_blocks
 from ..host import device as host_device
 from ..host import layers as host_layers
 from ..host.denoiser import Denoiser
+from ..host.identity import fingerprint
+from ..host.interfaces import require
+from ..host.kernels import without_cudnn_attention
 from ..host.keys import LoraFile
-from ..host.view import fingerprint, private_view
+from ..host.patches import without_sampling_patches
+from ..host.view import private_view
 from ..offload import onednn
 from ..offload.eight_bit import narrow
 from ..offload.executor import Executor
@@ -38,22 +42,23 @@ class TrainingContext:
         settings: TrainSettings | None = None,
         text: Text | None = None,
     ) -> None:
-        self._model, self._compute, self.settings, self._text = model, compute, settings or TrainSettings(), text
+        require("training")
+        self._model, self.left_out = without_sampling_patches(model)
+        self._compute, self.settings, self._text = compute, settings or TrainSettings(), text
+        self.dropped_cudnn = False
         self.text: TextTrainer | None = None
         self.ranks = 1  # that the run was started on
         self.device: torch.device = model.load_device
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
-            with torch.inference_mode(False):
-                view = private_view(self._model)
             self.sources: dict[str, Any] = {"model": fingerprint(self._model)}
+            stack.callback(host_device.empty_cache, self.device)
+            view = stack.enter_context(private_view(self._model, self.device))
             stack.enter_context(host_device.training_mode(self.device))
             stack.enter_context(onednn.attention(self.device))
             self.memory = Memory(self.device, self.settings.performance)
             stack.enter_context(self.memory.capped())
-            stack.callback(host_device.empty_cache, self.device)
-            stack.callback(host_layers.release, view)
 
             self.compute = view.manual_cast_dtype = self._compute or host_device.compute_dtype(view, self.device)
             self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.compute == torch.float16)
@@ -66,7 +71,10 @@ class TrainingContext:
             stack.callback(self.network.release)
             self.layers, self.blocks, self.adapters = self.network.layers, self.network.blocks, self.network.adapters
             if self._text:
-                self.text = TextTrainer(self._text, self.device, files.get("continue_from"))
+                encoder, left_out = without_sampling_patches(self._text.clip.patcher)
+                self.left_out += left_out
+                text_view = stack.enter_context(private_view(encoder, self.device))
+                self.text = TextTrainer(self._text, text_view, self.device, files.get("continue_from"))
                 stack.callback(self.text.release)
                 self.sources |= {"clip": self.text.identity, "text": self.text.settings.model_dump()}
                 self.objective.reword = self.text.reword
@@ -95,6 +103,12 @@ class TrainingContext:
         """For whatever else holds device memory."""
         self._stack.callback(callback)
 
+    def drop_cudnn_attention(self) -> None:
+        """For the rest of the run. Compiled graphs hold their kernel, so they go too."""
+        self._stack.enter_context(without_cudnn_attention())
+        self.dropped_cudnn = True
+        self.executor.run_eagerly()
+
     def attach(self, algorithm: str, rank: int, seed: int) -> None:
         """Put the continued file's adapters beside their layers, or else new ones beside the chosen layers."""
         settings = self.settings.adapter
@@ -102,7 +116,7 @@ class TrainingContext:
             self.adapters.resume(self.network.start.entries, settings.continue_from)
         else:
             ranks = choose(self.layers, main_blocks(self.blocks), self.adapters.catalogue, rank, settings)
-            self.adapters.start(ranks, algorithm, settings, seed)
+            self.adapters.start(ranks, rank, algorithm, settings, seed)
         if not self.adapters:
             raise ValueError(f"No layer of {self.denoiser.lineage[0]} is left to train. Check Adapter Settings.")
         if self.text:
@@ -129,7 +143,7 @@ class TrainingContext:
         values = sum(parameter.numel() for parameter in self.parameters())
         carried = f"{len(self.adapters.carried)} tensors carried over unchanged, " if self.adapters.carried else ""
         compiler, narrow_layers = self.executor.compiler, sum(bool(layer.eight_bit) for layer in self.layers.values())
-        compiled = sum(kind not in compiler.failures for kind in compiler.kinds.values()) if compiler else 0
+        compiled = compiler.compiled_blocks if compiler else 0
         speed = f"{compiled} blocks compiled, " * bool(compiled)
         speed += f"{narrow_layers} layers in 8-bit arithmetic, " * (self.settings.performance.matmul == "8-bit")
         return (

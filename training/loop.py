@@ -19,7 +19,7 @@ from .batches import Batches
 from .context import TrainingContext
 from .folder import file_name
 from .identity import Identity, differences, identify
-from .optimizers import missing_package
+from .optimizers import check_rate, missing_package
 from .previews import Previews
 from .probe import Probe
 from .run import Follower, Run
@@ -48,11 +48,16 @@ class Result:
         return self.files[0]
 
 
-def _checked(data: Data, settings: TrainSettings) -> Data:
+def _checked(data: Data, settings: TrainSettings, text: Text | None) -> Data:
     """All that can be refused without the model."""
     file_name(settings.name)
     if problem := missing_package(settings.optimizer.optimizer):
         raise RuntimeError(problem)
+    check_rate(settings.optimizer.optimizer, "learning_rate", settings.learning_rate)
+    if text and text.settings.adapter:
+        check_rate(settings.optimizer.optimizer, "adapter_learning_rate", text.settings.adapter_learning_rate)
+    if text and text.settings.token:
+        check_rate(settings.optimizer.optimizer, "token_learning_rate", text.settings.token_learning_rate)
     if not data.with_role("train"):
         raise ValueError("There is nothing to learn from: no dataset that reaches Train LoRA has the role `train`.")
     return hold_out(data, settings.validation_share)
@@ -100,14 +105,17 @@ def train(
     previews: Previews | None = None,
     text: Text | None = None,
 ) -> Result:
-    data = _checked(data, settings)
+    data = _checked(data, settings, text)
     with TrainingContext(model, None, settings, text) as context:
         batches, speed, identity = _prepare(context, data, previews)
         step, steps, bar = Stepper(context, settings.learning_rate), context.settings.steps, progress_bar()
         run = Run(context, step, data, identity, previews) if TEAM.rank == 0 else Follower(context, step)
-        with run.opened(), TEAM.training(), closing(ahead(batches, range(step.done, steps), threads=1)) as upcoming:
-            speed.tell = run.tell
-            speed.review(step.done, compiled_before=step.compiled_before and not run.finished)
+        speed.tell = step.tell = run.tell
+        with (
+            run.opened(lambda: speed.start(step.done, step.choices_before)),
+            TEAM.training(),
+            closing(ahead(batches, range(step.done, steps), threads=1)) as upcoming,
+        ):
             while not run.finished:
                 began, loss = perf_counter(), step(next(upcoming))
                 speed.review(step.done, seconds := perf_counter() - began)

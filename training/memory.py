@@ -4,11 +4,12 @@ import gc
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
 
-from ..host.device import empty_cache, free_bytes, is_out_of_memory
+from ..host.device import empty_cache, free_beside_other_programs, free_bytes, is_out_of_memory
 from ..host.progress import log
 from ..offload.executor import Executor
 from ..offload.meter import Meter
@@ -29,6 +30,7 @@ class Memory:
         self.cap = min(free_bytes(device), self._limit)
         self._planner: Planner | None = None
         self.budget = float("inf")  # that running out of memory has led to
+        self._needs_room: set[Callable[..., Any]] = set()
 
     @contextmanager
     def capped(self) -> Iterator[None]:
@@ -62,6 +64,9 @@ class Memory:
                 f"With these Performance Settings the run needs {gigabytes(plan.peak)} but has {gigabytes(self.cap)}. "
                 "Set `blocks_to_swap` to -1 and `recompute` to automatic, and it will fit."
             )
+        if plan.peak > self.budget:  # memory has run out before
+            plan = self._fastest(self.budget)
+        self.meter.peak()  # what went before is no part of this plan
         self.fitting(lambda: None, plan)
 
     def use_freed(self, size: int) -> None:
@@ -74,37 +79,57 @@ class Memory:
             try:
                 if plan:
                     self._executor.adopt(plan)
-                return work()
+                return self._enforced(work)
             except RuntimeError as error:
                 if self._planner is None or not is_out_of_memory(error) or plan == self._planner.smallest():
                     raise
             self._tidy()
-            plan = self._within(0.85 * self._executor.plan.peak)
+            plan = self._within(0.85 * self._executor.plan.peak, "Memory ran out")
 
-    def _within(self, budget: float) -> Plan:
+    def _enforced(self, work: Callable[[], Value]) -> Value:
+        result = work()
+        self.meter.enforce()
+        return result
+
+    def _fastest(self, budget: float) -> Plan:
         assert self._planner
-        self.budget, plan = budget, self._planner.fastest(budget) or self._planner.smallest()
-        log(f"Memory ran out, so the plan is now: {plan.describe()}.")
+        return self._planner.fastest(budget) or self._planner.smallest()
+
+    def _within(self, budget: float, reason: str) -> Plan:
+        self.budget, plan = budget, self._fastest(budget)
+        log(f"{reason}, so the plan is now: {plan.describe()}.")
         return plan
 
     def follow(self, budget: float) -> None:
         """Another rank has run out of memory, and this one will meet the same samples."""
         if budget < self.budget:
-            self.fitting(lambda: None, self._within(budget))
+            self.fitting(lambda: None, self._within(budget, "Memory ran out"))
+
+    def before_step(self) -> None:
+        """On Windows no allocation fails when another program fills the card: the driver spills to RAM, and crawls."""
+        self.meter.trim()
+        if self._planner is None or (free := free_beside_other_programs(self._device)) is None:
+            return
+        room, peak = free + self.meter.reserved(), self._executor.plan.peak
+        if room < peak and self._planner.smallest().peak < peak:
+            self.fitting(self._tidy, self._within(_FILLED * room, "Less of the card's memory is free"))
 
     def with_room(self, work: Callable[..., Value], *arguments: Any) -> Value:
         """Work between steps, such as a preview. If it needs the room, the weights leave the card meanwhile."""
         executor, plan = self._executor, self._executor.plan
-        try:
-            return work(*arguments)
-        except RuntimeError as error:
-            if not is_out_of_memory(error):
-                raise
+        if work not in self._needs_room:
+            try:
+                return self._enforced(partial(work, *arguments))
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
+            self._needs_room.add(work)
         try:
             self._tidy()
             executor.adopt(replace(plan, streamed=frozenset(executor.streamer.sizes)))
             return work(*arguments)
         finally:
+            self.meter.peak()  # that was no step's
             self.fitting(self._tidy, plan)
 
     def _tidy(self) -> None:

@@ -58,8 +58,21 @@ def missing_package(optimizer: str) -> str | None:
     return None
 
 
+def check_rate(optimizer: str, name: str, rate: float) -> None:
+    if optimizer == "Prodigy" and 0 < rate < 0.1:
+        raise ValueError(
+            f"Prodigy finds its own rate and multiplies it by `{name}`, so at {rate:g} it would learn nothing. "
+            f"Set `{name}` to 0 or 1."
+        )
+
+
+def uses_ema(settings: OptimizerSettings) -> bool:
+    """A schedule-free optimiser's weights are an average already."""
+    return bool(settings.ema) and settings.optimizer != "schedule-free AdamW"
+
+
 def state_bytes(parameters: Sequence[nn.Parameter], settings: OptimizerSettings) -> int:
-    return int((KINDS[settings.optimizer].states + bool(settings.ema)) * sum(p.nbytes for p in parameters))
+    return int((KINDS[settings.optimizer].states + uses_ema(settings)) * sum(p.nbytes for p in parameters))
 
 
 @dataclass(frozen=True)
@@ -90,7 +103,7 @@ class Optimizers:
         self._settings, self._adam_rates = settings, []
         self.all: list[Any] = []
         self._parameters: list[Tensor] = [parameter for group in groups for parameter in group.parameters]
-        self._averages = [parameter.detach().clone() for parameter in self._parameters] if settings.ema else []
+        self._averages = [parameter.detach().clone() for parameter in self._parameters] if uses_ema(settings) else []
         for group in groups:
             fast = {id(parameter) for parameter in group.output_sides} if settings.lora_plus != 1 else set()
             subsets: dict[tuple[bool, bool], list[nn.Parameter]] = {}
@@ -179,8 +192,9 @@ class Optimizers:
     def load(self, state: dict[str, Any]) -> None:
         for optimizer, own in zip(self.all, state["optimizers"], strict=True):
             optimizer.load_state_dict(own)
-        for average, stored in zip(self._averages, state["averages"], strict=True):
-            average.copy_(stored)
+        if self._averages:
+            for average, stored in zip(self._averages, state["averages"], strict=True):
+                average.copy_(stored)
 
     def release(self) -> None:
         self._averages.clear()

@@ -38,7 +38,12 @@ class Probe:
         if self._several:  # a second pass starts with all the gradients held
             to_come += sum(parameter.nbytes for parameter in parameters)
         context.zero_gradients()
-        return survey(context.executor, context.memory.meter, parameters, lambda: context.backward([sample]), to_come)
+        return survey(context.executor, context.memory.meter, parameters, partial(context.backward, [sample]), to_come)
+
+    def micro_batch(self) -> list[Noised]:
+        """The largest that a step can have, of samples that all differ."""
+        size = self._sizes[-1]
+        return [replace(_rolled(self.largest, shift), weight=1 / size) for shift in range(size)]
 
     def again(self, started: bool) -> None:
         """Plan anew, after the way that blocks run has changed."""
@@ -53,8 +58,9 @@ class Probe:
             if is_out_of_memory(error):
                 raise
             raise RuntimeError(
-                f"{self._context.denoiser.lineage[0]} cannot run on {self.largest.sample.name}. Check that the text "
-                f"encoder and the VAE are the ones that you generate with. The error was: {error}"
+                f"{self._context.denoiser.lineage[0]} cannot run on {self.largest.sample.name}: {error}\n"
+                "If that is about sizes, check that the text encoder and the VAE are the ones that you generate with. "
+                "Otherwise, run Check Installation on this MODEL."
             ) from error
 
     def _quickly(self, batch_size: int) -> tuple[Noised, Costs] | None:
@@ -76,11 +82,16 @@ class Probe:
         return None
 
 
+def _rolled(item: Noised, shift: int) -> Noised:
+    """Another sample of the same sizes."""
+    return map_leaves(item, Tensor, lambda t: t.roll(shift, -1) if t.is_floating_point() and t.ndim > 1 else t)
+
+
 @torch.no_grad()
 def _samples_stay_apart(context: TrainingContext, item: Noised) -> bool:
     """A sampler gives a whole batch one noise level and one prompt, and some models rely on that."""
     sigmas, objective = context.denoiser.schedule.sigmas, context.objective
-    other = map_leaves(item, Tensor, lambda t: t.roll(1, -1) if t.is_floating_point() and t.ndim > 1 else t)
+    other = _rolled(item, 1)
     low, high = (replace(one, sigma=float(sigmas[len(sigmas) * tenth // 10])) for one, tenth in ((item, 2), (other, 8)))
     if len(list(objective.micro_batches([low, high], 2))) > 1:
         return False
@@ -119,7 +130,7 @@ def _check_gradients_arrive(context: TrainingContext, network: Network, sample: 
     ):
         raise RuntimeError(
             f"No gradient reaches {len(unreached)} of the layers to be trained: {', '.join(map(str, unreached[:6]))}. "
-            "A node upstream has probably patched the MODEL with an attention that cannot train. Remove it."
+            "A custom node has probably replaced this model's attention with one that cannot train. Remove it."
         )
     for part in unreached:
         adapters[part].layer.adapter = adapters[part].forward

@@ -3,7 +3,7 @@
 import errno
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -42,8 +42,11 @@ class Run:
         self.finished = False
 
     @contextmanager
-    def opened(self) -> Iterator[None]:
-        """Resumes on the way in. On the way out, by any route, what has been learnt is on disk."""
+    def opened(self, prepare: Callable[[], None]) -> Iterator[None]:
+        """Resumes on the way in, and then calls `prepare` if steps remain.
+
+        On the way out, by any route, what has been learnt is on disk.
+        """
         settings, stepper = self._settings, self._stepper
         with ExitStack() as stack:
             stack.enter_context(_explaining_a_full_disk())
@@ -66,6 +69,8 @@ class Run:
             live = Live(("save", "preview", "finish") if self._previews else ("save", "finish"))
             self._live = stack.enter_context(announced(self.folder.name, running_node(), live))
             try:
+                if not self.finished:
+                    prepare()
                 self._describe()
                 if note:
                     self.tell(note)
@@ -105,7 +110,10 @@ class Run:
     def _describe(self) -> None:
         if self._context.executor.plan is not self._plan:
             self._plan = self._context.executor.plan
-            log(summary := f"{self._context.describe()}, {self._stepper.describe()}.")
+            summary = f"{self._context.describe()}, {self._stepper.describe()}."
+            if self._context.left_out:
+                summary += f" Left out, as for sampling only: {', '.join(self._context.left_out)}."
+            log(summary)
             self.metrics.add(self._stepper.done, steps=self._settings.steps, summary=summary)
 
     def _validate(self) -> None:
@@ -211,11 +219,13 @@ class Follower:
         self.name, self.tell = context.settings.name, log
 
     @contextmanager
-    def opened(self) -> Iterator[None]:
+    def opened(self, prepare: Callable[[], None]) -> Iterator[None]:
         state, self.finished = TEAM.from_leader(None)
         if state:
             self._stepper.load(state)
         del state
+        if not self.finished:
+            prepare()
         yield
         with self._stepper.optimizers.averaged():
             self.final = self._saver.final({})

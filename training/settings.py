@@ -75,7 +75,8 @@ class OptimizerSettings(Settings):
         Field(
             ge=0,
             le=0.9999,
-            description="The saved weights are a running average with this decay. 0 saves the latest.",
+            description="The saved weights are a running average with this decay. 0 saves the latest. "
+            "Schedule-free AdamW keeps an average of its own instead.",
             json_schema_extra={"step": 1e-4},
         ),
     ] = 0.99

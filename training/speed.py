@@ -16,37 +16,55 @@ from ..offload import eight_bit
 from ..offload.compiler import Compiler, compiler_is_present
 from ..offload.frozen import FrozenLayer, cast
 from ..offload.plan import Keep
+from .choices import Choices
 from .context import TrainingContext
+from .gradients import gradient_of, perturbed, relative_error
+from .objective import Noised
 from .probe import Probe
 
 _TIMED_STEPS = 3
 _SECONDS_A_GRAPH, _GAIN = 30, 0.1  # what compiling costs, and the least share of a step that it saves
+_ROUNDING_ERRORS = 4  # how many times the dtype's own error a compiled gradient may be off
 
 
 class Speed:
     def __init__(self, context: TrainingContext, probe: Probe, varied: bool) -> None:
         """With `varied`, the data has several sizes."""
         self._context, self._probe, self._varied = context, probe, varied
-        self._settings = settings = context.settings.performance
-        self._undecided = settings.compile != "never" and compiler_is_present(context.device)
+        self._settings = context.settings.performance
+        self._undecided = False
         self._seconds: list[float] = []
         self.tell: Callable[[str], None] = log
-        at_once = settings.compile.startswith("always")
-        if at_once and not self._undecided:
-            self.tell("No compiler was found (Triton for a GPU, C++ for a CPU), so blocks run uncompiled.")
-        if settings.matmul == "8-bit":  # its gain depends on compiling, so that cannot wait
-            at_once = at_once or self._repays(probe.costs.seconds * context.settings.samples_a_step)
-            self._use_8_bits(fused=self._undecided and at_once)
-        if self._undecided and at_once:
-            self._compile(started=False)
 
-    def review(self, done: int, seconds: float | None = None, compiled_before: bool = False) -> None:
+    def start(self, done: int, before: Choices) -> None:
+        """A run that continues keeps the choices that it has made."""
+        settings, context, started = self._settings, self._context, done > 0
+        possible = settings.compile != "never" and compiler_is_present(context.device)
+        wanted = settings.compile.startswith("always")
+        if wanted and not possible:
+            self.tell("No compiler was found (Triton for a GPU, C++ for a CPU), so blocks run uncompiled.")
+        wanted = wanted or before.compiled
+        if settings.matmul == "8-bit" and before.eight_bit is None:
+            # Its gain depends on compiling, so that choice cannot wait for timed steps.
+            seconds = self._probe.costs.seconds * context.settings.samples_a_step
+            wanted = wanted or (not started and self._repays(seconds))
+            self._use_8_bits(self._choose_8_bits(fused=possible and wanted), started)
+        elif settings.matmul == "8-bit" and before.eight_bit:
+            usable = {
+                kind for kind in set(before.eight_bit.values()) if eight_bit.device_multiplies(context.device, kind)
+            }
+            self._use_8_bits({path: kind for path, kind in before.eight_bit.items() if kind in usable}, started)
+        if possible and wanted:
+            self._compile(started)
+        self._undecided = possible and not wanted and done < _TIMED_STEPS
+
+    def review(self, done: int, seconds: float) -> None:
         """Every run switches at the same step, so that a resumed one has the same numbers."""
         if self._undecided:
-            self._seconds += [] if seconds is None else [seconds]
-            if compiled_before or (done >= _TIMED_STEPS and self._seconds):
+            self._seconds.append(seconds)
+            if done >= _TIMED_STEPS:
                 self._undecided = False
-                if compiled_before or self._repays(min(self._seconds)):
+                if self._repays(min(self._seconds)):
                     self._compile(started=True)
 
     def _repays(self, seconds: float) -> bool:
@@ -60,12 +78,14 @@ class Speed:
     def _compiler(self) -> Compiler:
         return Compiler(self._context.blocks, self._varied, without_position)
 
-    def _gradient(self) -> Tensor:
+    def _rounding_error(self, batch: list[Noised], gradient: Tensor) -> float:
+        """How far the gradient moves when the input changes in its last bit, so that everything rounds anew."""
         context = self._context
-        context.zero_gradients()
-        # Lighter in fp16, where the scaler may not have found its scale yet.
-        context.backward([replace(self._probe.largest, weight=1 / 64 if context.scaler.is_enabled() else 1)])
-        return torch.cat([p.grad.flatten().cpu() for p in context.parameters() if p.grad is not None]).double()
+        last_bit = 2**-7 if self._settings.matmul == "8-bit" else torch.finfo(context.compute).eps
+        nudged = [
+            replace(item, noise=item.noise * (1 + last_bit / 2 * item.noise.roll(1, -1).sign())) for item in batch
+        ]
+        return relative_error(context.memory.fitting(partial(gradient_of, context, nudged)), gradient)
 
     def _can_use_graphs(self) -> bool:
         plan = self._context.executor.plan
@@ -80,48 +100,58 @@ class Speed:
 
     def _compile(self, started: bool) -> None:
         context, executor = self._context, self._context.executor
-        self._undecided = False
         self.tell("Compiling. The first time, this takes a minute or two, and the buttons wait for it.")
-        expected, plan = context.memory.fitting(self._gradient), executor.plan
-        exact = context.compute == torch.float32 and self._settings.matmul == "exact"
         try:
-            executor.compiler = self._compiler()
-            if graphs := self._settings.compile.endswith("graphs") and self._can_use_graphs():
-                executor.use_cuda_graphs(context.compute)
-            else:  # compiling needs memory of its own, and the plan is made anew afterwards
-                executor.adopt(executor.tightest())
-            for _ in range(3 if graphs else 1):  # a graph is warmed up, recorded, and only then replayed
-                error = (self._gradient() - expected).norm() / expected.norm()
-                if not error < (1e-3 if exact else 0.1):
-                    raise RuntimeError(f"their gradient is {error:.1%} off")
-            for failure in executor.compiler.failures.values():
+            with perturbed(context):
+                compiler = self._compile_and_check(started)
+            for failure in compiler.failures.values():
                 self.tell(f"One kind of block runs uncompiled: {failure}")
-            if not graphs:
-                self._probe.again(started)
-            self.tell("Compiled.")
-            return
+            if compiler.compiled_blocks:
+                self.tell("Compiled.")
+                return
+            self.tell("No block could be compiled.")
         except Exception as problem:  # compilers fail in many ways, and none is worth a run
             logging.debug("Graft: compiling failed", exc_info=True)
             self.tell(f"Blocks run uncompiled, because compiling them failed: {problem}")
         executor.run_eagerly()
-        context.memory.fitting(context.zero_gradients, plan)
+        self._probe.again(started)
 
-    def _use_8_bits(self, fused: bool) -> None:
-        context = self._context
-        chosen: dict[tuple[object, ...], torch.dtype | None] = {}
+    def _compile_and_check(self, started: bool) -> Compiler:
+        """Raises unless the compiled blocks give the plain ones' gradient, under the plan that will be used."""
+        context, executor, batch = self._context, self._context.executor, self._probe.micro_batch()
+        gradient = partial(context.memory.fitting, partial(gradient_of, context, batch))
+        expected = gradient()
+        # In fp32, a fused sum in another order changes more than the last bit does.
+        bound = min(max(_ROUNDING_ERRORS * self._rounding_error(batch, expected), 1e-4), 0.1)
+        compiler = executor.compiler = self._compiler()
+        if graphs := self._settings.compile.endswith("graphs") and self._can_use_graphs():
+            executor.use_cuda_graphs(context.compute)
+        else:
+            self._probe.again(started)
+        for _ in range(3 if graphs else 1):  # a graph is warmed up, recorded, and only then replayed
+            if not (error := relative_error(gradient(), expected)) < bound:
+                raise RuntimeError(f"their gradient is {error:.2%} off, where rounding explains {bound:.2%}")
+        return compiler
+
+    def _choose_8_bits(self, fused: bool) -> dict[str, torch.dtype]:
+        fastest: dict[tuple[object, ...], torch.dtype | None] = {}
         tokens = {path: count for path, count in self._tokens().items() if count > 2 * eight_bit.OUTLIERS}
         kinds = {}
         for path, count in tokens.items():
-            layer = context.layers[path]
-            if (key := (layer.shape, count, *eight_bit.formats(layer))) not in chosen:
-                chosen[key] = self._fastest(layer, count, fused)
-            kinds[path] = chosen[key]
+            layer = self._context.layers[path]
+            if (key := (layer.shape, count, *eight_bit.formats(layer))) not in fastest:
+                fastest[key] = self._fastest(layer, count, fused)
+            if kind := fastest[key]:
+                kinds[path] = kind
+        return kinds
+
+    def _use_8_bits(self, kinds: dict[str, torch.dtype], started: bool) -> None:
+        context = self._context
         for path, kind in kinds.items():
-            if kind:
-                eight_bit.convert(context.layers[path], kind, context.compute)
-        if any(kinds.values()):
+            eight_bit.convert(context.layers[path], kind, context.compute)
+        if kinds:
             context.executor.repack()
-            self._probe.again(started=False)
+            self._probe.again(started)
 
     @torch.no_grad()
     def _tokens(self) -> dict[str, int]:

@@ -2,15 +2,19 @@
 
 import gc
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ..host.kernels import may_use_cudnn_attention, without_cudnn_attention
+from ..host.progress import log
 from ..offload.tree import map_leaves
 from .batches import DROPOUT
+from .choices import Choices
 from .context import TrainingContext
 from .objective import Noised
 from .optimizers import Optimizers, state_bytes
@@ -43,17 +47,22 @@ def _uncollected() -> Iterator[None]:
 class Stepper:
     def __init__(self, context: TrainingContext, learning_rate: float) -> None:
         """A rate of 0 is left to Graft."""
-        self._context, self._settings = context, context.settings
-        self._parameters = context.named_parameters()
-        self.optimizers = Optimizers(context.groups(learning_rate), self._settings.optimizer)
+        self._context, self._settings, self._learning_rate = context, context.settings, learning_rate
+        self._build_optimizers()
         values = sum(parameter.nbytes + 2048 for parameter in self._parameters.values())
         self.checkpoint_bytes = 2 * values + state_bytes(context.parameters(), self._settings.optimizer) + 2**20
-        self.done, self.compiled_before = 0, False
-        self._updated = 0  # the latest step that changed the weights
+        self.done, self.choices_before = 0, Choices()
+        self.tell: Callable[[str], None] = log
+        self._updated = 0  # the latest step that learnt something
         self._updating = self._overflowed = False
         self._last_good: Sequence[Noised] = ()
         self._last_bad: list[str] = []
-        context.on_exit(self.optimizers.release)
+        self._zero_steps = 0  # in a row, whose gradient was exactly zero
+        context.on_exit(lambda: self.optimizers.release())
+
+    def _build_optimizers(self) -> None:
+        self._parameters = self._context.named_parameters()
+        self.optimizers = Optimizers(self._context.groups(self._learning_rate), self._settings.optimizer)
 
     @property
     def skipped_on(self) -> str:
@@ -79,9 +88,23 @@ class Stepper:
     @_uncollected()
     def __call__(self, batch: Sequence[Noised]) -> float | None:
         """Learn from a batch and return its loss. If that or a gradient is not finite, nothing changes."""
-        context, scaler = self._context, self._context.scaler
         self.advance()
-        context.memory.meter.trim()
+        self._context.memory.before_step()
+        loss, norm = self._update(batch)
+        if not math.isfinite(loss + norm) and self._cudnn_is_at_fault(batch):
+            self.tell("cuDNN's attention gave values that are not finite, so the run goes on without it.")
+            self._context.drop_cudnn_attention()
+            self._update_scale(adjust=False)
+            loss, norm = self._update(batch)
+        good = math.isfinite(loss + norm)
+        self._overflowed = not good and math.isfinite(loss) and self._scale_is_at_fault(batch)
+        self._update_scale(adjust=good or self._overflowed)
+        self._count(batch, good, norm)
+        return loss if good else None
+
+    def _gradients(self, batch: Sequence[Noised]) -> Tensor:
+        """Leaves the scaled gradients of all ranks on the parameters, and returns the loss."""
+        context = self._context
 
         def from_scratch() -> Tensor:
             context.zero_gradients(self._parameters.values())
@@ -89,25 +112,53 @@ class Stepper:
 
         loss = context.memory.fitting(from_scratch)
         context.memory.follow(TEAM.agree(context.memory.budget))
-        loss = TEAM.add_up(list(self._parameters.values()), loss)
+        return TEAM.add_up(list(self._parameters.values()), loss)
+
+    def _update(self, batch: Sequence[Noised]) -> list[float]:
+        """The loss and the gradient's norm. The weights change only if both are finite."""
+        loss, scaler = self._gradients(batch), self._context.scaler
         scaler.scale(loss)  # an idle rank has not made its scale yet
         for optimizer in self.optimizers.all:
             scaler.unscale_(optimizer)
         norm = torch.nn.utils.clip_grad_norm_(self._parameters.values(), self._settings.optimizer.clip_norm or math.inf)
         checked, self._updating = torch.stack([loss, norm.to(loss)]), True
-        loss_value, norm_value = self.optimizers.step(self.done, self._settings.steps, checked)
-        if good := math.isfinite(loss_value + norm_value):
-            self._updated, self._last_good, self._last_bad = self.done + 1, batch, []
-        else:
-            self._last_bad.append(
-                " or ".join(dict.fromkeys(item.sample.name for item in batch)) or "another rank's samples"
-            )
-        self._overflowed = scaler.is_enabled() and math.isfinite(loss_value)
-        scaler.update()
+        values = self.optimizers.step(self.done, self._settings.steps, checked)
+        self._updating = all(map(math.isfinite, values))  # until the step is counted
+        return values
+
+    def _is_finite(self, batch: Sequence[Noised]) -> bool:
+        """A trial that changes nothing."""
+        loss = self._gradients(batch)
+        gradients = [parameter.grad for parameter in self._parameters.values() if parameter.grad is not None]
+        return bool((loss + torch.nn.utils.get_total_norm(gradients, math.inf).to(loss)).isfinite())
+
+    def _cudnn_is_at_fault(self, batch: Sequence[Noised]) -> bool:
+        if not may_use_cudnn_attention():
+            return False
+        # A compiled graph would keep its kernel.
+        with without_cudnn_attention(), self._context.executor.uncompiled():
+            return self._is_finite(batch)
+
+    def _scale_is_at_fault(self, batch: Sequence[Noised]) -> bool:
+        """Whether the gradient is finite with no loss scale. If not, a lower scale would only round the others away."""
+        scale = self._context.scaler.get_scale()
+        return scale > 1 and self._is_finite([replace(item, weight=item.weight / scale) for item in batch])
+
+    def _update_scale(self, adjust: bool) -> None:
+        scaler = self._context.scaler
+        scaler.update(None if adjust else scaler.get_scale())
+
+    def _count(self, batch: Sequence[Noised], good: bool, norm: float) -> None:
         self.done, self._updating = self.done + 1, False
-        if len(self._last_bad) == MAX_BAD_STEPS:
+        if not good:
+            names = dict.fromkeys(item.sample.name for item in batch)
+            self._last_bad.append(" or ".join(names) or "another rank's samples")
+        elif norm:
+            self._updated, self._last_good, self._last_bad, self._zero_steps = self.done, batch, [], 0
+        else:
+            self._last_bad, self._zero_steps = [], self._zero_steps + 1
+        if MAX_BAD_STEPS in (len(self._last_bad), self._zero_steps):
             raise self._diagnosis()
-        return loss_value if good else None
 
     def check_something_was_learnt(self) -> None:
         """For the end of a run, whose last update no later step has put to the test."""
@@ -126,6 +177,12 @@ class Stepper:
                 self._updated,
             )
         fp16 = "the model overflows in fp16 (try ComfyUI's --bf16-unet or --fp32-unet)"
+        if self._zero_steps > len(self._last_bad):
+            causes = "the masks are black, or the learning rate was so high that the model no longer responds"
+            return RuntimeError(
+                f"The gradient has been exactly zero for {self._zero_steps} steps, so nothing is being learnt. "
+                f"Most likely {causes}{f', or {fp16}' if self._context.scaler.is_enabled() else ''}."
+            )
         cause = fp16 if self._context.scaler.is_enabled() else "the model file or these samples are damaged"
         return RuntimeError(
             f"The loss or its gradient was not finite for {len(self._last_bad)} steps in a row, on "
@@ -137,7 +194,7 @@ class Stepper:
         state = {
             "step": self.done,
             "updated": self._updated,
-            "compiled": self._context.executor.compiler is not None,
+            **Choices.of(self._context).state(),
             "parameters": self._parameters,
             **self.optimizers.state(),
             "scaler": self._context.scaler.state_dict(),
@@ -146,6 +203,9 @@ class Stepper:
 
     @torch.no_grad()
     def load(self, state: dict[str, Any]) -> None:
+        self.choices_before = Choices.read(state, self._context)
+        self.choices_before.restore(self._context, state["parameters"])
+        self._build_optimizers()
         if list(state["parameters"]) != list(self._parameters):
             raise RuntimeError(
                 "This run was started with other layers than it would get now. Train under another name."
@@ -153,6 +213,6 @@ class Stepper:
         for name, parameter in self._parameters.items():
             parameter.copy_(state["parameters"][name])
         self.optimizers.load(state)
-        if state["scaler"]:
+        if state["scaler"] and state["scaler"]["scale"] >= 1:  # below that, gradients round to zero
             self._context.scaler.load_state_dict(state["scaler"])
-        self.done, self._updated, self.compiled_before = state["step"], state["updated"], state["compiled"]
+        self.done, self._updated = state["step"], state["updated"]

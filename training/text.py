@@ -19,10 +19,10 @@ from ..dataset.storage import digest
 from ..host import folders
 from ..host import layers as host_layers
 from ..host import text as host_text
-from ..host.encoders import clip_identity
+from ..host.identity import clip_identity
 from ..host.keys import LoraFile
 from ..host.progress import progress_bar
-from ..host.view import private_view
+from ..host.view import release
 from ..offload.executor import Executor
 from ..offload.plan import Keep, Plan
 from .network import Network, empty
@@ -51,10 +51,10 @@ def _prompts(data: Data) -> list[str]:
 
 
 class TextTrainer:
-    def __init__(self, text: Text, device: torch.device, start: LoraFile | None) -> None:
+    def __init__(self, text: Text, view: Any, device: torch.device, start: LoraFile | None) -> None:
         self.settings, self._clip, self._device = text.settings, text.clip, device
         self.identity = clip_identity(text.clip)
-        self.network = Network(private_view(text.clip.patcher), text.clip.patcher, torch.float32, start, device)
+        self.network = Network(view, text.clip.patcher, torch.float32, start, device)
         self._encoders = host_text.encoders(self.network.view)
         clips = [name for name, encoder in self._encoders.items() if host_text.is_clip(encoder)]
         self._trained = clips if clips and self.settings.encoders == "automatic" else list(self._encoders)
@@ -75,7 +75,7 @@ class TextTrainer:
             ranks = choose(
                 network.layers, blocks, network.adapters.catalogue, self.settings.rank or rank, AdapterSettings()
             )
-            network.adapters.start(ranks, algorithm, adapter, seed)
+            network.adapters.start(ranks, rank, algorithm, adapter, seed)
 
     def prepare(self, data: Data, more_prompts: Collection[str], room: float) -> None:
         """Encoders that do not train read every prompt now, and are not needed again."""
@@ -167,7 +167,7 @@ class TextTrainer:
         self.executor.streamer.close()
         for layer in self.network.layers.values():
             layer.fetch = None
-        host_layers.release(self.network.view)
+        release(self.network.view)
 
     def release(self) -> None:
         if not self._stored:
