@@ -1,6 +1,7 @@
 """Runs Graft's workflows from a shell, alone or under torchrun."""
 
 import argparse
+import io
 import os
 import sys
 from pathlib import Path
@@ -25,7 +26,8 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--set", action="append", default=[], metavar="[NODE.]INPUT=VALUE", help="change an input")
     run.add_argument("--timeout", type=float, default=1800, help="seconds to wait for a rank that has gone silent")
     command("inspect", "Describe an adapter file or a run folder.").add_argument("path", type=Path)
-    command("check", "Report the device and the fast paths, and test gradients.", in_comfyui=True)
+    check = command("check", "Test a model on this device, and print a report to share.", in_comfyui=True)
+    check.add_argument("--workflow", type=Path, help="test the MODEL that this trains, and not the practice model")
     command("link", "Make this installation one of a ComfyUI's custom nodes.").add_argument("comfyui", type=Path)
     return parser
 
@@ -53,11 +55,14 @@ def _dispatch(arguments: argparse.Namespace, flags: list[str]) -> int:
         return 0
     from .run import check, run
 
-    return run(arguments, folder, flags) if arguments.command == "run" else check(folder, flags)
+    return run(arguments, folder, flags) if arguments.command == "run" else check(arguments.workflow, folder, flags)
 
 
 def main() -> None:
     parser = _parser()
+    for stream in (sys.stdout, sys.stderr):  # into a file or a pipe, Windows would write its own code page
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     arguments, flags = parser.parse_known_args()
     if flags and arguments.command not in ("run", "check"):
         parser.error(f"unrecognized arguments: {' '.join(flags)}")

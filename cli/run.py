@@ -10,16 +10,24 @@ from typing import Any
 from . import workflow
 
 
-def _take_one_card() -> None:
-    """ComfyUI uses the first card that it sees."""
-    if (local := os.environ.get("LOCAL_RANK")) is not None:
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
-        os.environ["CUDA_VISIBLE_DEVICES"] = visible[int(local) % len(visible)] if any(visible) else local
+def take_one_card(flags: list[str]) -> list[str]:
+    """Under torchrun, the flags that give this rank one card, of those in `--cuda-device` if that is given."""
+    if (local := os.environ.get("LOCAL_RANK")) is None:
+        return flags
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--cuda-device", default=os.environ.get("CUDA_VISIBLE_DEVICES", ""))
+    parser.add_argument("--default-device")
+    given, others = parser.parse_known_args(flags)
+    if given.default_device is not None:
+        raise ValueError("--default-device would put every rank on one card. List the cards as --cuda-device 1,2.")
+    cards = given.cuda_device.split(",")
+    card = local if given.cuda_device in ("", "all") else cards[int(local) % len(cards)]
+    return [*others, "--cuda-device", card]
 
 
 def run(arguments: argparse.Namespace, folder: Path, flags: list[str]) -> int:
     graph = workflow.read(arguments.workflow)
-    _take_one_card()
+    flags = take_one_card(flags)
     from ..host.headless import Headless
 
     comfyui = Headless(folder, flags, quiet=os.environ.get("RANK", "0") != "0")
@@ -53,13 +61,14 @@ def run(arguments: argparse.Namespace, folder: Path, flags: list[str]) -> int:
     return 128 + next(iter(received), signal.SIGTERM) if ending.stopped else 1
 
 
-def check(folder: Path, flags: list[str]) -> int:
+def check(path: Path | None, folder: Path, flags: list[str]) -> int:
+    graph = workflow.checking(workflow.read(path) if path else {})
     from ..host.headless import Headless
 
-    comfyui = Headless(folder, flags, quiet=True, other_packs=False)
-    from ..training.selftest import gradient_error, report
-
-    print(*(f"{name}: {value}" for name, value in report(comfyui.device).items()), sep="\n")
-    error = gradient_error()
-    print(f"Gradients: {'exact' if error < 0.01 else 'WRONG'} ({error:.3%} from finite differences)")
-    return 0 if error < 0.01 else 1
+    comfyui = Headless(folder, flags, quiet=True, other_packs=path is not None)
+    nodes = [key for key in comfyui.validate(graph) if graph[key]["class_type"] == workflow.CHECK]
+    if ending := comfyui.execute(graph, nodes):
+        print(f"graft: {ending.message}", file=sys.stderr)
+        return 1
+    print(*(comfyui.shown[key]["text"][0] for key in nodes), sep="\n\n")
+    return 0 if all(comfyui.shown[key]["passed"][0] for key in nodes) else 1

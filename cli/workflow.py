@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 Graph = dict[str, dict[str, Any]]
-TRAIN = "GraftTrainLora"
+TRAIN, CHECK = "GraftTrainLora", "GraftCheckInstallation"
 
 
 def read(path: Path) -> Graph:
@@ -20,6 +20,38 @@ def read(path: Path) -> Graph:
     ):
         raise ValueError(f"{path} is not in API format. In the editor, save it with File > Export (API).")
     return graph
+
+
+def _is_link(value: Any) -> bool:
+    return isinstance(value, list) and len(value) == 2 and isinstance(value[0], str)
+
+
+def _feeding(graph: Graph, keys: list[str]) -> Graph:
+    """These nodes, and all that they need."""
+    found: Graph = {}
+    while keys:
+        if (key := keys.pop()) in graph and key not in found:
+            found[key] = graph[key]
+            keys += [value[0] for value in graph[key]["inputs"].values() if _is_link(value)]
+    return found
+
+
+def checking(graph: Graph) -> Graph:
+    """A workflow that checks each MODEL that this one trains. For an empty one, it checks the practice model."""
+    if not graph:
+        return {"check": {"class_type": CHECK, "inputs": {}}}
+    checks = {key: node for key, node in graph.items() if node["class_type"] == CHECK}
+    for key, node in graph.items():
+        if node["class_type"] == TRAIN:
+            inputs = {name: node["inputs"][name] for name in ("model", "data") if name in node["inputs"]}
+            source = graph.get(inputs["data"][0], {}) if _is_link(inputs.get("data")) else {}
+            if source.get("class_type") == "GraftEncodeDataset" and "clip" in source["inputs"]:
+                del inputs["data"]  # encoding a dataset can take an hour
+                inputs["clip"] = source["inputs"]["clip"]
+            checks[key] = {"class_type": CHECK, "inputs": inputs}
+    if not checks:
+        raise ValueError("The workflow has no Train LoRA or Check Installation node, so it names no MODEL to check.")
+    return _feeding(graph | checks, list(checks))
 
 
 def _value(text: str, kind: Any, name: str) -> Any:

@@ -188,3 +188,6 @@ class DatasetFromLatents(io.ComfyNode):
     ) -> io.NodeOutput:
         earlier = [example for one in data or [] for example in one.examples]
         return io.NodeOutput(Data((*earlier, *pair(latents, conditioning, role[0])), keeps=tuple(data or ())))
+
+
+NODES = [LoadDataset, DatasetFromImages, PreviewDataset, EncodeDataset, DatasetFromLatents]

@@ -98,3 +98,6 @@ class SliderPrompts(io.ComfyNode):
             for e in data.examples
         )
         return io.NodeOutput(replace(data, examples=tuple(examples)))
+
+
+NODES = [ClassImages, SliderPrompts]

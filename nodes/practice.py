@@ -31,3 +31,6 @@ class PracticeModel(io.ComfyNode):
         parts = load_model(practice.WEIGHTS)
         dataset = load(practice.DATASET.name, Options(), Roots([practice.DATASET.parent]))
         return io.NodeOutput(parts.model, parts.clip, parts.vae, dataset)
+
+
+NODES = [PracticeModel]

@@ -88,3 +88,6 @@ class CompareCheckpoints(io.ComfyNode):
         sheet = grid(model, previews, _folder(run), checkpoints, strengths, progress_bar())
         image = as_image(sheet)
         return io.NodeOutput(image, ui=ui.PreviewImage(image))
+
+
+NODES = [LoadCheckpoint, CompareCheckpoints]

@@ -47,3 +47,6 @@ class TrainLora(io.ComfyNode):
         adapted, clip = apply(model, text and text.clip, result.tensors, result.embedding)
         saved = {"text": [f"{file.parent.name}/{file.name}" for file in result.files]}
         return io.NodeOutput(adapted, result.tensors, {"loss": result.losses}, result.steps, result.run, clip, ui=saved)
+
+
+NODES = [TrainLora]

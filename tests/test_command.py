@@ -19,6 +19,7 @@ from safetensors.torch import load_file
 
 from graft.cli import workflow
 from graft.cli.describe import describe
+from graft.host.version import GRAFT
 
 posix = pytest.mark.skipif(os.name == "nt", reason="sends signals")
 
@@ -36,7 +37,7 @@ class Shell:
         graph["encode"]["inputs"]["dataset"] = ["others", 0]
         graph |= {"others": node("GraftLoadDataset", **others)} | graphs.generation(model="train")
         graph["empty"]["inputs"]["batch_size"] = 1
-        (base / "workflow.json").write_text(json.dumps(graph))
+        (base / "workflow.json").write_text(json.dumps(graph), "utf-8")
 
     def start(self, *changes, launcher=(), **variables):
         words = [
@@ -49,8 +50,13 @@ class Shell:
             ".",
             *(f"--set={c}" for c in changes),
         ]
-        options = {"cwd": self.base, "env": self.environment | variables, "stdout": subprocess.PIPE, "text": True}
-        with (self.base / f"{len(self.started)}.log").open("w") as log:
+        options = {
+            "cwd": self.base,
+            "env": self.environment | variables,
+            "stdout": subprocess.PIPE,
+            "encoding": "utf-8",
+        }
+        with (self.base / f"{len(self.started)}.log").open("wb") as log:
             self.started.append(subprocess.Popen([sys.executable, *launcher, *words], stderr=log, **options))
         return self.started[-1]
 
@@ -61,7 +67,7 @@ class Shell:
         return [self.start(*changes, RANK=str(rank), LOCAL_RANK=str(rank), **common) for rank in (0, 1)]
 
     def log(self, process):
-        return (self.base / f"{self.started.index(process)}.log").read_text()
+        return (self.base / f"{self.started.index(process)}.log").read_text("utf-8")
 
     def finish(self, process, code=0):
         output = process.communicate(timeout=300)[0]
@@ -70,7 +76,7 @@ class Shell:
 
     def wait_for(self, name, step):
         path = self.base / f"output/graft/{name}/metrics.jsonl"
-        graphs.until(lambda: path.exists() and f'"step": {step},' in path.read_text())
+        graphs.until(lambda: path.exists() and f'"step": {step},' in path.read_text("utf-8"))
 
     def weights(self, name):
         return kit.flat(load_file(self.base / f"output/loras/{name}.safetensors").values())
@@ -162,10 +168,12 @@ print(json.dumps([len(result.losses), plans[-1].describe().partition(",")[0], to
 
 @pytest.mark.slow
 def test_a_skipped_step_and_a_tightened_plan_are_agreed_by_all_ranks(tmp_path):
-    (tmp_path / "agreement.py").write_text(AGREEMENT)
+    (tmp_path / "agreement.py").write_text(AGREEMENT, "utf-8")
     paths = os.pathsep.join(str(ROOT / name) for name in ("tests", "scripts", "benchmarks"))
     words = [sys.executable, *TORCHRUN, tmp_path / "agreement.py"]
-    done = subprocess.run(words, env=os.environ | {"PYTHONPATH": paths}, capture_output=True, text=True, cwd=tmp_path)
+    done = subprocess.run(
+        words, env=os.environ | {"PYTHONPATH": paths}, capture_output=True, encoding="utf-8", cwd=tmp_path
+    )
     assert not done.returncode, done.stderr[-3000:]
     first, second = (json.loads(f"[{part.strip()}") for part in done.stdout.split("[")[1:])
     assert first[::2] == second[::2] and first[0] == 3
@@ -185,12 +193,14 @@ def test_exit_codes_tell_a_bad_workflow_from_a_failed_run(change, code, message,
     assert message in shell.log(process)
 
 
-def test_check_reports_the_machine_and_tests_gradients(shell):
-    words = [sys.executable, "-m", "graft", "check", "--base-directory", "."]
+@pytest.mark.parametrize("more", [pytest.param([], marks=pytest.mark.slow), ["--workflow", "workflow.json"]], ids=str)
+def test_check_reports_the_machine_and_tests_the_model(more, shell):
+    words = [sys.executable, "-m", "graft", "check", "--base-directory", ".", *more]
     output = subprocess.run(
-        words, env=shell.environment, cwd=shell.base, capture_output=True, text=True, check=True
+        words, env=shell.environment, cwd=shell.base, capture_output=True, encoding="utf-8", check=True
     ).stdout
-    assert output.startswith("ComfyUI: ") and "Gradients: exact" in output
+    assert output.startswith("ComfyUI: ") and "Gradients: exact" in output and "all is well" in output
+    assert not list(shell.base.glob("output/**/*.*"))
 
 
 KINDS = {
@@ -234,7 +244,7 @@ def test_a_workflow_reads_as_windows_saves_it_and_the_editors_own_format_is_expl
 def test_inspect_describes_an_adapter(tmp_path):
     text = describe(kit.train(kit.model("flux"), kit.data("flux"), algorithm="DoRA").file)
     assert text.startswith("Algorithm: DoRA") and "Ranks: 4 on 20 layers" in text and "Steps: 3" in text
-    (tmp_path / "x").write_text("not an adapter at all")
+    (tmp_path / "x").write_text("not an adapter at all", "utf-8")
     with pytest.raises(ValueError, match="x is no safetensors file"):
         describe(tmp_path / "x")
 
@@ -246,7 +256,7 @@ def test_installed_outside_the_checkout_it_links_itself_and_trains_the_practice_
 
     def run(*words):
         environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-        done = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True, env=environment)
+        done = subprocess.run(words, cwd=tmp_path, capture_output=True, encoding="utf-8", env=environment)
         assert not done.returncode, done.stderr[-3000:]
         return done.stdout
 
@@ -256,13 +266,16 @@ def test_installed_outside_the_checkout_it_links_itself_and_trains_the_practice_
         next(tmp_path.glob("env/**/site-packages")),
     )
     run(programs / "pip", "uninstall", "--yes", "setuptools")  # older than torch allows, and in front of the borrowed
-    (packages / "borrowed.pth").write_text(next(path for path in sys.path if path.endswith("site-packages")))
+    (packages / "borrowed.pth").write_text(next(path for path in sys.path if path.endswith("site-packages")), "utf-8")
     requirement = f"git+{ROOT.as_uri()}"
     if source == "wheel":
         run(programs / "pip", "wheel", "--no-deps", requirement)
         names = zipfile.ZipFile(requirement := next(tmp_path.glob("*.whl"))).namelist()
-        assert {name.partition("/")[0].partition("-")[0] for name in names} == {"graft"}
-    assert run(programs / "pip", "install", requirement).splitlines()[-1].count("-") == 1  # Graft alone
+        assert {name.partition("/")[0].partition("-")[0] for name in names} == {"graft", "comfyui_graft"}
+    assert run(programs / "pip", "install", requirement).split()[-2:] == [
+        "installed",
+        f"comfyui-graft-{GRAFT}",
+    ]  # alone
     (tmp_path / "ComfyUI/comfy").mkdir(parents=True), (tmp_path / "ComfyUI/main.py").touch()
     run(programs / "graft", "link", "ComfyUI")
     pack = tmp_path / "ComfyUI/custom_nodes/graft"

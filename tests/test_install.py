@@ -21,7 +21,8 @@ from graft.host import version
 
 START = """
 import asyncio, sys, time
-sys.modules.update(dict.fromkeys(["bitsandbytes", "prodigyopt", "schedulefree", "triton", "pillow_heif", "gguf"]))
+optional = ["bitsandbytes", "prodigyopt", "schedulefree", "triton", "pillow_heif", "gguf", "pynvml"]
+sys.modules.update(dict.fromkeys(optional))
 folder = sys.argv[1]
 sys.path.insert(0, ".")
 sys.argv = ["main.py", "--cpu", "--base-directory", sys.argv[2]]
@@ -41,7 +42,9 @@ def test_it_loads_under_any_folder_name_without_optional_packages_and_imports_no
         ROOT, tmp_path / "ComfyUI-Graft v1.0 (é)", ignore=shutil.ignore_patterns(".*", "__pycache__")
     )
     (tmp_path / "custom_nodes").mkdir()
-    done = subprocess.run([sys.executable, "-c", START, folder, tmp_path], cwd=COMFYUI, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", START, folder, tmp_path], cwd=COMFYUI, capture_output=True, encoding="utf-8"
+    )
     assert not done.returncode, done.stderr[-2000:]
     figures, imported = done.stdout.split("\n")[-3:-1]
     assert int(figures.split()[1]) == len(help_pages.pages())
@@ -49,10 +52,12 @@ def test_it_loads_under_any_folder_name_without_optional_packages_and_imports_no
 
 
 def test_no_requirement_has_a_version_that_could_move_one_of_comfyuis():
-    lines = [line for line in (ROOT / "requirements.txt").read_text().splitlines() if not line.startswith("#")]
+    lines = [line for line in (ROOT / "requirements.txt").read_text("utf-8").splitlines() if not line.startswith("#")]
     assert all(re.fullmatch(r"[\w-]+", line) for line in lines)
-    theirs = {re.match(r"[\w-]*", line)[0].lower() for line in (COMFYUI / "requirements.txt").read_text().splitlines()}
-    assert set(lines) - theirs == {"prodigyopt", "schedulefree"}
+    theirs = {
+        re.match(r"[\w-]*", line)[0].lower() for line in (COMFYUI / "requirements.txt").read_text("utf-8").splitlines()
+    }
+    assert set(lines) - theirs == {"prodigyopt", "schedulefree", "nvidia-ml-py"}
 
 
 @pytest.mark.parametrize("found", ["0.29.9", "0.3.75"])
@@ -60,8 +65,13 @@ def test_an_old_comfyui_gets_one_clear_message(found, monkeypatch):
     monkeypatch.setattr(comfyui_version, "__version__", found)
     with pytest.raises(RuntimeError, match=rf"^Graft needs ComfyUI 0\.30\.0 or later, and this is {found}\. Update"):
         asyncio.run(graft.comfy_entrypoint())
-    declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["comfy"]["requires-comfyui"]
+    declared = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["tool"]["comfy"]["requires-comfyui"]
     assert declared == ">=" + ".".join(map(str, version.OLDEST))
+
+
+def test_the_distribution_has_a_name_of_its_own_and_the_version_that_reports_give():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    assert (project["name"], project["version"]) == ("comfyui-graft", version.GRAFT)  # `graft` on PyPI is another's
 
 
 def test_the_help_pages_are_those_that_the_schemas_give():
