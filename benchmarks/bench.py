@@ -4,8 +4,14 @@ import argparse
 import platform
 import re
 import socket
+import sys
 import tempfile
+import textwrap
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product, starmap
+from operator import itemgetter
+from typing import Any
 
 import torch
 from bootstrap import ROOT
@@ -14,27 +20,40 @@ from measure import isolated, print_table
 _CPU_CASES = [f"{family}-{size}" for family in ("flux", "wan", "sdxl") for size in ("small", "large")] + ["sdxl-thin"]
 
 
-def _cases(arguments: argparse.Namespace) -> list[str]:
+def default_cases() -> list[str]:
     large_card = torch.cuda.is_available() and torch.cuda.get_device_properties(0).total_memory > 70e9
-    return arguments.cases or (["flux.1", "qwen-image", "sdxl"] if large_card else _CPU_CASES)
+    return ["flux.1", "qwen-image", "sdxl"] if large_card else _CPU_CASES
+
+
+def _cases(arguments: argparse.Namespace) -> list[str]:
+    return arguments.cases or default_cases()
+
+
+def _timed_rows(table: str, case: str, arguments: argparse.Namespace) -> Iterator[tuple[str, ...]]:
+    trainers = [name for name in isolated("steps", "names", table) if re.search(arguments.trainers, name)]
+    results: dict[str, list[Any]] = {name: [] for name in trainers}
+    # Taking turns spreads any drift of the machine over all the trainers.
+    for turn, name in product(range(1, arguments.rounds + 1), trainers):
+        failure = ""
+        try:
+            timing = isolated("steps", "time_steps", table, case, name, arguments.steps, arguments.threads)
+            results[name].append(timing)
+        except ChildProcessError as error:  # such as a trainer that does not fit
+            failure = str(error).splitlines()[-1][:200]
+        if turn < arguments.rounds:
+            continue
+        if not results[name]:
+            yield name, f"failed: {failure}", "", "", ""
+            continue
+        seconds, peak, gap = min(results[name], key=itemgetter(0))
+        unit = min((timing[0] for timing in results[trainers[0]]), default=float("nan"))
+        gradient = "" if gap is None else f"{gap:.1e}"
+        yield name, f"{seconds:.3f}", f"{seconds / unit:.2f}", f"{peak / 2**20:,.0f}", gradient
 
 
 def _compare(table: str, case: str, arguments: argparse.Namespace) -> None:
-    trainers = [name for name in isolated("steps", "names", table) if re.search(arguments.trainers, name)]
-    # Taking turns spreads any drift of the machine over all the trainers.
-    rounds = [
-        [isolated("steps", "time_steps", table, case, name, arguments.steps, arguments.threads) for name in trainers]
-        for _ in range(arguments.rounds)
-    ]
-    best = [min(results, key=lambda r: (isinstance(r, str), r[0])) for results in zip(*rounds, strict=True)]
-    unit = float("nan") if isinstance(best[0], str) else best[0][0]
-    rows = [
-        (name, r, "", "", "")
-        if isinstance(r, str)
-        else (name, f"{r[0]:.3f}", f"{r[0] / unit:.2f}", f"{r[1] / 2**20:,.0f}", "" if r[2] is None else f"{r[2]:.1e}")
-        for name, r in zip(trainers, best, strict=True)
-    ]
-    print_table([case, "Seconds a step", "Relative", "Peak MiB", "Gradient against fp32"], rows)
+    header = [case, "Seconds a step", "Relative", "Peak MiB", "Gradient against fp32"]
+    print_table(header, _timed_rows(table, case, arguments))
 
 
 def steps(arguments: argparse.Namespace) -> None:
@@ -91,16 +110,36 @@ def photographs(arguments: argparse.Namespace) -> None:
     print_table(["12 JPEGs of 12 megapixels, cold, by VAE", "Graft", "ComfyUI's dataset nodes", "Ratio"], rows)
 
 
+def _under_limits(*limits: tuple[str, int]) -> None:
+    def row(case: str, limit: int) -> tuple[object, ...]:
+        found = isolated("memory", "under_a_limit", case, limit)
+        sizes = (f"{found[name] / 2**30:.2f}" for name in ("peak", "reserved", "estimate"))
+        seconds = f"{found['seconds']:.2f}" if found["measured"] else "traced only"
+        return case, limit, seconds, *sizes, found["plan"].rpartition(", ")[0]
+
+    header = ["fp8, 1024 px, rank 16", "Limit, GB", "Seconds a step", "Peak", "Reserved", "Estimate", "Plan"]
+    print_table(header, starmap(row, limits))
+
+
+def small_card(arguments: argparse.Namespace) -> None:
+    _under_limits(*((case, 8) for case in arguments.cases or ["flux.1"]))
+
+
+def check(arguments: argparse.Namespace) -> None:
+    """Check Installation on fp8 weights. Its report ends with the time that it took."""
+    for case in arguments.cases or ["flux.1" if torch.cuda.is_available() else "flux-small"]:
+        report, passed = isolated("steps", "check", case)
+        print(f"{case}\n\n{textwrap.indent(report, '    ')}\n", flush=True)
+        if not passed:
+            sys.exit(1)
+
+
 def memory(arguments: argparse.Namespace) -> None:
-    rows = []
-    for case, limit in (("flux.1", 4), ("flux.1", 3), ("qwen-image", 6), ("qwen-image", 4)):
-        how, peak, estimate, plan = isolated("memory", "under_a_limit", case, limit)
-        rows.append((case, limit, how, f"{peak / 2**30:.2f}", f"{estimate / 2**30:.2f}", plan.rpartition(", ")[0]))
-    print_table(["fp8, 1024 px, rank 16", "Limit, GB", "How", "Peak", "Estimate", "Plan"], rows)
+    _under_limits(("flux.1", 4), ("flux.1", 3), ("qwen-image", 6), ("qwen-image", 4))
     if torch.cuda.is_available():
-        times = [
+        times = (
             (case, *map("{:.2f}".format, isolated("memory", "streaming", case))) for case in ("flux.1", "qwen-image")
-        ]
+        )
         print_table(["Seconds a step", "All streamed", "None streamed", "The copies alone"], times)
     else:
         size, grown = isolated("memory", "growth", "flux-2gb")
@@ -131,7 +170,10 @@ def lessons(arguments: argparse.Namespace) -> None:
 
 PARTS = {
     part.__name__: part
-    for part in (steps, algorithms, capped, start, datasets, photographs, memory, runs, ranks, lessons, convergence)
+    for part in (
+        *(steps, algorithms, capped, start, check, datasets, photographs),
+        *(small_card, memory, runs, ranks, lessons, convergence),
+    )
 }
 
 

@@ -7,6 +7,7 @@ import tempfile
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +17,12 @@ import torch
 
 
 def isolated(module: str, function: str, *arguments: Any) -> Any:
-    """What the function returns, or the last line of its error."""
+    """What the function returns. If it fails, this raises with what it printed."""
     finished = subprocess.run(
-        [sys.executable, __file__, module, function, json.dumps(arguments)], capture_output=True, text=True
+        [sys.executable, __file__, module, function, json.dumps(arguments)], capture_output=True, encoding="utf-8"
     )
     if finished.returncode:
-        return "failed: " + (finished.stderr.strip().splitlines() or ["killed"])[-1][:80]
+        raise ChildProcessError(finished.stderr.strip() or "killed")
     return json.loads(finished.stdout.splitlines()[-1])
 
 
@@ -47,7 +48,8 @@ def peak_memory(device: str = "cpu") -> Iterator[list[int]]:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    for row in (header, ["---"] * len(header), *rows):
+    """Each row as soon as it is there."""
+    for row in chain([header, ["---"] * len(header)], rows):
         print("| " + " | ".join(map(str, row)) + " |", flush=True)
     print()
 

@@ -1,7 +1,9 @@
 """How much memory training takes: on a card, traced on the tests' stand-in for one, and in RAM."""
 
+import statistics
 import sys
 import time
+from itertools import pairwise
 from typing import Any
 from unittest.mock import patch
 
@@ -17,28 +19,33 @@ from graft.training.settings import PerformanceSettings, TrainSettings
 
 
 @torch.inference_mode()
-def _train(case: str, model: Any, **performance: Any) -> tuple[float, Executor]:
-    """The seconds of the last step, and the executor."""
+def _train(case: str, model: Any, steps: int = 3, **performance: Any) -> tuple[float, Executor]:
+    """The median seconds of the steps after the second, and the executor."""
     moments: list[float] = []
-    settings = TrainSettings(steps=3, rank=CASES[case].rank, performance=PerformanceSettings(**performance))
+    settings = TrainSettings(steps=steps, rank=CASES[case].rank, performance=PerformanceSettings(**performance))
     with patch.object(Executor, "adopt", autospec=True, side_effect=Executor.adopt) as adopt:
         train(model, CASES[case].data(), settings, [lambda done: moments.append(time.perf_counter())])
-    return moments[-1] - moments[-2], adopt.call_args.args[0]
+    seconds = statistics.median(later - earlier for earlier, later in pairwise(moments[1 - steps :]))
+    return seconds, adopt.call_args.args[0]
 
 
-def under_a_limit(case: str, gigabytes: float) -> tuple[str, int, int, str]:
-    """Whether it was traced or measured, the peak and estimated bytes, and the plan, for fp8 weights."""
-    if torch.cuda.is_available():
-        plan = _train(case, CASES[case].build(torch.float8_e4m3fn), memory_limit_gb=gigabytes)[1].plan
-        return "measured", torch.cuda.max_memory_allocated(), plan.peak, plan.describe()
-    sys.path.append(str(ROOT / "tests"))
-    import standin
+def under_a_limit(case: str, gigabytes: float) -> dict[str, Any]:
+    """Trains on fp8 weights. Sizes are in bytes. Without a card they are traced, and the seconds mean nothing."""
+    if measured := torch.cuda.is_available():
+        model = CASES[case].build(torch.float8_e4m3fn)
+        seconds, executor = _train(case, model, steps=7, memory_limit_gb=gigabytes)
+        peak, reserved = torch.cuda.max_memory_allocated(), torch.cuda.max_memory_reserved()
+    else:
+        sys.path.append(str(ROOT / "tests"))
+        import standin
 
-    standin.register()
-    with standin.plugged_in(tracing=True) as card:
-        model = CASES[case].outline(torch.float8_e4m3fn, torch.device("standin", 0))
-        plan = _train(case, model, memory_limit_gb=gigabytes)[1].plan
-    return "traced", card.highest, plan.peak, plan.describe()
+        standin.register()
+        with standin.plugged_in(tracing=True) as card:
+            model = CASES[case].outline(torch.float8_e4m3fn, torch.device("standin", 0))
+            seconds, executor = _train(case, model, memory_limit_gb=gigabytes)
+        peak = reserved = card.highest
+    sizes = {"peak": peak, "reserved": reserved, "estimate": executor.plan.peak}
+    return {"measured": measured, "seconds": seconds, "plan": executor.plan.describe(), **sizes}
 
 
 def streaming(case: str) -> tuple[float, float, float]:

@@ -13,7 +13,6 @@ from diffusers import (
     UNet2DConditionModel,
     WanTransformer3DModel,
 )
-from lycoris.modules import DiagOFTModule, LoConModule, LohaModule, LokrModule
 from peft import LoHaConfig, LoKrConfig, LoraConfig, OFTConfig
 from torch import Tensor
 
@@ -80,6 +79,8 @@ def adapt(model: Any, algorithm: str, rank: int, lycoris: bool = False) -> list[
     """Put the library's adapters, at its defaults, on the layers that Graft adapts. Returns their parameters."""
     pattern = _FLUX_TARGETS if isinstance(model, FluxTransformer2DModel | QwenImageTransformer2DModel) else _TARGETS
     if lycoris:
+        from lycoris.modules import DiagOFTModule, LoConModule, LohaModule, LokrModule  # a lent machine may lack it
+
         kind = {"LoHa": LohaModule, "LoKr": LokrModule, "OFT": DiagOFTModule, "DoRA": LoConModule}[algorithm]
         layers = [module for name, module in model.named_modules() if re.fullmatch(pattern, name)]
         more = {"weight_decompose": True} if algorithm == "DoRA" else {}

@@ -15,6 +15,7 @@ from measure import peak_memory
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from trainers import TRAINERS, graft_on_mkl
 
+from graft.nodes.check import CheckInstallation
 from graft.nodes.train import TrainLora
 from graft.training.stepper import Stepper
 
@@ -70,3 +71,11 @@ def time_start(case: str, threads: int) -> float:
     with patch.object(Stepper, "__call__", side_effect=InterruptedError), suppress(InterruptedError):
         TrainLora.execute(model, data, rank=CASES[case].rank)
     return time.perf_counter() - began
+
+
+@torch.inference_mode()
+def check(case: str) -> tuple[str, bool]:
+    """On a picture of 256 px, as the node's `clip` input gives a small one."""
+    small = replace(CASES[case], latent=(*CASES[case].latent[:-2], 32, 32))
+    report, passed = CheckInstallation.execute(small.build(torch.float8_e4m3fn), data=small.data())
+    return report, passed

@@ -14,6 +14,7 @@ COMMANDS = {
     "serve": "start ComfyUI with Graft, and open the editor",
     "test": "lint, types and tests; --all adds the slow sweeps, and other arguments go to pytest",
     "bench": "time Graft beside other trainers; see `bench --help`",
+    "gpu": "the tests and benchmarks that need a card, most important first; see `gpu --help`",
     "generate": "make the help pages, the templates and the table of families again, or those named",
     "pretrain": "make the practice model again (about 40 minutes)",
 }
@@ -27,7 +28,8 @@ def main() -> None:
     parser.add_argument("rest", nargs=argparse.REMAINDER, help="passed on")
     arguments = parser.parse_args()
     command, rest = arguments.command, arguments.rest
-    python = Path(sys.executable) if arguments.no_setup else prepare(dev_tools=command in ("test", "bench", "generate"))
+    dev_tools = command in ("test", "bench", "gpu", "generate")
+    python = Path(sys.executable) if arguments.no_setup else prepare(dev_tools)
 
     def run(*words: str | Path, folder: Path = ROOT) -> None:
         paths = os.pathsep.join(filter(None, [str(ROOT / "scripts"), os.environ.get("PYTHONPATH")]))
@@ -45,8 +47,8 @@ def main() -> None:
         chosen = [] if "--all" in rest else ["-m", "not slow"]
         os.environ.setdefault("OMP_NUM_THREADS", "1")  # for each of two workers
         run("-m", "pytest", "-q", "-n", "2", "--dist", "loadfile", *chosen, *(word for word in rest if word != "--all"))
-    elif command == "bench":
-        run("benchmarks/bench.py", *rest)
+    elif command in ("bench", "gpu"):
+        run(f"benchmarks/{command}.py", *rest)
     elif command == "pretrain":
         run("-c", "import bootstrap; bootstrap.load('--cpu'); from graft.practice import pretrain; pretrain.main()")
     else:

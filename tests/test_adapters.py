@@ -7,7 +7,6 @@ import kit
 import pytest
 import torch
 from comfy.model_patcher import ModelPatcher
-from lycoris.modules import DiagOFTModule, LoConModule, LohaModule, LokrModule
 from safetensors.torch import load_file
 from torch import nn
 
@@ -15,7 +14,7 @@ from graft.adapters import ALGORITHMS
 from graft.adapters.export import export
 from graft.adapters.settings import AdapterSettings
 from graft.adapters.targets import Part
-from graft.host.view import private_view
+from graft.host.view import shallow_copy
 from graft.training.context import TrainingContext
 from graft.training.network import Network
 from graft.training.stepper import Stepper
@@ -43,7 +42,7 @@ class Case:
         root.diffusion_model = nn.ModuleDict({"layer": getattr(OPS, name)(*args, **kwargs)})
         root.diffusion_model["layer"].load_state_dict(self.plain.state_dict())
         self.patcher = ModelPatcher(root, torch.device(device), torch.device("cpu"))
-        network = Network(private_view(self.patcher), self.patcher, torch.float32, file, torch.device(device))
+        network = Network(shallow_copy(self.patcher), self.patcher, torch.float32, file, torch.device(device))
         self.layer, self.adapters = network.layers["layer"], network.adapters
         self.layer.hold_on(torch.device(device))
         self.layer.place_extras(torch.device(device))
@@ -52,7 +51,7 @@ class Case:
             file.check_all_was_taken()
             self.adapters.resume(network.start.entries, file.name)
         else:
-            self.adapters.start({Part("layer"): rank}, algorithm, AdapterSettings(**settings), 0)
+            self.adapters.start({Part("layer"): rank}, rank, algorithm, AdapterSettings(**settings), 0)
         self.untrained = self.layer(self.x.to(device))
         with torch.no_grad():
             for parameter in self.adapters.named_parameters().values():
@@ -93,7 +92,7 @@ def test_the_stock_loader_gives_the_trained_layer(algorithm, kind, rank, setting
     assert kit.distance(*gradients) < 1e-4
 
 
-LYCORIS = {"LoRA": LoConModule, "LoHa": LohaModule, "LoKr": LokrModule, "OFT": DiagOFTModule}
+LYCORIS = {"LoRA": "LoConModule", "LoHa": "LohaModule", "LoKr": "LokrModule", "OFT": "DiagOFTModule"}
 
 
 @pytest.mark.parametrize("rank", [4, 12])  # from 16, LyCORIS has no factored LoKr for these convolutions
@@ -103,7 +102,9 @@ def test_outputs_and_gradients_equal_lycoris(algorithm, kind, rank):
     case = Case(algorithm, kind, rank)
     ours = {key.partition(".")[2]: tensor for key, tensor in case.file.items() if tensor.ndim}
     extra = {"factor": 8, "full_matrix": "lokr_w2" in ours} if algorithm == "LoKr" else {}
-    theirs = LYCORIS[algorithm]("layer", case.plain, lora_dim=rank, alpha=rank, **extra)
+    import lycoris.modules  # here, since the tests for a GPU do without it
+
+    theirs = getattr(lycoris.modules, LYCORIS[algorithm])("layer", case.plain, lora_dim=rank, alpha=rank, **extra)
     parameters = dict(theirs.named_parameters())
     assert parameters.keys() == ours.keys()
     with torch.no_grad():
@@ -125,7 +126,7 @@ def test_outputs_and_gradients_equal_lycoris(algorithm, kind, rank):
 def test_alpha_scales_the_change(algorithm, more, settings, scale):
     def slope(**chosen):
         case = Case(algorithm, "linear", 4, **more, **chosen)
-        case.adapters.start({Part("layer"): 4}, algorithm, AdapterSettings(**more, **chosen), 0)
+        case.adapters.start({Part("layer"): 4}, 4, algorithm, AdapterSettings(**more, **chosen), 0)
         return torch.autograd.grad(case.layer(case.x).sum(), case.adapters[Part("layer")].output_side)[0]
 
     assert kit.distance(slope(**settings), scale * slope()) < 1e-5
@@ -190,7 +191,7 @@ def test_the_stock_loader_gives_the_model_as_training_left_it(algorithm, family,
     assert not [record for record in caplog.records if record.levelname != "INFO"]
 
 
-@pytest.mark.parametrize("family", kit.EVERY_FAMILY)
+@kit.every_family
 def test_the_file_of_a_default_run_loads_whole_and_lowers_the_loss(family, caplog):
     model, examples = kit.model(family), kit.data(family, 1)
     tensors = load_file(kit.train(model, examples, steps=8, learning_rate=3e-3).file)

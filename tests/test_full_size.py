@@ -9,9 +9,9 @@ pytestmark = pytest.mark.slow
 
 @pytest.mark.parametrize(("case", "gigabytes"), [("flux.1", 4), ("qwen-image", 6)])
 def test_fp8_models_train_at_1024_pixels_on_small_cards(case, gigabytes):
-    _, peak, estimate, _ = isolated("memory", "under_a_limit", case, gigabytes)
-    assert peak < gigabytes * 2**30
-    assert estimate == pytest.approx(peak, rel=0.1)
+    found = isolated("memory", "under_a_limit", case, gigabytes)
+    assert found["peak"] < gigabytes * 2**30
+    assert found["estimate"] == pytest.approx(found["peak"], rel=0.1)
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="is about training on the CPU")
