@@ -97,7 +97,9 @@ class LoraFile:
         self.name = name
         path = folder_paths.get_full_path_or_raise("loras", name)
         try:
-            self.unread: dict[str, Tensor] = comfy.lora_convert.convert_lora(comfy.utils.load_torch_file(path, True))
+            # Copied, since Windows lets nobody replace or delete a file for as long as it is mapped.
+            tensors = {key: tensor.clone() for key, tensor in comfy.utils.load_torch_file(path, True).items()}
+            self.unread: dict[str, Tensor] = comfy.lora_convert.convert_lora(tensors)
         except Exception as error:  # each format has errors of its own
             raise ValueError(f"{name} cannot be read as an adapter: {error}") from error
         if damaged := [key for key, tensor in self.unread.items() if not tensor.float().isfinite().all()]:

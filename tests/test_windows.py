@@ -11,9 +11,12 @@ from pathlib import Path
 import files
 import kit
 import pytest
+import torch
 from environment import install_pack
+from safetensors.torch import save_file
 
 from graft.dataset import cache, storage
+from graft.host.keys import LoraFile
 
 
 def test_a_picture_that_is_replaced_by_one_of_the_same_size_and_time_is_encoded_again(base, monkeypatch):
@@ -74,3 +77,13 @@ def test_the_command_writes_utf8_into_a_pipe_in_any_locale(tmp_path, base):
     output = subprocess.run(words, env=environment, cwd=tmp_path, capture_output=True, check=True).stdout
     assert f"Run: {name}" in output.decode()
     assert json.loads((base / "output/graft" / name / "settings.json").read_bytes())["name"] == name
+
+
+def test_an_adapter_file_that_a_run_has_read_is_free_to_be_replaced(loras, patcher):
+    save_file({"weight": torch.ones(4096)}, path := loras / "held.safetensors")
+    held = LoraFile(path.name)
+    with path.open("r+b") as file:
+        file.seek(-4096, os.SEEK_END)
+        file.write(bytes(4096))
+    path.unlink()
+    assert held.unread["weight"].all()
