@@ -1,6 +1,7 @@
 """The panel and the report in a real browser, and the routes behind them."""
 
 import os
+import re
 
 import editor
 import graphs
@@ -88,6 +89,28 @@ def test_the_panel_updates_obeys_its_buttons_and_keeps_text_as_text(vue, server,
     assert report.evaluate("window.hacked") is None
     assert len([url for url in requests if not url.startswith("data:")]) == 1
     report.close()
+
+
+@pytest.mark.parametrize("vue", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["canvas", "vue"])
+def test_check_installation_is_found_run_and_copied_by_clicking(vue, server, chromium):
+    page = editor.open_editor(chromium, server, vue)
+    page.context.grant_permissions(["clipboard-read"])
+    page.evaluate("app.graph.clear()")
+    page.mouse.dblclick(400, 250)
+    page.get_by_role("dialog").get_by_role("combobox").fill("Check Installation")
+    page.get_by_role("option").get_by_text("Check Installation (Graft)").click()
+    expect(page.get_by_role("dialog")).to_have_count(0)
+    page.mouse.move(600, 250, steps=5)  # the new node follows, until a click puts it down
+    page.mouse.click(600, 250, delay=50)
+    report, button = page.locator(".graft-check textarea"), page.locator(".graft-check button")
+    expect(button).to_be_disabled()
+    page.get_by_test_id("queue-button").click()
+    expect(report).to_have_value(re.compile("Gradients: exact.*Result: all is well", re.DOTALL))
+    button.click()
+    if folder := os.environ.get("SCREENSHOTS"):
+        page.screenshot(path=f"{folder}/check-{vue}.png")
+    assert page.evaluate("navigator.clipboard.readText()").splitlines() == report.input_value().splitlines()
+    page.close()
 
 
 def test_the_routes_reach_only_run_folders(server):

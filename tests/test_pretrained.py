@@ -100,7 +100,8 @@ def test_each_algorithm_lowers_the_loss_and_the_stock_loader_gives_what_was_trai
     "algorithm", [pytest.param(a, marks=[] if a == "LoRA" else pytest.mark.slow) for a in ALGORITHMS]
 )
 def test_through_the_nodes_each_algorithm_learns_from_a_folder_and_load_lora_reads_it(algorithm, server):
-    server.run(training(server, algorithm, algorithm=algorithm, steps=60))
+    steps = 120 if algorithm == "LoHa" else 60  # a product of four small factors starts slowly
+    server.run(training(server, algorithm, algorithm=algorithm, steps=steps))
     first, last = held_out_losses(server, algorithm)
     assert last < 0.995 * first
     before, after = drawn_with(server, algorithm, count=1, steps=4)
