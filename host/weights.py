@@ -28,6 +28,7 @@ def release_pages_after_node(model: nn.Module) -> None:
 
 def loaded_weights(patcher: Any) -> dict[str, Tensor]:
     """The state dict before any patch."""
+    management.unload_all_models()  # a loaded clone has its own patches in the weights, and its own objects
     release_pages_after_node(patcher.model)
     parameters = dict(patcher.model.named_parameters(remove_duplicate=False))
     weights = {}
@@ -37,8 +38,7 @@ def loaded_weights(patcher: Any) -> dict[str, Tensor]:
             weights[key] = tensor
         elif key in parameters:
             weights[key] = materialised(parameters[key])
-    # Another clone may be loaded, with its own patches in the weights and the originals in backup.
-    return weights | {key: kept.weight for key, kept in patcher.backup.items()}
+    return weights
 
 
 def _format(tensor: Any) -> str:

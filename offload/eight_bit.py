@@ -32,10 +32,10 @@ def narrow(layer: FrozenLayer, compute: torch.dtype) -> None:
 
 
 def device_multiplies(device: torch.device, kind: torch.dtype) -> bool:
-    codes = torch.ones(32, 32, device=device).to(kind)
     try:
+        codes = torch.ones(32, 32, device=device).to(kind)
         return multiply_codes(codes, codes)[0, 0].item() == 32
-    except RuntimeError:
+    except (RuntimeError, TypeError):  # a Mac may lack the dtype itself
         return False
 
 

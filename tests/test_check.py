@@ -48,7 +48,7 @@ def test_every_family_passes_in_bf16(family, device, monkeypatch):
     assert passed and "Gradients in bfloat16" in verdicts(report), report
 
 
-@pytest.mark.parametrize("name", ["plain fp8", "scaled fp8", "rotated int8"])
+@pytest.mark.parametrize("name", ["plain fp8", "scaled fp8", "rotated int8", "nvfp4", "int4"])
 def test_a_quantised_file_passes_although_the_loader_rounds_what_it_merges(name, device):
     report, passed = check(formats.load(name, device)[0], data=formats.data())
     assert passed, report

@@ -11,12 +11,14 @@ import comfy.ops
 import comfy.sd
 import dynamic
 import files
+import formats
 import kit
 import practice_kit
 import pytest
 import standin
 import torch
 import zoo
+from comfy_extras.nodes_model_advanced import ModelSamplingAuraFlow
 from diffusers.configuration_utils import FrozenDict
 from safetensors.torch import save_file
 from torch.fx.immutable_collections import immutable_dict
@@ -176,3 +178,17 @@ def test_previews_tell_the_model_the_samplers_own_schedule():
         with kit.context(model) as context, torch.no_grad():
             sample_view(context.denoiser, recipe)
     assert len(seen[0]) == 3 and seen == [seen[0]] * len(seen)
+
+
+@pytest.mark.parametrize("change", ["a LoRA", "a schedule"])
+def test_a_run_continues_after_sampling_with_a_patched_clone_of_its_model(change, caplog):
+    caplog.set_level("INFO")
+    model, examples = formats.load("scaled fp8")[0], formats.data()
+    first, sample = kit.train(model, examples, steps=2), examples.largest()
+    if change == "a LoRA":
+        clone = kit.apply_adapter(model, first.tensors)
+    else:
+        clone = ModelSamplingAuraFlow().patch_aura(model, 7)[0]
+    kit.stock_denoised(clone, sample, sample.latent, 0.5)  # which leaves it loaded
+    kit.train(model, examples, steps=4)
+    assert "from step 2" in caplog.text

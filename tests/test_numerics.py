@@ -93,3 +93,12 @@ def test_a_damaged_sample_is_not_held_against_cudnn(cudnn):
         step, (item,) = Stepper(context, 1e-3), kit.batch(context, kit.data("flux", 1))
         assert step([dataclasses.replace(item, weight=torch.inf)]) is None
         assert step.skipped_on == "Latent 1" and not context.dropped_cudnn
+
+
+def test_an_overflow_of_the_loss_scale_is_not_held_against_cudnn(cudnn, monkeypatch):
+    monkeypatch.setattr(Stepper, "_cudnn_is_at_fault", lambda *_: True)  # a borderline step may pass on another kernel
+    with TrainingContext(kit.model("flux"), torch.float16) as context:
+        context.scaler = torch.amp.GradScaler("cpu", init_scale=2.0**40)
+        context.attach("LoRA", 4, 0)
+        assert Stepper(context, 1e-3)(kit.batch(context, kit.data("flux", 1))) is None
+        assert context.scaler.get_scale() == 2**39 and not context.dropped_cudnn

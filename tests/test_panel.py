@@ -96,7 +96,7 @@ def test_check_installation_is_found_run_and_copied_by_clicking(vue, server, chr
     page = editor.open_editor(chromium, server, vue)
     page.context.grant_permissions(["clipboard-read"])
     page.evaluate("app.graph.clear()")
-    page.mouse.dblclick(400, 250)
+    page.locator("#graph-canvas").dblclick(position={"x": 400, "y": 250})
     page.get_by_role("dialog").get_by_role("combobox").fill("Check Installation")
     page.get_by_role("option").get_by_text("Check Installation (Graft)").click()
     expect(page.get_by_role("dialog")).to_have_count(0)

@@ -23,7 +23,7 @@ from graft.offload.plan import BlockCost, Costs, Keep, Plan, Planner
 from graft.training import memory
 from graft.training.context import TrainingContext
 from graft.training.probe import Probe
-from graft.training.settings import PerformanceSettings
+from graft.training.settings import PerformanceSettings, TrainSettings
 
 SHAPES = {
     "flux": ({"hidden_size": 128, "num_heads": 8, "depth": 3, "depth_single_blocks": 5}, (16, 24, 24)),
@@ -307,6 +307,24 @@ def test_the_driver_sees_what_this_process_takes():
 def test_without_a_driver_nvml_has_no_figure():
     pytest.importorskip("pynvml")
     assert nvml.free_bytes(torch.device("cuda", 0)) is None
+
+
+def test_work_that_fits_at_the_second_try_is_not_blamed_for_the_first_tries_peak(card, allocator):
+    model, examples = sized("flux", card.device, 1)
+    settings = TrainSettings(performance=PerformanceSettings(memory_limit_gb=0.25))
+    with TrainingContext(model, torch.float32, settings) as context:
+        context.attach("LoRA", 4, 0)
+        Probe(context, kit.batch(context, examples)[0], 1)
+        tries = []
+
+        def too_large_once():
+            tries.append(None)
+            if len(tries) == 1:
+                torch.empty(2**29, dtype=torch.uint8, device=card.device)
+                raise torch.OutOfMemoryError("out of memory")  # as the driver does, past Graft's own cap
+
+        context.memory.fitting(too_large_once)
+        assert len(tries) == 2
 
 
 def test_planning_anew_remembers_that_memory_ran_out(card):

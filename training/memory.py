@@ -84,6 +84,7 @@ class Memory:
                 if self._planner is None or not is_out_of_memory(error) or plan == self._planner.smallest():
                     raise
             self._tidy()
+            self.meter.peak()  # that was the failed attempt's
             plan = self._within(0.85 * self._executor.plan.peak, "Memory ran out")
 
     def _enforced(self, work: Callable[[], Value]) -> Value:

@@ -65,9 +65,10 @@ def run(model: Any, clip: Any, data: Data | None) -> Iterator[Line]:
     bar(3, _STAGES)
 
     loaded = denoise_model(lora.apply(model, None, trial.file)[0], sample, trial.noisy, trial.sigma, _GUIDANCE)
-    error = float((loaded - trial.adapted).norm() / (trial.adapted - trial.plain).norm())
-    # The loader rounds what it merges to the weights' own format.
-    yield _verdict("Round trip", error, 0.25, "of the adapter's effect differs after Load LoRA")
+    # The loader rounds what it merges to the weights' own format. Little of that noise lies along the effect.
+    effect = (trial.adapted - trial.plain).double()
+    error = abs(float(((loaded - trial.adapted) * effect).sum() / effect.square().sum()))
+    yield _verdict("Round trip", error, 0.25, "of the adapter's effect is lost or gained in Load LoRA")
     bar(_STAGES, _STAGES)
 
 

@@ -91,13 +91,14 @@ class Stepper:
         self.advance()
         self._context.memory.before_step()
         loss, norm = self._update(batch)
-        if not math.isfinite(loss + norm) and self._cudnn_is_at_fault(batch):
+        self._overflowed = self._scale_is_at_fault(batch, loss, norm)
+        if not math.isfinite(loss + norm) and not self._overflowed and self._cudnn_is_at_fault(batch):
             self.tell("cuDNN's attention gave values that are not finite, so the run goes on without it.")
             self._context.drop_cudnn_attention()
             self._update_scale(adjust=False)
             loss, norm = self._update(batch)
+            self._overflowed = self._scale_is_at_fault(batch, loss, norm)
         good = math.isfinite(loss + norm)
-        self._overflowed = not good and math.isfinite(loss) and self._scale_is_at_fault(batch)
         self._update_scale(adjust=good or self._overflowed)
         self._count(batch, good, norm)
         return loss if good else None
@@ -139,8 +140,10 @@ class Stepper:
         with without_cudnn_attention(), self._context.executor.uncompiled():
             return self._is_finite(batch)
 
-    def _scale_is_at_fault(self, batch: Sequence[Noised]) -> bool:
-        """Whether the gradient is finite with no loss scale. If not, a lower scale would only round the others away."""
+    def _scale_is_at_fault(self, batch: Sequence[Noised], loss: float, norm: float) -> bool:
+        """Whether a gradient that overflowed is finite with no loss scale. If not, a lower scale would not help."""
+        if math.isfinite(norm) or not math.isfinite(loss):
+            return False
         scale = self._context.scaler.get_scale()
         return scale > 1 and self._is_finite([replace(item, weight=item.weight / scale) for item in batch])
 
