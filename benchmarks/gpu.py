@@ -60,7 +60,7 @@ def _tests(group: str, slow: bool = False, environment: dict[str, str] | None = 
 
 
 def all_jobs() -> list[Job]:
-    first, *others = default_cases()[:3]
+    first, *others = [case for case in default_cases() if not case.endswith("-large")][:3]
 
     def compare(title: str, table: str, case: str, trainers: str) -> Job:
         return _bench(f"{title}, on {case}", table, "--cases", case, "--trainers", f"^({trainers})$")

@@ -114,7 +114,8 @@ def _routed(kind: Any) -> Any:
     """Through a class, because the compiler would make a graph for each instance that has its own `forward`."""
 
     def forward(self: Any, input: Tensor) -> Tensor:
-        return self.frozen_layer(input)
+        # As a method, since PyTorch 2.7 would also make a graph for each object that is called.
+        return self.frozen_layer.__call__(input)
 
     return type(kind.__name__, (kind,), {"forward": forward})
 

@@ -181,6 +181,7 @@ def test_memory_does_not_hold_the_pictures_or_their_encodings(base):
         tensors = sum(type(thing) is torch.Tensor for thing in gc.get_objects())
         tracemalloc.start()
         data = encode(dataset)
+        gc.collect()
         kept = tracemalloc.get_traced_memory()[0]
         tracemalloc.stop()
         assert len(data.examples) == count

@@ -1,14 +1,13 @@
 """What the practice model really learns. The benchmark prints the same figures, with pictures."""
 
+import kit
 import lessons
 import pytest
-
-from graft.training.optimizers import KINDS
 
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize("name", KINDS)
+@pytest.mark.parametrize("name", kit.OPTIMIZERS)
 def test_each_optimiser_learns_the_concept_with_the_rate_left_alone(name):
     outcomes = lessons.optimisers([name])
     assert outcomes[name].figure < 0.45 * outcomes["No adapter"].figure

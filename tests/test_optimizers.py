@@ -8,7 +8,7 @@ import torch
 from transformers import get_scheduler
 
 from graft.nodes.settings import OptimizerNode
-from graft.training.optimizers import KINDS, Group, Optimizers, schedule_factor
+from graft.training.optimizers import Group, Optimizers, schedule_factor
 from graft.training.settings import OptimizerSettings, TextSettings
 from graft.training.text import Text
 
@@ -25,7 +25,7 @@ def tensors(flux, name="my_lora", steps=3, batch_size=1, **settings):
 
 
 @pytest.mark.parametrize("ema", [0, 0.9])
-@pytest.mark.parametrize("optimizer", KINDS)
+@pytest.mark.parametrize("optimizer", kit.OPTIMIZERS)
 def test_resume_is_exact_and_saving_on_the_way_changes_nothing(optimizer, ema, flux):
     settings = OptimizerSettings(optimizer=optimizer, ema=ema, warmup_steps=3, lora_plus=2)
     common = {

@@ -232,8 +232,9 @@ def test_a_run_that_continues_keeps_its_8_bit_layers_whatever_the_timings_are_no
 @pytest.mark.parametrize("outlier", [1, 1000])
 @pytest.mark.parametrize(("kind", "error"), [(torch.int8, 0.015), (torch.float8_e4m3fn, 0.04)], ids=str)
 def test_8_bit_products_hold_up_in_both_passes_under_outlier_channels(kind, error, outlier, device):
-    if kind != torch.int8 and device.type == "cuda" and torch.cuda.get_device_capability() < (8, 9):
-        pytest.skip("this card has no fp8")
+    old_card = device.type == "cuda" and torch.cuda.get_device_capability() < (8, 9)
+    if kind != torch.int8 and (old_card or (device.type == "cpu" and torch.__version__ < "2.8")):
+        pytest.skip("this device has no fp8 product")
     torch.manual_seed(0)
     weight = (torch.randn(256, 128) / 11).to(torch.float32 if kind == torch.int8 else kind).float()
     weight[:, :5], weight[:5] = 0, 0  # the outliers add nothing, so they cannot hide the damage to the rest
@@ -344,3 +345,8 @@ def test_8_bits_end_within_2_percent_of_the_exact_validation_loss(monkeypatch, c
     exact, narrow = (practice_kit.loss_on(model, unseen) for model in runs)
     assert "16 layers in 8-bit arithmetic" in caplog.text
     assert narrow == pytest.approx(exact, rel=0.02) and narrow != exact
+
+
+def test_all_blocks_of_a_kind_share_their_graphs(traced):
+    compiler = check_compiled(kit.model("wan21", num_layers=4), kit.data("wan21", 1))
+    assert (compiler.compiled_blocks, compiler.graphs) == (4, 2)  # the first block's input needs no gradient
