@@ -59,6 +59,12 @@ def test_blocks_compile_whole_with_streaming_and_recomputation(family, card, tra
     assert compiler.graphs <= len(set(compiler.kinds.values())) + 1  # the first block's input needs no gradient
 
 
+def test_all_blocks_of_a_kind_share_their_graphs(traced):
+    compiler = check_compiled(kit.model("wan21", num_layers=4), kit.data("wan21", 1))
+    assert len(compiler.kinds) == 4 and not compiler.failures
+    assert compiler.graphs == 2  # the first block's input needs no gradient
+
+
 @pytest.mark.parametrize("algorithm", slow(*list(ALGORITHMS)[1:]))
 def test_every_algorithm_compiles(algorithm, traced):
     assert not check_compiled(kit.model("wan21"), kit.data("wan21", 1), algorithm).failures
@@ -345,8 +351,3 @@ def test_8_bits_end_within_2_percent_of_the_exact_validation_loss(monkeypatch, c
     exact, narrow = (practice_kit.loss_on(model, unseen) for model in runs)
     assert "16 layers in 8-bit arithmetic" in caplog.text
     assert narrow == pytest.approx(exact, rel=0.02) and narrow != exact
-
-
-def test_all_blocks_of_a_kind_share_their_graphs(traced):
-    compiler = check_compiled(kit.model("wan21", num_layers=4), kit.data("wan21", 1))
-    assert (compiler.compiled_blocks, compiler.graphs) == (4, 2)  # the first block's input needs no gradient
