@@ -32,6 +32,8 @@ Line = tuple[str, bool]  # of the report, and whether it is good news
 _RANK = 4
 _SIDE = 128  # pixels, of the random picture
 _GUIDANCE = 1.0
+# Some models, such as Lens, round their timestep to the compute dtype. This one is exact in 16 bits, also times 1000.
+_SIGMA = 0.5
 _STAGES = 4
 
 
@@ -103,7 +105,7 @@ def _random(model: Any, clip: Any) -> Sample:
 def _prepare(context: TrainingContext, sample: Sample) -> list[Noised]:
     """New adapters and a memory plan, as a run has them. Returns the batch to test on."""
     context.attach("LoRA", _RANK, 0)
-    item = context.objective.noised(sample, np.random.default_rng(0), 1, quantile=0.5)
+    item = replace(context.objective.noised(sample, np.random.default_rng(0), 1), sigma=_SIGMA)
     Probe(context, item, batch_size=1)
     return [item]
 
