@@ -24,7 +24,7 @@ class Adapters(dict[Part, Adapter]):
 
     def _add(self, part: Part, adapter: Adapter) -> None:
         self[part] = adapter.to(self._device)
-        adapter.layer.adapter = adapter.forward
+        adapter.layer.adapter = adapter
 
     def start(
         self, ranks: Mapping[Part, int], run_rank: int, algorithm: str, settings: AdapterSettings, seed: int
@@ -72,8 +72,8 @@ class Adapters(dict[Part, Adapter]):
             gains = [mask.view(-1, *[1] * (side.ndim - 1)) for mask, side in zip(masks, sides, strict=True)]
         try:
             for adapter, gain in zip(self.values(), gains, strict=True):
-                adapter.gain, adapter.layer.adapter = gain, adapter.forward if strength else None
+                adapter.gain, adapter.layer.adapter = gain, adapter if strength else None
             yield
         finally:
             for adapter in self.values():
-                adapter.gain, adapter.layer.adapter = None, adapter.forward
+                adapter.gain, adapter.layer.adapter = None, adapter

@@ -49,11 +49,8 @@ class Session(ABC):
         for step in range(4):
             self.backward(STEPS + step, True, False)
         for part, adapter in self.adapters.items():
-            adapter.layer.adapter, gradient, down = (
-                adapter.forward,
-                whole[part].output_side.grad,
-                adapter.get_parameter("down"),
-            )
+            adapter.layer.adapter = adapter
+            gradient, down = whole[part].output_side.grad, adapter.get_parameter("down")
             if gradient is not None:
                 down.data = torch.svd_lowrank(gradient, RANK)[2].T.contiguous() * down.data.norm(dim=1).mean()
 

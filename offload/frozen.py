@@ -66,7 +66,7 @@ class FrozenLayer:
     @property
     def signature(self) -> Any:
         """Layers that agree on this run as the same graph."""
-        adapter = getattr(self.adapter, "__self__", None)
+        adapter = self.adapter if isinstance(self.adapter, torch.nn.Module) else None
         own = adapter and (type(adapter), *(parameter.shape for parameter in adapter.parameters()))
         ranks = tuple(len(down) for down, _ in (*self.beside, *self.helpers))
         return self.shape, own, ranks, bool(self.eight_bit), tuple(piece.signature for piece in self.pieces.values())

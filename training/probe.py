@@ -133,7 +133,7 @@ def _check_gradients_arrive(context: TrainingContext, network: Network, sample: 
             "A custom node has probably replaced this model's attention with one that cannot train. Remove it."
         )
     for part in unreached:
-        adapters[part].layer.adapter = adapters[part].forward
+        adapters[part].layer.adapter = adapters[part]
         # One that did not run may serve another sample, as an expert does. A continued file loses nothing.
         if part in ran and part not in network.start.entries:
             adapters.remove(part)
