@@ -27,7 +27,7 @@ TESTS = {
     "gradients": ["gradients", "numerics"],
     "memory": ["streaming", "planner"],
     "the rest": [
-        *("check", "step", "context", "speed", "gguf"),
+        *("check", "step", "context", "speed", "gguf", "loading", "targets"),
         *("adapters", "objectives", "text", "watching", "against_diffusers"),
     ],
 }

@@ -24,8 +24,8 @@ from graft.training.context import TrainingContext
 from graft.training.optimizers import KINDS
 from graft.training.settings import TrainSettings
 
-_MUON = pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="needs PyTorch 2.9 or later")
-OPTIMIZERS = [pytest.param(name, marks=_MUON if name == "Muon" else []) for name in KINDS]
+needs_muon = pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="needs PyTorch 2.9 or later")
+OPTIMIZERS = [pytest.param(name, marks=needs_muon if name == "Muon" else []) for name in KINDS]
 
 
 def every_family(test):

@@ -121,7 +121,7 @@ def _is_ours(value):
 def _behind(tensor):
     data = _memory[tensor.untyped_storage()].data
     plain = torch.empty(0, dtype=tensor.dtype, device=data.device)
-    plain.set_(data, tensor.storage_offset(), tensor.shape, tensor.stride())
+    plain.set_(data, tensor.storage_offset(), tensor.size(), tensor.stride())  # a GGUF tensor has its own `shape`
     torch._C._set_conj(plain, tensor.is_conj())
     return plain
 

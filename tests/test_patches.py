@@ -30,6 +30,12 @@ class Guidance:
         return model
 
 
+def compiled(model):
+    if torch.__version__ < "2.8":
+        pytest.skip("ComfyUI's TorchCompileModel needs PyTorch 2.8 or later")
+    return TorchCompileModel.execute(model, "inductor")[0]
+
+
 def wrapped(model, name):
     def wrapper(apply_model, arguments):
         raise AssertionError("is not to be called")
@@ -49,7 +55,7 @@ def wrapped(model, name):
         ("sd15", lambda model: FreeU_V2.execute(model, 1.3, 1.4, 0.9, 0.2)[0], "FreeU_V2"),
         ("flux", lambda model: NAGuidance.execute(model, 5.0, 0.5, 1.5)[0], "NAGuidance"),
         ("flux", lambda model: EasyCacheNode.execute(model, 0.2, 0.15, 0.95, False)[0], "EasyCacheHolder"),
-        ("flux", lambda model: TorchCompileModel.execute(model, "inductor")[0], "apply_torch_compile_factory"),
+        ("flux", compiled, "apply_torch_compile_factory"),
         ("flux", lambda model: wrapped(model, "TeaCache"), "TeaCache (Pack-1.2)"),
     ],
 )

@@ -4,7 +4,7 @@ import pytest
 import standin
 import torch
 
-pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="the real card is used instead")
+pytestmark = pytest.mark.skipif(not standin.POSSIBLE, reason="needs PyTorch 2.10 or later, and no other accelerator")
 DEVICE = "standin:0"
 
 
