@@ -76,7 +76,7 @@ def product(layer: FrozenLayer, x: Tensor, transposed: bool) -> Tensor:
     scales = sizes.mul_(ordinary).amax(1, keepdim=True).clamp(min=1e-30) / _LARGEST[kind]
     codes = sizes.copysign_(values).div_(scales)
     codes = codes.round_() if kind == torch.int8 else codes.clamp_(-_LARGEST[kind], _LARGEST[kind])
-    shape = [x.shape[0], layer.shape[transposed]]
+    shape = [x.shape[0], layer.shape[1 if transposed else 0]]
     main = layer.call(
         "codes backward" if transposed else "codes",
         codes.to(kind),
