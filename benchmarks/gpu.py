@@ -26,6 +26,7 @@ PART_SECONDS = 450
 TESTS = {
     "gradients": ["gradients", "numerics"],
     "memory": ["streaming", "planner"],
+    "dynamic VRAM": ["paging"],
     "the rest": [
         *("check", "step", "context", "speed", "gguf", "loading", "targets"),
         *("adapters", "objectives", "text", "watching", "against_diffusers"),

@@ -3,7 +3,6 @@
 import shutil
 
 import demo
-import kit
 import numpy as np
 import pytest
 import skimage.data
@@ -88,21 +87,6 @@ def test_photographs_train_sd15_and_the_stock_nodes_use_the_result(server):
     assert np.array_equal(loaded, pixels(server, first["applied"]))
     assert np.abs(loaded - pixels(server, second["plain"])).mean() > 2
     assert "not loaded" not in server.log.read_text("utf-8").lower()
-
-
-@pytest.mark.gpu
-def test_under_the_dynamic_patcher_any_number_of_streamed_blocks_gives_the_same_file(server):
-    if "DynamicVRAM support detected" not in server.log.read_text("utf-8"):
-        pytest.skip("ComfyUI has no dynamic patcher on this machine")
-    files = []
-    for swapped in (0, 1, 2, 1024):
-        plan = node(
-            "GraftPerformanceSettings", blocks_to_swap=swapped, recompute="every block" if swapped else "no block"
-        )
-        trainer = train(f"swapped {swapped}", performance=["plan", 0], learning_rate=1e-4)
-        (name,) = server.run(photographs() | {"plan": plan, "train": trainer})["train"]["text"]
-        files.append(kit.flat(t for key, t in load_file(server.base / "output" / name).items() if "lora_up" in key))
-    assert max(kit.distance(other, files[0]) for other in files[1:]) < 0.05  # its 16-bit kernels add in any order
 
 
 def test_a_name_in_use_gets_a_number_and_nothing_is_overwritten(server):
