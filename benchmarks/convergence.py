@@ -16,7 +16,7 @@ from graft.training.optimizers import KINDS, Group, Optimizers
 from graft.training.settings import OptimizerSettings
 
 SCORE_EVERY = 10
-Curve = list[tuple[float, float]]  # the seconds of training so far, and the validation loss
+type Curve = list[tuple[float, float]]  # the seconds of training so far, and the validation loss
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,8 @@ def _curves(task: str, factors: Mapping[str, float], seed: int, every: int) -> d
     with ExitStack() as stack:
         sessions: dict[str, Session] = {name: stack.enter_context(TASKS[task](seed)) for name in factors}
         runs = {name: _training(sessions[name], METHODS[name], factor) for name, factor in factors.items()}
-        seconds, curves = dict.fromkeys(runs, 0.0), {name: Curve() for name in runs}
+        seconds = dict.fromkeys(runs, 0.0)
+        curves: dict[str, Curve] = {name: [] for name in runs}
         for done in range(1, STEPS + 1):
             for name, run in runs.items():
                 began, optimizers = time.perf_counter(), next(run)

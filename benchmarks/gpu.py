@@ -1,4 +1,4 @@
-"""Runs the tests and benchmarks that need a card, most important first, with no network and no web server.
+"""Runs the tests and benchmarks that need a card, most important first, with no network.
 
 The jobs are done in parts of under 8 minutes, and all that they print goes into one file at once. Without a card,
 the same jobs run on the CPU, as a rehearsal.
@@ -26,9 +26,8 @@ PART_SECONDS = 450
 TESTS = {
     "gradients": ["gradients", "numerics"],
     "memory": ["streaming", "planner"],
-    "dynamic VRAM": ["paging"],
     "the rest": [
-        *("check", "step", "context", "speed", "gguf", "loading", "targets"),
+        *("paging", "check", "step", "context", "speed", "gguf", "loading", "targets"),
         *("adapters", "objectives", "text", "watching", "against_diffusers"),
     ],
 }

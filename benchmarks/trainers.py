@@ -116,7 +116,7 @@ def diffusers(
         value.item()
 
 
-Trainer = Callable[[Case, int], None]
+type Trainer = Callable[[Case, int], None]
 # The tables. Each one's first row is its unit.
 TRAINERS: dict[str, dict[str, Trainer]] = {
     "steps": {

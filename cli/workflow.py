@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-Graph = dict[str, dict[str, Any]]
+type Graph = dict[str, dict[str, Any]]
 TRAIN, CHECK = "GraftTrainLora", "GraftCheckInstallation"
 
 

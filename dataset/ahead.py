@@ -3,13 +3,11 @@
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
-
-Input = TypeVar("Input")
-Output = TypeVar("Output")
 
 
-def ahead(function: Callable[[Input], Output], inputs: Iterable[Input], threads: int) -> Generator[Output, None, None]:
+def ahead[Input, Output](
+    function: Callable[[Input], Output], inputs: Iterable[Input], threads: int
+) -> Generator[Output, None, None]:
     """`map`, in order. At most one more result than there are threads is held at a time."""
     pool = ThreadPoolExecutor(threads, "graft")
     pending: deque[Future[Output]] = deque()

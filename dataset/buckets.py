@@ -2,8 +2,8 @@
 
 import math
 
-Size = tuple[int, int]  # width, height
-Box = tuple[float, float, float, float]  # left, top, right and bottom, as shares of the picture
+type Size = tuple[int, int]  # width, height
+type Box = tuple[float, float, float, float]  # left, top, right and bottom, as shares of the picture
 
 
 def bucket(size: Size, resolution: int, stride: int, upscale: bool) -> Size:

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from .items import Dataset, Item, Skip
 from .storage import digest
 
 THREADS = min(8, os.cpu_count() or 1)
-Progress = Callable[[int, int], None]
+type Progress = Callable[[int, int], None]
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ class Cutter:
         self._geometry, self._cache = geometry, cache
         self.cuts: list[Cut] = []
         self.skipped, self.notes = list(dataset.skipped), list(dataset.notes)
-        groups = [dataset.items[start : start + 64] for start in range(0, len(dataset.items), 64)]
+        groups = list(batched(dataset.items, 64))
         for done, results in enumerate(ahead(lambda group: list(map(self._try, group)), groups, THREADS), 1):
             for result in (one for item_results in results for one in item_results):
                 {Cut: self.cuts, Skip: self.skipped, str: self.notes}[type(result)].append(result)  # type: ignore[attr-defined]

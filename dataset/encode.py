@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import batched, groupby
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -74,8 +74,8 @@ def _jobs(cut: Cut, encoders: Encoders) -> list[_Job]:
 def _batches(jobs: Sequence[_Job]) -> Iterator[list[_Job]]:
     """Stills of one size go together. A video VAE would read a batch as one clip, so clips go alone."""
     for (width, height, frames), group in groupby(sorted(jobs, key=lambda j: j.cut.bucket), lambda j: j.cut.bucket):
-        members, size = list(group), 1 if frames > 1 else min(16, max(1, _BATCH_PIXELS // (width * height)))
-        yield from (members[start : start + size] for start in range(0, len(members), size))
+        size = 1 if frames > 1 else min(16, max(1, _BATCH_PIXELS // (width * height)))
+        yield from map(list, batched(group, size))
 
 
 def _visual(job: _Job, decoded: Decoded, latent: Tensor, encoders: Encoders) -> dict[str, Any]:

@@ -3,13 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 from torch import Tensor
 
 from .options import Options
-
-Value = TypeVar("Value")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -59,7 +56,7 @@ def from_images(batches: Sequence[Tensor], captions: Sequence[str], options: Opt
     return Dataset(tuple(Item(f"Picture {number}", image, text, options) for number, (image, text) in pairs))
 
 
-def spread(values: Sequence[Value], batch_sizes: Sequence[int], members: str, what: str) -> list[Value]:
+def spread[Value](values: Sequence[Value], batch_sizes: Sequence[int], members: str, what: str) -> list[Value]:
     """A value for each member of the batches, from one for all, one for each batch, or one each."""
     if len(values) == 1:
         return [values[0]] * sum(batch_sizes)

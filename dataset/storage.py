@@ -8,20 +8,18 @@ import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO
 
 import safetensors.torch
 import torch
 from blake3 import blake3
 from torch import Tensor
 
-Value = TypeVar("Value")
-
 TEMPORARY = ".partial"
 _PAUSES = 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 1, 2  # seconds
 
 
-def retrying(action: Callable[[], Value]) -> Value:
+def retrying[Value](action: Callable[[], Value]) -> Value:
     """Windows refuses to rename or delete a file while a virus scanner, an indexer or the panel has it open."""
     for pause in _PAUSES:
         with suppress(PermissionError):

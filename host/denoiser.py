@@ -16,7 +16,7 @@ from .device import upload
 from .schedule import Schedule
 from .view import usable
 
-Conditions = dict[str, Any]  # the model's keyword arguments for one sample, as ComfyUI's COND objects
+type Conditions = dict[str, Any]  # the model's keyword arguments for one sample, as ComfyUI's COND objects
 
 
 class Denoiser:

@@ -15,7 +15,7 @@ from ..offload.frozen import Convolution, FrozenLayer, cast
 from .view import alias, like
 from .weights import is_gguf
 
-Expand = Callable[[Sequence[Tensor], torch.dtype], Tensor]
+type Expand = Callable[[Sequence[Tensor], torch.dtype], Tensor]
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 
 

@@ -23,5 +23,5 @@ def require_support() -> None:
     found = comfyui_version()
     if tuple(map(int, re.findall(r"\d+", found)[:3])) < OLDEST:
         raise RuntimeError(f"Graft needs ComfyUI {dotted(OLDEST)} or later, and this is {found}. Update ComfyUI.")
-    if sys.version_info < (3, 11):  # noqa: UP036
-        raise RuntimeError("Graft needs Python 3.11 or later. ComfyUI's portable and desktop builds have it.")
+    if sys.version_info < (3, 12):  # noqa: UP036
+        raise RuntimeError("Graft needs Python 3.12 or later. ComfyUI's portable and desktop builds have it.")

@@ -14,7 +14,7 @@ from torch import Tensor, fx, nn
 from .functionalise import out_of_place, return_written_inputs
 from .tree import map_leaves
 
-Wrap = Callable[[Callable[..., Any]], Callable[..., Any]]
+type Wrap = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
 @contextmanager

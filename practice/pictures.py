@@ -7,7 +7,7 @@ from random import Random
 
 from PIL import Image, ImageDraw
 
-Colour = tuple[int, int, int]
+type Colour = tuple[int, int, int]
 
 SIZE = 64
 _CANVAS = SIZE * 3  # drawn large and reduced, for smooth edges

@@ -8,7 +8,6 @@ import sys
 import tarfile
 import tempfile
 import tomllib
-import venv
 from pathlib import Path
 
 from bootstrap import COMFYUI, ROOT
@@ -22,7 +21,7 @@ def prepare(dev_tools: bool) -> Path:
     """Returns the environment's Python."""
     python = DEV / "venv" / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
     if not python.exists():
-        venv.create(DEV / "venv", with_pip=True, symlinks=os.name != "nt")
+        subprocess.run([_base_python(), "-m", "venv", DEV / "venv"], check=True)
     if not (COMFYUI / "main.py").exists():
         if os.environ.get("COMFYUI_DIR"):
             sys.exit(f"COMFYUI_DIR is {COMFYUI}, which holds no main.py. Point it at a ComfyUI folder.")
@@ -42,6 +41,12 @@ def prepare(dev_tools: bool) -> Path:
         subprocess.run([python, "-m", "pip", "install", "--quiet", "--quiet", "-r", request], check=True)
         request.replace(installed)
     return python
+
+
+def _base_python() -> str:
+    """The one in `.python-version` if it is installed. ComfyUI's kornia-rs has no build for a later one."""
+    version = (ROOT / ".python-version").read_text("utf-8").strip()
+    return shutil.which(f"python{version}") or sys.executable
 
 
 def _fetch_comfyui(python: Path) -> None:

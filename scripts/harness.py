@@ -12,7 +12,7 @@ import requests
 from bootstrap import COMFYUI, device_flags
 from environment import install_pack
 
-Graph = dict[str, dict[str, Any]]
+type Graph = dict[str, dict[str, Any]]
 
 
 def command(base: Path, *flags: str) -> list[str]:

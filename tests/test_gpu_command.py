@@ -44,8 +44,8 @@ def test_a_job_that_is_cut_off_keeps_its_output_leaves_no_process_and_gets_one_w
 
 
 @pytest.mark.slow
-def test_every_file_with_gpu_tests_is_in_a_job_unless_it_needs_a_server():
+def test_every_file_with_gpu_tests_is_in_a_job():
     words = [sys.executable, "-m", "pytest", "--collect-only", "-q", "-m", "gpu"]
     found = subprocess.run(words, cwd=ROOT, capture_output=True, encoding="utf-8", check=True).stdout
     listed = {name for names in gpu.TESTS.values() for name in names}
-    assert set(re.findall(r"^tests/test_(\w+)\.py::", found, re.MULTILINE)) == listed | {"server"}
+    assert set(re.findall(r"^tests/test_(\w+)\.py::", found, re.MULTILINE)) == listed

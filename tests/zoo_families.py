@@ -12,8 +12,8 @@ import torch
 TEXT = 24  # The width of text embeddings, wherever ComfyUI lets us choose it.
 POOLED = 16
 
-Shape = tuple[int, ...]
-Extra = Callable[[int, torch.Generator], Any]
+type Shape = tuple[int, ...]
+type Extra = Callable[[int, torch.Generator], Any]
 
 
 @dataclass(frozen=True)

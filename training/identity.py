@@ -6,7 +6,7 @@ from ..dataset.data import Data, Example
 from ..dataset.storage import digest
 from .settings import TrainSettings
 
-Identity = dict[str, Any]
+type Identity = dict[str, Any]
 
 
 def _flat(values: dict[str, Any], prefix: str = "") -> Identity:

@@ -31,7 +31,7 @@ from .team import TEAM
 from .text import Text
 from .validation import hold_out
 
-Watcher = Callable[[int], None]  # called with the number of steps done
+type Watcher = Callable[[int], None]  # called with the number of steps done
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
@@ -15,8 +15,6 @@ from ..offload.executor import Executor
 from ..offload.meter import Meter
 from ..offload.plan import Costs, Keep, Plan, Planner, gigabytes
 from .settings import PerformanceSettings
-
-Value = TypeVar("Value")
 
 _FILLED = 0.9  # of the cap. The rest is for the allocator's gaps, and for other programs on the card.
 _LEVELS = {"automatic": [], "every block": [Keep.INPUTS], "no block": [Keep.EVERYTHING]}
@@ -73,7 +71,7 @@ class Memory:
         if self._planner:
             self.plan(self._executor, replace(self._costs, fixed=self._costs.fixed - size), self._micro_batches)
 
-    def fitting(self, work: Callable[[], Value], plan: Plan | None = None) -> Value:
+    def fitting[Value](self, work: Callable[[], Value], plan: Plan | None = None) -> Value:
         """Do some work, and if memory runs out, tighten the plan and do it again. Overrides then give way."""
         while True:
             try:
@@ -87,7 +85,7 @@ class Memory:
             self.meter.peak()  # that was the failed attempt's
             plan = self._within(0.85 * self._executor.plan.peak, "Memory ran out")
 
-    def _enforced(self, work: Callable[[], Value]) -> Value:
+    def _enforced[Value](self, work: Callable[[], Value]) -> Value:
         result = work()
         self.meter.enforce()
         return result
@@ -115,7 +113,7 @@ class Memory:
         if room < peak and self._planner.smallest().peak < peak:
             self.fitting(self._tidy, self._within(_FILLED * room, "Less of the card's memory is free"))
 
-    def with_room(self, work: Callable[..., Value], *arguments: Any) -> Value:
+    def with_room[Value](self, work: Callable[..., Value], *arguments: Any) -> Value:
         """Work between steps, such as a preview. If it needs the room, the weights leave the card meanwhile."""
         executor, plan = self._executor, self._executor.plan
         if work not in self._needs_room:

@@ -8,7 +8,7 @@ from typing import Any
 
 from .folder import FORMAT_VERSION, RunFolder
 
-Record = dict[str, Any]
+type Record = dict[str, Any]
 
 
 def read(path: Path, offset: int = 0) -> Iterator[tuple[Record, int]]:

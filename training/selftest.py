@@ -27,7 +27,7 @@ from .objective import Noised
 from .optimizers import KINDS, missing_package
 from .probe import Probe
 
-Line = tuple[str, bool]  # of the report, and whether it is good news
+type Line = tuple[str, bool]  # of the report, and whether it is good news
 
 _RANK = 4
 _SIDE = 128  # pixels, of the random picture
