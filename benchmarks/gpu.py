@@ -99,9 +99,11 @@ def _run(job: Job, seconds: float, write: Callable[[str], None]) -> int | None:
         return None
     finally:
         # A process that lived on would keep its memory on the card.
-        for member in [*process.children(recursive=True), process] if process.is_running() else ():
+        members = [*process.children(recursive=True), process] if process.is_running() else []
+        for member in members:
             with suppress(psutil.NoSuchProcess):
                 member.kill()
+        psutil.wait_procs(members, timeout=10)
         copier.join(5)
 
 
