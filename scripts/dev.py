@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from bootstrap import ROOT
-from environment import DEV, install_pack, prepare
+from environment import DEV, install_pack, prepare, with_import_path
 
 COMMANDS = {
     "demo": "train the practice model on a real ComfyUI server, and write a before-and-after picture",
@@ -32,8 +32,7 @@ def main() -> None:
     python = Path(sys.executable) if arguments.no_setup else prepare(dev_tools)
 
     def run(*words: str | Path, folder: Path = ROOT) -> None:
-        paths = os.pathsep.join(filter(None, [str(ROOT / "scripts"), os.environ.get("PYTHONPATH")]))
-        if code := subprocess.run([python, *words], cwd=folder, env=os.environ | {"PYTHONPATH": paths}).returncode:
+        if code := subprocess.run([python, *words], cwd=folder, env=with_import_path(ROOT / "scripts")).returncode:
             sys.exit(code)
 
     if command == "test":

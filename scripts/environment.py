@@ -61,6 +61,12 @@ def _fetch_comfyui(python: Path) -> None:
         shutil.move(next(folder.glob("*/vendor/ComfyUI")), COMFYUI)
 
 
+def with_import_path(*folders: Path) -> dict[str, str]:
+    """The environment for another Python, which imports from these folders before those that this one was given."""
+    paths = [*map(str, folders), os.environ.get("PYTHONPATH")]
+    return os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
+
+
 def install_pack(base: Path) -> Path:
     """Link this checkout into a ComfyUI base folder as `graft`. Returns its custom_nodes folder."""
     link = runpy.run_path(str(ROOT / "cli" / "link.py"))["link"]  # the pack is no package until it is linked

@@ -13,7 +13,7 @@ import graphs
 import kit
 import pytest
 from bootstrap import COMFYUI, ROOT
-from environment import install_pack
+from environment import install_pack, with_import_path
 from harness import node
 from safetensors.torch import load_file
 
@@ -27,8 +27,7 @@ posix = pytest.mark.skipif(os.name == "nt", reason="sends signals")
 class Shell:
     def __init__(self, base):
         self.base, self.started = base, []
-        self.environment = os.environ | {
-            "PYTHONPATH": str(install_pack(base)),
+        self.environment = with_import_path(install_pack(base)) | {
             "COMFYUI_DIR": str(COMFYUI),
             "OMP_NUM_THREADS": "1",
         }
@@ -169,11 +168,9 @@ print(json.dumps([len(result.losses), plans[-1].describe().partition(",")[0], to
 @pytest.mark.slow
 def test_a_skipped_step_and_a_tightened_plan_are_agreed_by_all_ranks(tmp_path):
     (tmp_path / "agreement.py").write_text(AGREEMENT, "utf-8")
-    paths = os.pathsep.join(str(ROOT / name) for name in ("tests", "scripts", "benchmarks"))
+    environment = with_import_path(ROOT / "tests", ROOT / "scripts", ROOT / "benchmarks")
     words = [sys.executable, *TORCHRUN, tmp_path / "agreement.py"]
-    done = subprocess.run(
-        words, env=os.environ | {"PYTHONPATH": paths}, capture_output=True, encoding="utf-8", cwd=tmp_path
-    )
+    done = subprocess.run(words, env=environment, capture_output=True, encoding="utf-8", cwd=tmp_path)
     assert not done.returncode, done.stderr[-3000:]
     first, second = (json.loads(f"[{part.strip()}") for part in done.stdout.split("[")[1:])
     assert first[::2] == second[::2] and first[0] == 3

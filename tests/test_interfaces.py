@@ -15,7 +15,7 @@ import graphs
 import kit
 import pytest
 from bootstrap import COMFYUI, ROOT
-from environment import install_pack
+from environment import install_pack, with_import_path
 from harness import Server, node
 
 from graft.cli.run import take_one_card
@@ -124,7 +124,7 @@ print(json.dumps([dict(os.environ), "cuda_malloc" in sys.modules, main.server.Pr
 def test_the_command_starts_comfyui_as_its_own_main_does_but_with_no_server(tmp_path):
     (kept := tmp_path / "temp/a preview.png").parent.mkdir()
     kept.touch()
-    environment = os.environ | {"PYTHONPATH": str(install_pack(tmp_path))}
+    environment = with_import_path(install_pack(tmp_path))
     done = subprocess.run([sys.executable, "-c", MAIN, COMFYUI], env=environment, cwd=tmp_path, capture_output=True)
     assert not done.returncode, done.stderr[-2000:]
     variables, chose_allocator, server = json.loads(done.stdout.splitlines()[-1])

@@ -12,7 +12,7 @@ import files
 import kit
 import pytest
 import torch
-from environment import install_pack
+from environment import install_pack, with_import_path
 from safetensors.torch import save_file
 
 from graft.dataset import cache, storage
@@ -71,7 +71,7 @@ def test_a_file_that_stays_held_is_an_error_and_leaves_nothing_behind(tmp_path, 
 
 def test_the_command_writes_utf8_into_a_pipe_in_any_locale(tmp_path, base):
     kit.train(kit.model("flux"), kit.data("flux"), name=(name := "Zoë 猫"))
-    environment = os.environ | {"PYTHONPATH": str(install_pack(tmp_path)), "PYTHONIOENCODING": "cp1252"}
+    environment = with_import_path(install_pack(tmp_path)) | {"PYTHONIOENCODING": "cp1252"}
     flags = "-X", "warn_default_encoding", "-W", "error::EncodingWarning:graft"
     words = [sys.executable, *flags, "-m", "graft", "inspect", base / "output/graft" / name]
     output = subprocess.run(words, env=environment, cwd=tmp_path, capture_output=True, check=True).stdout
