@@ -20,8 +20,8 @@ from graft.adapters.network import Adapters
 from graft.adapters.settings import AdapterSettings
 from graft.adapters.targets import Catalogue, Part
 from graft.dataset.data import Data
-from graft.offload.frozen import FrozenLayer, cast
 from graft.offload.plan import Plan
+from graft.runtime.layers import FrozenLayer, cast
 from graft.training.batches import Batches
 from graft.training.context import TrainingContext
 

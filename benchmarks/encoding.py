@@ -38,7 +38,7 @@ def _encoders(base: str, vae_name: str) -> tuple[Any, Any]:
     folder_paths.set_user_directory(f"{base}/user")
     _, clip, vae, _ = PracticeModel.execute().args
     if vae_name != "practice":
-        sys.path.append(str(ROOT / "tests"))
+        sys.path.append(str(ROOT / "tests" / "support"))
         import zoo
 
         vae = zoo.taesd(4) if vae_name == "TAESD" else zoo.wan_vae()

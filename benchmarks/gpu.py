@@ -53,7 +53,9 @@ def _tests(group: str, slow: bool = False, environment: dict[str, str] | None = 
     else:  # the same tests, on the devices that are here
         chosen = ["-m", f"not gpu and {marks}", "-k", "cpu or standin"]
     workers = min(4, os.cpu_count() or 1)
-    files = [f"tests/test_{name}.py" for name in TESTS[group]]
+    files = [
+        path.relative_to(ROOT).as_posix() for name in TESTS[group] for path in ROOT.glob(f"tests/*/test_{name}.py")
+    ]
     title = f"{'Slow tests' if slow else 'Tests'} of {group}{', under cudaMallocAsync' if environment else ''}"
     arguments = ["-m", "pytest", "-q", "-rs", "--failures-at-once", "-n", str(workers), *chosen, *files]
     return Job(title, arguments, {"OMP_NUM_THREADS": "1", **(environment or {})})

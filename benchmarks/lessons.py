@@ -11,11 +11,11 @@ import torch
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
-from graft.dataset.data import Held
-from graft.nodes.lessons import ClassImages, SliderPrompts
+from graft.dataset.data import InMemory
+from graft.nodes.preservation import ClassImages, SliderPrompts
 from graft.practice import pictures
+from graft.sampling.previews import pictures as as_pictures
 from graft.training.optimizers import KINDS
-from graft.training.previews import pictures as as_pictures
 from graft.training.settings import LossSettings, OptimizerSettings
 
 STEPS = 200
@@ -127,7 +127,7 @@ def masking() -> dict[str, Outcome]:
 
 def _masked(example: Any, mask: Tensor) -> Any:
     (variant,) = example.variants
-    return replace(example, variants=(replace(variant, visual=Held(variant.visual.load() | {"mask": mask}, 1)),))
+    return replace(example, variants=(replace(variant, visual=InMemory(variant.visual.load() | {"mask": mask}, 1)),))
 
 
 LESSONS: dict[str, Callable[[], dict[str, Outcome]]] = {

@@ -14,7 +14,7 @@ from cases import CASES
 from measure import peak_memory
 
 from graft.offload.executor import Executor
-from graft.training.loop import train
+from graft.runs.train import train
 from graft.training.settings import PerformanceSettings, TrainSettings
 
 
@@ -36,7 +36,7 @@ def under_a_limit(case: str, gigabytes: float) -> dict[str, Any]:
         seconds, executor = _train(case, model, steps=7, memory_limit_gb=gigabytes)
         peak, reserved = torch.cuda.max_memory_allocated(), torch.cuda.max_memory_reserved()
     else:
-        sys.path.append(str(ROOT / "tests"))
+        sys.path.append(str(ROOT / "tests" / "support"))
         import standin
 
         standin.register()

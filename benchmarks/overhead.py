@@ -9,9 +9,9 @@ import torch
 from cases import CASES
 
 from graft.nodes import panel
-from graft.training.loop import train
+from graft.runs.train import train
 from graft.training.settings import TrainSettings
-from graft.training.stepper import Stepper
+from graft.training.trainer import Stepper
 
 STEPS, SAVE_EVERY = 150, 50  # five times as often as by default
 

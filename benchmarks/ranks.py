@@ -9,9 +9,9 @@ import torch
 from cases import CASES
 
 from graft.dataset.data import Data
-from graft.training.loop import train
+from graft.runs.train import train
+from graft.training.distributed import TEAM
 from graft.training.settings import TrainSettings
-from graft.training.team import TEAM
 
 
 @torch.inference_mode()

@@ -17,7 +17,7 @@ from trainers import TRAINERS, graft_on_mkl
 
 from graft.nodes.check import CheckInstallation
 from graft.nodes.train import TrainLora
-from graft.training.stepper import Stepper
+from graft.training.trainer import Stepper
 
 WARM_UP = 2
 

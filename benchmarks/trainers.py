@@ -14,8 +14,8 @@ from torch import Tensor
 from graft.adapters import ALGORITHMS
 from graft.nodes.datasets import DatasetFromLatents
 from graft.nodes.train import TrainLora
-from graft.offload import onednn
 from graft.offload.meter import Meter
+from graft.runtime import onednn
 from graft.training.settings import PerformanceSettings
 
 _FP8, _CAP_GB = torch.float8_e4m3fn, 24

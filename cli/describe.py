@@ -6,9 +6,9 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from ..dataset.storage import header
-from ..training import metrics
-from ..training.folder import RunFolder
+from ..runs import metrics
+from ..runs.folder import RunFolder
+from ..storage import header
 
 # By a part of their keys; the first that fits counts.
 _KINDS = {"dora_scale": "DoRA", "hada_": "LoHa", "lokr_": "LoKr", "oft_blocks": "OFT", "lora": "LoRA"}

@@ -31,7 +31,7 @@ def run(arguments: argparse.Namespace, folder: Path, flags: list[str]) -> int:
     from ..host.headless import Headless
 
     comfyui = Headless(folder, flags, quiet=os.environ.get("RANK", "0") != "0")
-    from ..training.team import TEAM
+    from ..training.distributed import TEAM
 
     for change in arguments.set:
         workflow.override(graph, change, comfyui.inputs_of)

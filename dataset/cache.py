@@ -12,8 +12,8 @@ from typing import Any, ClassVar
 
 from blake3 import blake3
 
+from ..storage import TEMPORARY, pack, unpack, write_whole
 from .stamps import stamp
-from .storage import TEMPORARY, pack, unpack, write_whole
 
 FORMAT_VERSION = 1
 _SETTLING_NS = 2_000_000_000  # FAT's clock tick: a file this new could change again and keep its stamp

@@ -8,10 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..storage import digest
 from .options import Options, Role
-from .storage import digest
 
 ROLES: tuple[Role, ...] = get_args(Role)
+
+# One entry of a CONDITIONING: the text embedding [1, tokens, width], and all else that the model is given, by name.
+type ConditioningEntry = tuple[Tensor | None, dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -20,7 +23,7 @@ class Sample:
 
     name: str
     latent: Tensor  # as the VAE gives it, of any rank
-    conditioning: tuple[Tensor | None, dict[str, Any]]  # one entry of a CONDITIONING
+    conditioning: ConditioningEntry
     streams: tuple[torch.Size, ...] | None = None  # the shapes, if the latent packs audio and video
     mask: Tensor | None = None  # [height, width] of the latent: how much each place counts in the loss
     first_frame_given: bool = False
@@ -40,7 +43,7 @@ class Stored(Protocol):
 
 
 @dataclass(frozen=True)
-class Held:
+class InMemory:
     """A value that another node made, and that stays in memory."""
 
     value: Any
@@ -56,7 +59,7 @@ class Held:
 
 
 @dataclass(frozen=True, slots=True)
-class Worded:
+class EncodedPrompt:
     """An entry of a conditioning, and the prompt that alone gives it, if there is one."""
 
     entry: Stored
@@ -72,15 +75,15 @@ class Variant:
     """One way to show an example, such as mirrored."""
 
     visual: Stored  # a dict of `Sample`'s fields, and "extras" to add to the conditioning
-    texts: tuple[Worded, ...]  # one for each wording of the caption
-    no_text: Worded | None = None  # the empty caption
-    class_text: Worded | None = None  # with the class words in place of the trigger
+    texts: tuple[EncodedPrompt, ...]  # one for each wording of the caption
+    no_text: EncodedPrompt | None = None  # the empty caption
+    class_text: EncodedPrompt | None = None  # with the class words in place of the trigger
 
     @property
-    def all_texts(self) -> tuple[Worded, ...]:
+    def all_texts(self) -> tuple[EncodedPrompt, ...]:
         return tuple(filter(None, (*self.texts, self.no_text, self.class_text)))
 
-    def sample(self, name: str, text: Worded) -> Sample:
+    def sample(self, name: str, text: EncodedPrompt) -> Sample:
         fields = dict(self.visual.load())
         tokens, extras = text.entry.load()
         return Sample(name, conditioning=(tokens, extras | fields.pop("extras", {})), prompt=text.prompt, **fields)
@@ -96,9 +99,9 @@ class Example:
     caption_dropout: float = 0
     caption: str = ""
     options: Options | None = None  # none for latents from other nodes
-    direction: tuple[Worded, Worded, float] | None = None  # of a slider: towards, away from, and how far
+    direction: tuple[EncodedPrompt, EncodedPrompt, float] | None = None  # of a slider: towards, away from, and how far
 
-    def choose(self, rng: np.random.Generator) -> tuple[int, Worded]:
+    def choose(self, rng: np.random.Generator) -> tuple[int, EncodedPrompt]:
         """A variant's number, and one of its texts."""
         variant = self.variants[index := int(rng.integers(len(self.variants)))]
         text = variant.texts[rng.integers(len(variant.texts))]

@@ -13,12 +13,12 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
-from .ahead import ahead
 from .cache import Cache, key_of
 from .captions import class_caption, wordings
-from .cuts import THREADS, Cut, Cutter, Decoded, Geometry, Progress, Unusable, decode, decode_controls
-from .data import Data, Example, Variant, Worded
+from .data import Data, EncodedPrompt, Example, Variant
 from .items import Dataset, Item, nothing_usable
+from .media.cuts import THREADS, Cut, Cutter, Decoded, Geometry, Progress, Unusable, decode, decode_controls
+from .prefetch import prefetch
 from .report import summary
 
 _BATCH_PIXELS = 1 << 20  # for the VAE at a time. More is no faster.
@@ -103,7 +103,7 @@ def _encode_visuals(jobs: Sequence[_Job], encoders: Encoders, cache: Cache, prog
     queue, done = [job for batch in batches for job in batch], 0
     failed: dict[str, str] = {}
     threads = 1 if any(job.cut.bucket[2] > 1 for job in queue) else THREADS  # clips are large, and FFmpeg has threads
-    with closing(ahead(lambda job: decode(job.cut, job.flip), queue, threads)) as results:
+    with closing(prefetch(lambda job: decode(job.cut, job.flip), queue, threads)) as results:
         for batch in batches:
             pairs = list(zip(batch, results, strict=False))
             failed |= {job.visual: str(result) for job, result in pairs if isinstance(result, Unusable)}
@@ -132,14 +132,14 @@ def _example(jobs: Sequence[_Job], cache: Cache, encoders: Encoders) -> Example:
     cut = jobs[0].cut
     sees_controls = cut.controls and encoders.geometry.full_size_controls
 
-    def worded(caption: str, key: str) -> Worded:
-        return Worded(cache[key], None if sees_controls else encoders.literal(caption))
+    def encoded_prompt(caption: str, key: str) -> EncodedPrompt:
+        return EncodedPrompt(cache[key], None if sees_controls else encoders.literal(caption))
 
     variants = tuple(
         Variant(
             cache[job.visual],
-            tuple(worded(*pair) for pair in job.texts.items()),
-            **{name: worded(*pair) for name, pair in job.others.items()},
+            tuple(encoded_prompt(*pair) for pair in job.texts.items()),
+            **{name: encoded_prompt(*pair) for name, pair in job.others.items()},
         )
         for job in jobs
     )

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from .cuts import Cutter
 from .items import list_some
+from .media.cuts import Cutter
 
 
 def bucket_name(bucket: tuple[int, int, int]) -> str:

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from .ahead import ahead
 from .captions import full_caption
-from .cuts import THREADS, Cut, Cutter, Decoded, Geometry, Progress, Unusable, decode
 from .encode import open_cache
 from .items import Dataset, nothing_usable
+from .media.cuts import THREADS, Cut, Cutter, Decoded, Geometry, Progress, Unusable, decode
+from .prefetch import prefetch
 from .report import bucket_name, summary
 
 PAGE = 24
@@ -70,7 +70,7 @@ def preview(
         return cache.about(cut.item.source, question, look) if isinstance(cut.item.source, Path) else look()
 
     failed = {}
-    for done, (cut, reason) in enumerate(zip(cutter.cuts, ahead(damage, cutter.cuts, THREADS), strict=True), 1):
+    for done, (cut, reason) in enumerate(zip(cutter.cuts, prefetch(damage, cutter.cuts, THREADS), strict=True), 1):
         if reason:
             failed[cut.item] = reason
         progress(done, len(cutter.cuts))
@@ -81,7 +81,7 @@ def preview(
 
     pages = math.ceil(len(cutter.cuts) / PAGE)
     page = min(page, pages)
-    tiles = list(ahead(_tile, cutter.cuts[(page - 1) * PAGE : page * PAGE], THREADS))
+    tiles = list(prefetch(_tile, cutter.cuts[(page - 1) * PAGE : page * PAGE], THREADS))
     width, height = tiles[0].width + _GAP, tiles[0].height + _GAP
     columns = min(_COLUMNS, math.ceil(math.sqrt(len(tiles) * 1.5)), len(tiles))
     sheet = Image.new("RGB", (columns * width + _GAP, math.ceil(len(tiles) / columns) * height + _GAP), _BACKGROUND)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ..dataset.data import Sample
-from ..offload.tree import map_leaves
+from ..runtime.tree import map_leaves
 from .device import upload
 from .schedule import Schedule
 from .view import usable

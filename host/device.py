@@ -7,7 +7,7 @@ from typing import Any
 import comfy.model_management as management
 import torch
 
-from ..offload import nvml
+from ..runtime import nvml
 from .kernels import differentiable_kernels, replaced
 
 

@@ -10,8 +10,8 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from ..dataset.cuts import Geometry
-from ..dataset.storage import digest
+from ..dataset.media.cuts import Geometry
+from ..storage import digest
 from .identity import clip_identity, encoder_identity
 from .interfaces import require
 

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from ..dataset.cache import Cache, key_of
 from ..dataset.stamps import stamp
-from ..dataset.storage import digest
-from ..offload.tree import map_leaves
+from ..runtime.tree import map_leaves
+from ..storage import digest
 from . import folders
 from .progress import progress_bar
 from .weights import is_gguf, loaded_weights

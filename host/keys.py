@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ..adapters.base import Tensors
 from ..adapters.targets import Catalogue, Part
-from ..dataset.storage import digest
+from ..storage import digest
 from .layers import plain_layers
 
 # The order of each kind's values, as the loader holds them.

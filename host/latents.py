@@ -6,9 +6,9 @@ from typing import Any
 import comfy.utils
 from torch import Tensor
 
-from ..dataset.data import Example, Held, Role, Variant, Worded
+from ..dataset.data import EncodedPrompt, Example, InMemory, Role, Variant
 from ..dataset.items import spread
-from ..offload.tree import map_leaves
+from ..runtime.tree import map_leaves
 
 # Samplers act on these. The model never sees them, so training would pass over them in silence.
 _SAMPLER_KEYS = {"control": "a ControlNet", "gligen": "GLIGEN", "hooks": "hooks", "area": "an area", "mask": "a mask"}
@@ -22,7 +22,7 @@ def _visuals(latent: dict[str, Any]) -> Iterator[dict[str, Any]]:
         yield {"latent": packed, "streams": tuple(shapes)} if len(row) > 1 else {"latent": row[0]}
 
 
-def _entries(conditioning: Sequence[Any], number: int) -> list[Held]:
+def _entries(conditioning: Sequence[Any], number: int) -> list[InMemory]:
     if len(conditioning) != 1:
         raise ValueError(
             f"Conditioning {number} blends {len(conditioning)} prompts, as Conditioning (Combine) does. "
@@ -34,9 +34,9 @@ def _entries(conditioning: Sequence[Any], number: int) -> list[Held]:
             raise ValueError(f"Conditioning {number} carries {what}, which Graft cannot train with. Remove it.")
     rows = 1 if tokens is None else len(tokens)
 
-    def entry(row: int) -> Held:
+    def entry(row: int) -> InMemory:
         value = map_leaves((tokens, extras), Tensor, lambda t: t[row : row + 1] if t.shape[:1] == (rows,) else t)
-        return Held(value, 0 if tokens is None else tokens[0].numel())
+        return InMemory(value, 0 if tokens is None else tokens[0].numel())
 
     return [entry(row) for row in range(rows)]
 
@@ -51,6 +51,6 @@ def pair(latents: Sequence[dict[str, Any]], conditionings: Sequence[Any], role: 
         latent = visual["latent"]
         if not latent.isfinite().all():
             raise ValueError(f"Latent {number} holds NaN or infinite values. Encode it with the VAE in fp32.")
-        variant = Variant(Held(visual, latent.numel()), (Worded(text),))
+        variant = Variant(InMemory(visual, latent.numel()), (EncodedPrompt(text),))
         examples.append(Example(f"Latent {number}", (variant,), tuple(latent.shape), role))
     return examples

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..adapters.lora import whole_up
-from ..offload.frozen import Convolution, FrozenLayer, cast
+from ..runtime.layers import Convolution, FrozenLayer, cast
 from .view import alias, like
 from .weights import is_gguf
 

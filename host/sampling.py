@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from ..dataset.data import Sample
-from ..offload.tree import map_leaves
+from ..runtime.tree import map_leaves
 from .denoiser import Denoiser
 from .encoders import require_clip
 from .interfaces import require

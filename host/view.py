@@ -12,7 +12,7 @@ import comfy.utils
 import torch
 from torch import Tensor, nn
 
-from ..offload.tree import map_leaves
+from ..runtime.tree import map_leaves
 from .weights import is_gguf, materialised, release_pages_after_node
 
 # What ComfyUI's patchers leave on a module, all of it about the source's place in memory.

@@ -8,7 +8,7 @@ from comfy_api.latest import ComfyExtension, io
 from ..host.interfaces import changes, explain
 
 # Each has a list `NODES`.
-_MODULES = "datasets", "lessons", "train", "settings", "runs", "practice", "check"
+_MODULES = "datasets", "preservation", "train", "settings", "runs", "practice", "check"
 
 
 def load_nodes() -> list[type[io.ComfyNode]]:

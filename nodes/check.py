@@ -5,7 +5,7 @@ from typing import Any
 from comfy_api.latest import io
 
 from ..dataset.data import Data
-from ..training.check import check
+from ..diagnostics.report import check
 from .widgets import CATEGORY, DATA
 
 

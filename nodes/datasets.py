@@ -10,15 +10,15 @@ from ..dataset.cache import Cache
 from ..dataset.data import Data, Role
 from ..dataset.encode import encode, encode_part
 from ..dataset.items import Dataset, from_images
-from ..dataset.load import fingerprint, load
 from ..dataset.options import Options
-from ..dataset.roots import Roots
 from ..dataset.sheet import PAGE, preview
+from ..dataset.sources.load import fingerprint, load
+from ..dataset.sources.roots import Roots
 from ..host import folders
 from ..host.encoders import EditStyle, Encoders, geometry
 from ..host.latents import pair
 from ..host.progress import progress_bar, say
-from ..training.team import TEAM
+from ..training.distributed import TEAM
 from .widgets import CATEGORY, DATA, DATASET, as_image, clip_input, vae_input, widgets
 
 CACHE_GB = 20

@@ -6,16 +6,16 @@ from typing import Any
 
 from aiohttp import web
 
-from ..training import live, metrics
-from ..training.folder import RunFolder, file_name
-from ..training.runs import Runs
+from ..runs import live, metrics
+from ..runs.folder import RunFolder, file_name
+from ..runs.store import RunStore
 
 routes = web.RouteTableDef()
 
 
 def _find(name: str | None, node: str | None) -> RunFolder | None:
     """The latest run under the node's `name`, or, if another node gives the name, the node's own latest."""
-    runs = Runs()
+    runs = RunStore()
     try:
         return runs.named(live.LATEST.get(node, "")) if name is None else next(iter(runs.under(file_name(name))), None)
     except ValueError:
@@ -58,7 +58,7 @@ async def run(request: web.Request) -> web.Response:
 @routes.get("/graft/preview")
 async def preview(request: web.Request) -> web.FileResponse:
     try:
-        folder = Runs().named(request.query.get("run", ""))
+        folder = RunStore().named(request.query.get("run", ""))
     except ValueError:
         raise web.HTTPNotFound from None
     for path in folder.previews.glob("*"):

@@ -3,9 +3,9 @@
 from comfy_api.latest import io
 
 from .. import practice
-from ..dataset.load import load
 from ..dataset.options import Options
-from ..dataset.roots import Roots
+from ..dataset.sources.load import load
+from ..dataset.sources.roots import Roots
 from ..host.practice import load as load_model
 from .widgets import CATEGORY, DATASET
 

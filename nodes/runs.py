@@ -5,10 +5,10 @@ from typing import Any
 from comfy_api.latest import io, ui
 
 from ..host.progress import progress_bar
-from ..training.compare import apply_checkpoint, choose, grid
-from ..training.folder import RunFolder
-from ..training.previews import Previews
-from ..training.runs import Runs
+from ..runs.compare import apply_checkpoint, choose, grid
+from ..runs.folder import RunFolder
+from ..runs.store import RunStore
+from ..sampling.previews import Previews
 from .widgets import CATEGORY, as_image, socket
 
 
@@ -19,7 +19,7 @@ def _run_input() -> Any:
 
 
 def _folder(run: str) -> RunFolder:
-    return Runs().named(run.strip())
+    return RunStore().named(run.strip())
 
 
 def _fingerprint(run: str | None) -> Any:

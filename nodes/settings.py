@@ -8,11 +8,11 @@ from pydantic import BaseModel
 from ..adapters.settings import AdapterSettings
 from ..host.encoders import require_clip
 from ..host.schedule import Schedule
-from ..training.levels import Levels
+from ..sampling.previews import Previews
 from ..training.optimizers import missing_package
-from ..training.previews import Previews
 from ..training.settings import LossSettings, OptimizerSettings, PerformanceSettings, PreviewSettings, TextSettings
-from ..training.text import Text
+from ..training.sigmas import SigmaDistribution
+from ..training.text_encoder import TextTraining
 from .widgets import CATEGORY, as_image, clip_input, socket, vae_input, widgets
 
 
@@ -58,7 +58,7 @@ class LossNode(_Node):
     def execute(cls, model: Any = None, **values: Any) -> io.NodeOutput:
         settings = LossSettings(**values)
         return io.NodeOutput(
-            settings, ui=ui.PreviewImage(as_image(Levels(settings, model and Schedule(model)).picture()))
+            settings, ui=ui.PreviewImage(as_image(SigmaDistribution(settings, model and Schedule(model)).picture()))
         )
 
 
@@ -68,7 +68,7 @@ class TextNode(_Node):
     @classmethod
     def execute(cls, clip: Any = None, **values: Any) -> io.NodeOutput:
         require_clip(clip)
-        return io.NodeOutput(Text(TextSettings(**values), clip))
+        return io.NodeOutput(TextTraining(TextSettings(**values), clip))
 
 
 class PerformanceNode(_Node):

@@ -6,10 +6,10 @@ from comfy_api.latest import io
 
 from ..dataset.data import Data
 from ..host.lora import apply
-from ..training.loop import train
-from ..training.previews import Previews
+from ..runs.train import train
+from ..sampling.previews import Previews
 from ..training.settings import TrainSettings
-from ..training.text import Text
+from ..training.text_encoder import TextTraining
 from .settings import NODES as SETTINGS_NODES
 from .widgets import CATEGORY, DATA, socket, widgets
 
@@ -41,7 +41,7 @@ class TrainLora(io.ComfyNode):
 
     @classmethod
     def execute(
-        cls, model: Any, data: Data, previews: Previews | None = None, text: Text | None = None, **settings: Any
+        cls, model: Any, data: Data, previews: Previews | None = None, text: TextTraining | None = None, **settings: Any
     ) -> io.NodeOutput:
         result = train(model, data, TrainSettings(**settings), previews=previews, text=text)
         adapted, clip = apply(model, text and text.clip, result.tensors, result.embedding)

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from .compiler import Compiler
-from .frozen import FrozenLayer
-from .mutation import MutationGuard, guarded
+from ..runtime.compiler import Compiler
+from ..runtime.layers import FrozenLayer
+from ..runtime.mutation import MutationGuard, guarded
 from .plan import Keep, Plan
 from .recompute import Recomputation
 from .stream import Streamer

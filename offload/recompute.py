@@ -16,9 +16,9 @@ from torch import Tensor
 from torch.autograd.graph import saved_tensors_hooks
 from torch.overrides import TorchFunctionMode
 
-from .mutation import Kept, MutationGuard
+from ..runtime.mutation import Kept, MutationGuard
+from ..runtime.tree import map_leaves
 from .plan import Keep
-from .tree import map_leaves
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .frozen import FrozenLayer
+from ..runtime.layers import FrozenLayer
 
 SLOTS = 2  # device buffers: one is read while the other fills
 CHUNK, CHUNKS = 16 << 20, 4  # all the pinned memory that is used

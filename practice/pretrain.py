@@ -18,7 +18,7 @@ from tqdm import trange
 
 from ..host import practice
 from ..host.kernels import differentiable_kernels
-from ..offload.mutation import guarded
+from ..runtime.mutation import guarded
 from . import DATASET, WEIGHTS, pictures
 
 VAE_STEPS = 10000

@@ -44,7 +44,7 @@ def _has_no_noise(config: Any) -> bool:
 
 
 def main() -> None:
-    sys.path.append(str(ROOT / "tests"))
+    sys.path.append(str(ROOT / "tests" / "support"))
     import comfy.supported_models
     import zoo
 

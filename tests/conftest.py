@@ -4,8 +4,8 @@ import tempfile
 from pathlib import Path
 
 import bootstrap
-import cards
 import comfy_aimdo.control
+import gpus
 import pytest
 import standin
 import torch
@@ -55,7 +55,7 @@ def card(request):
     """A device with memory of its own: the stand-in, and again CUDA."""
     if request.param == "standin" and not standin.POSSIBLE:
         pytest.skip("the stand-in needs PyTorch 2.10 or later, and no other accelerator")
-    with cards.KINDS[request.param]() as card:
+    with gpus.KINDS[request.param]() as card:
         yield card
 
 

@@ -15,7 +15,8 @@ import torch
 from environment import install_pack, with_import_path
 from safetensors.torch import save_file
 
-from graft.dataset import cache, storage
+from graft import storage
+from graft.dataset import cache
 from graft.host.keys import LoraFile
 
 

@@ -18,15 +18,15 @@ from ..host.kernels import without_cudnn_attention
 from ..host.keys import LoraFile
 from ..host.patches import without_sampling_patches
 from ..host.view import private_view
-from ..offload import onednn
-from ..offload.eight_bit import narrow
 from ..offload.executor import Executor
+from ..runtime import onednn
+from ..runtime.eight_bit import narrow
 from .memory import Memory
 from .network import Network
 from .objective import Noised, Objective
 from .optimizers import Group
 from .settings import TrainSettings
-from .text import Text, TextTrainer
+from .text_encoder import TextTrainer, TextTraining
 
 
 class TrainingContext:
@@ -40,7 +40,7 @@ class TrainingContext:
         model: Any,
         compute: torch.dtype | None = None,
         settings: TrainSettings | None = None,
-        text: Text | None = None,
+        text: TextTraining | None = None,
     ) -> None:
         require("training")
         self._model, self.left_out = without_sampling_patches(model)

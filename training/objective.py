@@ -13,8 +13,8 @@ from ..dataset.data import Sample
 from ..host.denoiser import Conditions, Denoiser
 from ..host.device import upload
 from .families import family_of
-from .levels import Levels
 from .settings import LossSettings
+from .sigmas import SigmaDistribution
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Noised:
 class Objective:
     def __init__(self, denoiser: Denoiser, settings: LossSettings) -> None:
         self._denoiser, self.settings = denoiser, settings
-        self._levels = Levels(settings, denoiser.schedule)
+        self._levels = SigmaDistribution(settings, denoiser.schedule)
         self._guidance = family_of(denoiser.lineage).guidance if settings.guidance < 0 else settings.guidance
         self.reword: Callable[[Sample], Sample] = lambda sample: sample  # encodes anew, if the text encoder trains
 

@@ -10,8 +10,8 @@ from torch import Tensor
 from ..adapters.targets import Part
 from ..host.device import is_out_of_memory
 from ..offload.plan import Costs
-from ..offload.survey import survey
-from ..offload.tree import map_leaves
+from ..offload.profiler import survey
+from ..runtime.tree import map_leaves
 from .context import TrainingContext
 from .network import Network
 from .objective import Noised

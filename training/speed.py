@@ -12,10 +12,10 @@ from torch import Tensor
 
 from ..host.progress import log
 from ..host.view import without_position
-from ..offload import eight_bit
-from ..offload.compiler import Compiler, compiler_is_present
-from ..offload.frozen import FrozenLayer, cast
 from ..offload.plan import Keep
+from ..runtime import eight_bit
+from ..runtime.compiler import Compiler, compiler_is_present
+from ..runtime.layers import FrozenLayer, cast
 from .choices import Choices
 from .context import TrainingContext
 from .gradients import gradient_of, perturbed, relative_error

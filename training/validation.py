@@ -8,7 +8,7 @@ import torch
 
 from ..dataset.data import Data
 from ..dataset.pairs import opposites
-from ..dataset.storage import digest
+from ..storage import digest
 from .batches import along
 from .context import TrainingContext
 

@@ -1,0 +1,1 @@
+"""Finds the items of a dataset in folders, tables and TOML files."""

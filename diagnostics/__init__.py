@@ -1,0 +1,1 @@
+"""Check Installation: tests a model on the user's own machine, and writes a report to share."""

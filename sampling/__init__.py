@@ -1,0 +1,1 @@
+"""Pictures from the model: previews, comparison grids and class images."""

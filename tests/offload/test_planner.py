@@ -1,0 +1,330 @@
+"""The planner: its search, its estimates, and what happens when memory runs out."""
+
+import gc
+import itertools
+import re
+import uuid
+
+import comfy.model_management
+import comfy.ops
+import kit
+import numpy as np
+import pytest
+import standin
+import torch
+from torch.nn.attention import SDPBackend
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from graft.offload import executor, meter, stream
+from graft.offload import profiler as survey
+from graft.offload.plan import BlockCost, Costs, Keep, Plan, Planner
+from graft.runtime import nvml
+from graft.training import memory
+from graft.training.context import TrainingContext
+from graft.training.probe import Probe
+from graft.training.settings import PerformanceSettings, TrainSettings
+
+
+def afresh(*inputs, **settings):
+    """Another plan alone would continue the same run."""
+    return kit.train(*inputs, name=uuid.uuid4().hex, **settings)
+
+
+def limited(size, **more):
+    return PerformanceSettings(memory_limit_gb=size / 2**30, **more)
+
+
+@pytest.fixture
+def plans(monkeypatch):
+    adopted, adopt = [], executor.Executor.adopt
+    monkeypatch.setattr(executor.Executor, "adopt", lambda self, plan: adopted.append(plan) or adopt(self, plan))
+    return adopted
+
+
+def random_costs(rng, blocks):
+    def block():
+        held = np.cumsum([0, *rng.integers(1, [4, 4, 30])]) * 100
+        return BlockCost(
+            int(rng.integers(1, 3)) * 1000, held, np.cumsum([0, *rng.uniform(0.1, 1, 3)])[::-1], 2 * held[-1]
+        )
+
+    return Costs(
+        {str(i): block() for i in range(blocks)}, 500, 300, 3.0 * blocks, rng.uniform(1e-4, 6e-3), Keep.NOTHING
+    )
+
+
+def seconds_and_bytes(costs, levels, streamed):
+    blocks = list(costs.blocks.values())
+    sizes = [costs.blocks[name].weights for name in streamed]
+    weights = sum(block.weights for block in blocks) - sum(sizes) + min(2, len(sizes)) * max(sizes, default=0)
+    held = [0, *itertools.accumulate(block.held[level] for block, level in zip(blocks, levels, strict=True))]
+    peak = max(before + own for before, own in zip(held, [*(b.peak for b in blocks), costs.forward_peak], strict=True))
+    compute = costs.seconds + sum(block.seconds[level] for block, level in zip(blocks, levels, strict=True))
+    return max(compute, 2 * sum(sizes) * costs.seconds_a_byte), costs.fixed + weights + peak
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_plan_fits_and_is_close_to_the_best_of_all_plans(seed):
+    costs = random_costs(np.random.default_rng(seed), 5)
+    subsets = [names for count in range(6) for names in itertools.combinations(costs.blocks, count)]
+    everything = [seconds_and_bytes(costs, levels, s) for levels in itertools.product(Keep, repeat=5) for s in subsets]
+    planner = Planner(costs, [1])
+    least = planner.smallest().peak
+    assert least == min(size for _, size in everything)
+    assert planner.fastest(least - 1) is None
+    for budget in np.linspace(least, 2.5 * least, 8):
+        plan = planner.fastest(budget)
+        seconds, size = seconds_and_bytes(costs, list(plan.keep.values()), plan.streamed)
+        assert size == plan.peak <= budget
+        assert seconds <= 1.1 * min(time for time, size in everything if size <= budget)
+
+
+def test_with_room_nothing_is_streamed_and_a_batch_runs_whole():
+    plan = Planner(random_costs(np.random.default_rng(0), 5), [1, 2, 4]).fastest(1e9)
+    assert (plan.streamed, set(plan.keep.values()), plan.micro_batch) == (frozenset(), {Keep.EVERYTHING}, 4)
+
+
+@pytest.fixture(params=["cudaMallocAsync", "native"])
+def allocator(request, card):
+    """The first has no cap to start with, and the second one of 1."""
+    if card.device.type == "standin" and request.param == "native":
+        standin.card.fraction = 1.0
+    elif card.device.type == "cuda" and torch.cuda.get_allocator_backend() != request.param:
+        pytest.skip(f"needs PYTORCH_CUDA_ALLOC_CONF=backend:{request.param}")
+
+
+@pytest.mark.parametrize(
+    ("family", "batch_size", "attention"),
+    [
+        ("flux", 1, "fused"),
+        ("flux", 2, "fused"),
+        ("wan21", 1, "fused"),
+        ("sdxl", 1, "fused"),
+        ("flux", 1, "plain"),
+        ("sdxl", 1, "plain"),
+    ],
+)
+def test_the_peak_stays_under_the_limit_and_within_10_percent_of_the_estimate(
+    family, batch_size, attention, card, plans, monkeypatch, caplog
+):
+    caplog.set_level("INFO")
+    model, examples = kit.sized(family, card.device)
+    if attention == "plain":  # as on many AMD cards and on Macs
+        monkeypatch.setattr(standin.card, "fused_attention", False)
+        monkeypatch.setattr(comfy.ops, "SDPA_BACKEND_PRIORITY", [SDPBackend.MATH], raising=False)
+
+    def run(size):
+        peaks = []
+        watchers = [lambda done: peaks.append(card.peak())]
+        result = afresh(model, examples, watchers, steps=2, batch_size=batch_size, performance=limited(size))
+        assert not size or max(peaks) <= size
+        assert "Memory ran out" not in caplog.text
+        assert plans[-1].peak == pytest.approx(peaks[-1], rel=0.1), plans[-1].describe()
+        return result, plans[-1]
+
+    roomy, plan = run(0)
+    assert not plan.streamed and set(plan.keep.values()) == {Keep.EVERYTHING}
+    for share in (0.75, 0.55):
+        tight, _ = run(share * plan.peak / plan.micro_batch)
+        assert kit.distance(kit.flat(tight.tensors.values()), kit.flat(roomy.tensors.values())) < 1e-5
+
+
+def test_each_level_of_keeping_takes_less_memory(card):
+    model, examples = kit.sized("flux", card.device, 1)
+    peaks = []
+    with TrainingContext(model, torch.float32) as context:
+        context.attach("LoRA", 4, 0)
+        items = kit.batch(context, examples)
+        for level in Keep:
+            context.executor.adopt(Plan(dict.fromkeys(context.blocks, level), frozenset(context.blocks)))
+            card.peak()
+            context.backward(items)
+            peaks.append(card.peak())
+    assert peaks == sorted(set(peaks))
+    assert peaks[Keep.INPUTS] < 0.5 * peaks[Keep.EVERYTHING]
+
+
+@pytest.mark.parametrize("swapped", [0, 1, 4, 100])
+def test_overrides_are_followed_and_every_adapter_trains(swapped, card, plans):
+    model, examples = kit.sized("flux", card.device)
+    result = afresh(model, examples, performance=limited(0, blocks_to_swap=swapped, recompute="every block"))
+    assert len(plans[-1].streamed) == min(swapped, 8)
+    assert set(plans[-1].keep.values()) == {Keep.INPUTS}
+    assert all(tensor.abs().max() > 0 for key, tensor in result.tensors.items() if "lora_up" in key)
+
+
+def test_running_out_of_memory_in_mid_run_tightens_the_plan_and_gives_the_same_weights(card, allocator, plans, caplog):
+    caplog.set_level("INFO")
+    model, examples = kit.sized("flux", card.device)
+    calm = afresh(model, examples, steps=5)
+    roomy, squatters = plans[-1], []
+
+    def squat(done):  # as another program would
+        if done in (2, 3):
+            squatters.append(torch.empty(roomy.peak * 3 // 10, dtype=torch.uint8, device=card.device))
+
+    troubled = afresh(model, examples, [squat], steps=5, performance=limited(1.2 * roomy.peak))
+    assert "Memory ran out" in caplog.text
+    assert plans[-1].peak < 0.7 * roomy.peak
+    assert kit.distance(kit.flat(troubled.tensors.values()), kit.flat(calm.tensors.values())) < (
+        1e-6 if card.device.type == "cuda" else 1e-30
+    )
+
+
+@pytest.mark.parametrize("size", [1e5, 4e6])
+def test_if_nothing_fits_the_run_says_what_to_lower_before_it_starts(size, card, allocator, base):
+    with pytest.raises(RuntimeError, match=r"This run has [\d.]+ MB .* Lower `resolution`.*`memory_limit_gb`"):
+        afresh(*kit.sized("flux", card.device), performance=limited(size))
+    assert not list(base.glob("output/*/*"))
+
+
+def test_overrides_that_cannot_fit_are_refused(card, plans):
+    model, examples = kit.sized("flux", card.device)
+    afresh(model, examples, steps=1)
+    with pytest.raises(ValueError, match="Set `blocks_to_swap` to -1"):
+        afresh(model, examples, performance=limited(0.6 * plans[-1].peak, recompute="no block"))
+
+
+def test_a_cpu_recomputes_only_under_a_limit_and_gets_the_same_file(plans, caplog):
+    caplog.set_level("INFO")
+    model, examples = kit.sized("flux", "cpu")
+    roomy = afresh(model, examples)
+    assert "no block streamed or recomputed" in caplog.text
+    tight = afresh(model, examples, performance=limited(0.5 * plans[-1].peak))
+    assert re.search(r"\d of 8 blocks recomputed", caplog.text)
+    assert kit.same_tensors(tight.tensors, roomy.tensors)
+
+
+def test_recomputation_does_not_depend_on_free_memory(card, monkeypatch):
+    """ComfyUI's chunked attention sizes its chunks from it."""
+    model, examples = kit.sized("flux", card.device, 1)
+    with TrainingContext(model, torch.float32) as context:
+        context.attach("LoRA", 4, 0)
+        kit.stir(context)
+        items = kit.batch(context, examples)
+        _, kept = kit.gradients(context, items)
+        sizes = itertools.cycle([(10**12, 10**12), (10**4, 10**4), (10**6, 10**6)])
+        monkeypatch.setattr("comfy.model_management.get_free_memory", lambda *a, **k: next(sizes))
+        kit.recompute(context, True)
+        assert kit.distance(kit.gradients(context, items)[1], kept) < 1e-6
+
+
+def test_headroom_is_left_on_the_card(card, plans, monkeypatch):
+    model, examples = kit.sized("flux", card.device)
+    afresh(model, examples, steps=1)
+    free = plans[-1].peak
+    monkeypatch.setattr(memory, "free_bytes", lambda device: free)
+    afresh(model, examples, steps=1)
+    assert plans[-1].peak <= 0.9 * free
+
+
+@pytest.mark.parametrize("ending", ["success", "error in a step", "error between steps"])
+def test_all_memory_is_released_even_while_the_error_is_held(ending, card, allocator):
+    cap = card.runtime.get_per_process_memory_fraction(card.device)
+    model, examples = kit.sized("flux", card.device)
+    steps = itertools.count()
+
+    def fail(*_):
+        if next(steps) == 1 and ending != "success":
+            raise OSError("unplugged")
+
+    hook = register_optimizer_step_post_hook(fail if ending == "error in a step" else lambda *_: None)
+    gc.disable()
+    try:
+        afresh(model, examples, [fail] * (ending == "error between steps"), performance=limited(0, blocks_to_swap=4))
+    except OSError:
+        assert card.held() <= 4096
+    else:
+        assert ending == "success" and card.held() == 0
+    finally:
+        gc.enable()
+        hook.remove()
+    assert card.runtime.get_per_process_memory_fraction(card.device) == cap
+
+
+def test_waiting_for_weights_does_not_count_as_computing(card, monkeypatch):
+    events, turn_to, clock = [], stream.Streamer._turn_to, meter.Meter.clock
+    monkeypatch.setattr(stream.Streamer, "_turn_to", lambda *args: events.append("s") or turn_to(*args))
+    monkeypatch.setattr(meter.Meter, "clock", lambda self: events.append("c") or clock(self))
+    afresh(kit.model("flux", card.device), kit.data("flux"), steps=1)
+    assert re.fullmatch("(s*cccc)+s*", "".join(events))  # a block's clock starts, its attention's runs, and it stops
+
+
+def test_the_survey_times_kernels_that_have_already_run(card, monkeypatch):
+    """cuDNN builds a plan at its first call for each shape, and again in the backward pass's thread."""
+    passes, backward, start = [], TrainingContext.backward, survey._Survey.__init__
+    monkeypatch.setattr(TrainingContext, "backward", lambda *args: passes.append("pass") or backward(*args))
+    monkeypatch.setattr(survey._Survey, "__init__", lambda *args: passes.append("survey") or start(*args))
+    afresh(kit.model("flux", card.device), kit.data("flux"), steps=1)
+    assert passes[:3] == ["pass", "survey", "pass"]
+
+
+def test_memory_that_other_programs_hold_counts_at_the_start_and_when_it_grows(card, plans, monkeypatch, caplog):
+    """As on Windows, where only the driver knows of them and no allocation fails."""
+    caplog.set_level("INFO")
+    model, examples = kit.sized("flux", card.device)
+    calm, roomy, reserve = afresh(model, examples, steps=4), plans[-1], comfy.model_management.extra_reserved_memory()
+    share, peaks = [0.8], []
+    monkeypatch.setattr(nvml, "free_bytes", lambda device: reserve + share[0] * roomy.peak - card.held())
+
+    def open_a_browser(done):
+        peaks.append(card.peak())
+        if done == 2:
+            share[0] = 0.5
+
+    squeezed = afresh(model, examples, [open_a_browser], steps=4)
+    assert 0.5 * roomy.peak < peaks[1] < 0.8 * roomy.peak
+    assert peaks[3] < 0.5 * roomy.peak
+    assert caplog.text.count("Less of the card's memory is free") == 1
+    assert kit.distance(kit.flat(squeezed.tensors.values()), kit.flat(calm.tensors.values())) < 1e-5
+
+
+@pytest.mark.gpu
+def test_the_driver_sees_what_this_process_takes():
+    pytest.importorskip("pynvml")
+    torch.cuda.empty_cache()
+    before = nvml.free_bytes(device := torch.device("cuda", 0))
+    held = torch.ones(2**30, dtype=torch.uint8, device=device)
+    assert before - nvml.free_bytes(device) == pytest.approx(held.nbytes, rel=0.2)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no NVIDIA driver")
+def test_without_a_driver_nvml_has_no_figure():
+    pytest.importorskip("pynvml")
+    assert nvml.free_bytes(torch.device("cuda", 0)) is None
+
+
+def test_work_that_fits_at_the_second_try_is_not_blamed_for_the_first_tries_peak(card, allocator):
+    model, examples = kit.sized("flux", card.device, 1)
+    settings = TrainSettings(performance=PerformanceSettings(memory_limit_gb=0.25))
+    with TrainingContext(model, torch.float32, settings) as context:
+        context.attach("LoRA", 4, 0)
+        Probe(context, kit.batch(context, examples)[0], 1)
+        tries = []
+
+        def too_large_once():
+            tries.append(None)
+            if len(tries) == 1:
+                torch.empty(2**29, dtype=torch.uint8, device=card.device)
+                raise torch.OutOfMemoryError("out of memory")  # as the driver does, past Graft's own cap
+
+        context.memory.fitting(too_large_once)
+        assert len(tries) == 2
+
+
+def test_planning_anew_remembers_that_memory_ran_out(card):
+    model, examples = kit.sized("flux", card.device, 1)
+    with TrainingContext(model, torch.float32) as context:
+        context.attach("LoRA", 4, 0)
+        probe = Probe(context, kit.batch(context, examples)[0], 1)
+        roomy, failures = context.executor.plan.peak, [torch.OutOfMemoryError("out of memory")]
+
+        def fails_once():
+            if failures:
+                raise failures.pop()
+
+        context.memory.fitting(fails_once)
+        context.memory.use_freed(1000)  # as when the text encoder leaves the card
+        assert context.executor.plan.peak <= 0.85 * roomy
+        probe.again(started=True)  # as after compiling
+        assert context.executor.plan.peak <= 0.85 * roomy

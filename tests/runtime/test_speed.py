@@ -1,0 +1,353 @@
+"""Compiled blocks and 8-bit products give the plain path's gradients."""
+
+import dataclasses
+import functools
+import types
+
+import formats
+import gpus
+import kit
+import practice_kit
+import pytest
+import standin
+import torch
+import zoo
+from torch._dynamo.backends.debugging import aot_eager
+
+from graft.adapters import ALGORITHMS
+from graft.adapters.settings import AdapterSettings
+from graft.dataset.data import Data
+from graft.host.latents import pair
+from graft.host.view import without_position
+from graft.offload.executor import Executor
+from graft.offload.plan import Keep, Plan
+from graft.runtime import eight_bit
+from graft.runtime.compiler import Compiler
+from graft.runtime.layers import FrozenLayer, cast
+from graft.training import speed
+from graft.training.settings import PerformanceSettings
+from graft.training.trainer import Stepper
+
+
+@pytest.fixture
+def traced(monkeypatch):
+    """The whole way through Dynamo and autograd's tracing, less Inductor's slow making of kernels."""
+    monkeypatch.setattr("torch._inductor.compile_fx.compile_fx", lambda module, inputs, **_: aot_eager(module, inputs))
+
+
+def check_compiled(model, examples, algorithm="LoRA", varied=False, **settings):
+    with kit.context(model, **settings) as context:
+        context.attach(algorithm, 4, 0)
+        kit.stir(context)
+        items = kit.batch(context, examples)
+        _, expected = kit.gradients(context, items)
+        context.executor.compiler = compiler = Compiler(context.blocks, varied, without_position)
+        for keep in (Keep.EVERYTHING, Keep.NOTHING):
+            context.executor.adopt(Plan(dict.fromkeys(context.blocks, keep), frozenset(context.blocks)))
+            assert kit.distance(kit.gradients(context, items)[1], expected) < 1e-4
+        return compiler
+
+
+def slow(*values):
+    return [pytest.param(value, marks=pytest.mark.slow) for value in values]
+
+
+@pytest.mark.parametrize("family", ["wan21", *slow("sd15", "sdxl", "flux2", "qwen_image", "z_image", "ltxv")])
+def test_blocks_compile_whole_with_streaming_and_recomputation(family, card, traced):
+    compiler = check_compiled(kit.model(family, card.device), kit.data(family, 1))
+    assert not compiler.failures
+    assert compiler.graphs <= len(set(compiler.kinds.values())) + 1  # the first block's input needs no gradient
+
+
+def test_all_blocks_of_a_kind_share_their_graphs(traced):
+    compiler = check_compiled(kit.model("wan21", num_layers=4), kit.data("wan21", 1))
+    assert len(compiler.kinds) == 4 and not compiler.failures
+    assert compiler.graphs == 2  # the first block's input needs no gradient
+
+
+@pytest.mark.parametrize("algorithm", slow(*list(ALGORITHMS)[1:]))
+def test_every_algorithm_compiles(algorithm, traced):
+    assert not check_compiled(kit.model("wan21"), kit.data("wan21", 1), algorithm).failures
+
+
+def test_blocks_that_overwrite_their_inputs_compile_once_for_all_sizes(traced):
+    shapes = [(8, 12), (12, 12), (8, 20), (16, 8)]
+    latents = [{"samples": torch.randn(1, 16, *shape)} for shape in shapes]
+    texts = [zoo.conditioning("flux", 0, tokens) for tokens in (6, 7, 9, 11)]
+    model, only_last = kit.model("flux"), AdapterSettings(blocks="3")
+    compiler = check_compiled(model, Data(tuple(pair(latents, texts, "train"))), varied=True, adapter=only_last)
+    assert (compiler.graphs, compiler.failures) == (3, {})
+
+
+class Block(torch.nn.Module):
+    def forward(self, x, y):
+        return x.sin() * y
+
+
+class WritesToAView(Block):
+    def forward(self, x, y):
+        x += y.cos()
+
+
+class WritesToRows(Block):
+    def forward(self, x, y):
+        x[:, :2].addcmul_(y[:, :2], y[:, 1:])
+        return x
+
+
+class HasItsOwnForward(Block):
+    def __init__(self):
+        super().__init__()
+        self.forward = types.MethodType(lambda self, x, y: x.cos() + y, self)
+
+
+class HasAClosure(Block):
+    def __init__(self):
+        super().__init__()
+        plain = self.forward
+        self.forward = lambda x, y: 2 * plain(x, y)
+
+
+@pytest.mark.parametrize("keep", [Keep.EVERYTHING, Keep.INPUTS])
+@pytest.mark.parametrize("kind", [WritesToAView, WritesToRows, HasItsOwnForward, HasAClosure])
+def test_a_compiled_block_does_all_that_the_plain_one_does(kind, keep, traced):
+    blocks, gradients = {"first": kind(), "second": kind()}, []
+    executor = Executor(blocks, {}, torch.device("cpu"))
+    executor.adopt(Plan(dict.fromkeys(blocks, keep)))
+    leaf = torch.randn(2, 5, 4, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    for executor.compiler in (None, Compiler(blocks, varied=False)):
+        with executor.forward_pass():
+            joint, loss = leaf.exp(), 0
+            for block in blocks.values():
+                output = block(joint[:, 2:], leaf[:, :3] * 3)  # at batch 2, these rows are not contiguous
+                loss = loss + joint.square().sum() + (0 if output is None else output.sum())
+        gradients.append(torch.autograd.grad(loss, leaf)[0])
+    assert executor.compiler.compiled_blocks == 2
+    executor.close()
+    assert kit.distance(*gradients) < 1e-6
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("choice", ["always", pytest.param("always, with CUDA graphs", marks=pytest.mark.gpu)])
+def test_a_run_with_real_kernels_equals_a_plain_one_and_resumes_exactly(choice, device, caplog):
+    caplog.set_level("INFO")
+    inputs = kit.model("wan21", device), kit.data("wan21", 4, mixed=True)
+    plain, compiled = kit.train(*inputs, name="plain", steps=4), PerformanceSettings(compile=choice)
+    whole = kit.train(*inputs, name="whole", steps=4, performance=compiled)
+    assert "2 blocks compiled" in caplog.text
+    assert whole.losses == pytest.approx(plain.losses, rel=1e-4)
+    if device.type == "cpu":
+        kit.train(*inputs, steps=2, performance=compiled)
+        assert kit.same_tensors(kit.train(*inputs, steps=4, performance=compiled).tensors, whole.tensors)
+
+
+def test_a_long_run_compiles_by_itself_and_a_short_or_compilerless_one_does_not(monkeypatch):
+    compiled = []
+    monkeypatch.setattr(speed.Speed, "_compile", lambda self, started: compiled.append(started))
+
+    def stop(done):
+        if done == 5:
+            raise OSError
+
+    def compiles(steps, present):
+        monkeypatch.setattr(speed, "compiler_is_present", lambda device: present)
+        with pytest.raises(OSError):
+            kit.train(kit.model("flux"), kit.data("flux"), [stop], steps=steps, name=f"{steps} {present}")
+        return bool(compiled and compiled.pop())
+
+    assert [compiles(100, True), compiles(10**7, True), compiles(10**7, False)] == [False, True, False]
+
+
+def slightly_off(module, flat):
+    return [output * 1.002 for output in module(*flat)]
+
+
+def mixes_its_batch(module, flat):
+    return [output.flip(0) for output in module(*flat)]
+
+
+def loses_the_gradient_of_down(module, flat):
+    is_down = [isinstance(value, torch.nn.Parameter) and value.requires_grad and len(value) == 4 for value in flat]
+    return module(*(value.detach() if down else value for value, down in zip(flat, is_down, strict=True)))
+
+
+@pytest.mark.parametrize("fault", [None, slightly_off, mixes_its_batch, loses_the_gradient_of_down])
+def test_a_compiler_that_fails_or_is_wrong_is_done_without(fault, monkeypatch, caplog):
+    def broken(module, inputs, **_):
+        if fault is None:
+            raise OSError("no kernel")
+        return lambda *flat: fault(module, flat)
+
+    caplog.set_level("INFO")
+    monkeypatch.setattr("torch._inductor.compile_fx.compile_fx", broken)
+    monkeypatch.setattr(speed, "compiler_is_present", lambda device: True)
+    inputs = kit.model("wan21"), kit.data("wan21")
+    result = kit.train(*inputs, batch_size=2, performance=PerformanceSettings(compile="always"))
+    assert ("their gradient is" if fault else "No block could be compiled") in caplog.text
+    assert "Compiled." not in caplog.text and "blocks compiled" not in caplog.text
+    assert kit.same_tensors(result.tensors, kit.train(*inputs, batch_size=2, name="plain").tensors)
+
+
+def test_blocks_compile_on_a_pytorch_before_2_9(monkeypatch, caplog):
+    caplog.set_level("INFO")
+    monkeypatch.delitem(torch._functorch.config._config, "force_non_lazy_backward_lowering", raising=False)
+    monkeypatch.setattr("torch._inductor.compile_fx.compile_fx", lambda module, inputs, **_: module)
+    monkeypatch.setattr(speed, "compiler_is_present", lambda device: True)
+    kit.train(kit.model("wan21"), kit.data("wan21"), steps=1, performance=PerformanceSettings(compile="always"))
+    assert "Compiled." in caplog.text and "2 blocks compiled" in caplog.text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("dtype", "matmul"), [(torch.bfloat16, "exact"), (torch.float16, "exact"), (torch.float32, "8-bit")], ids=str
+)
+def test_real_kernels_pass_the_check_in_fewer_bits(dtype, matmul, device, monkeypatch, caplog):
+    if not speed.compiler_is_present(device):
+        pytest.skip("needs a compiler")
+    caplog.set_level("INFO")
+    monkeypatch.setattr("graft.host.device.compute_dtype", lambda *_: dtype)
+    monkeypatch.setattr(speed.Speed, "_fastest", lambda *_: torch.int8)
+    examples = Data(tuple(pair([{"samples": torch.randn(2, 16, 16, 16)}], [zoo.conditioning("flux", 0)], "train")))
+    performance = PerformanceSettings(compile="always", matmul=matmul)
+    kit.train(kit.model("flux", device), examples, steps=1, batch_size=2, performance=performance)
+    assert "4 blocks compiled" in caplog.text
+
+
+def test_a_run_that_continues_keeps_its_choice_not_to_compile(monkeypatch):
+    compiled, inputs = [], (kit.model("flux"), kit.data("flux"))
+    monkeypatch.setattr(speed, "compiler_is_present", lambda device: True)
+    monkeypatch.setattr(speed.Speed, "_compile", lambda self, started: compiled.append(started))
+    kit.train(*inputs, steps=4)
+    monkeypatch.setattr(speed.Speed, "_repays", lambda *_: True)  # as if steps were slower today
+    assert kit.train(*inputs, steps=9).run == "my_lora"
+    assert not compiled
+    kit.train(*inputs, steps=10, performance=PerformanceSettings(compile="always"))
+    assert compiled == [True]
+
+
+@pytest.mark.parametrize(("first", "later"), [(torch.int8, None), (None, torch.int8)], ids=str)
+def test_a_run_that_continues_keeps_its_8_bit_layers_whatever_the_timings_are_now(first, later, monkeypatch):
+    examples = Data(tuple(pair([{"samples": torch.randn(1, 16, 16, 16)}], [zoo.conditioning("flux", 0)], "train")))
+    run = functools.partial(kit.train, kit.model("flux"), examples, performance=PerformanceSettings(matmul="8-bit"))
+    monkeypatch.setattr(speed.Speed, "_fastest", lambda *_: first)
+    whole, _ = run(name="whole", steps=4), run(steps=2)
+    monkeypatch.setattr(speed.Speed, "_fastest", lambda *_: later)
+    assert kit.same_tensors(run(steps=4).tensors, whole.tensors)
+
+
+@pytest.mark.parametrize("outlier", [1, 1000])
+@pytest.mark.parametrize(("kind", "error"), [(torch.int8, 0.015), (torch.float8_e4m3fn, 0.04)], ids=str)
+def test_8_bit_products_hold_up_in_both_passes_under_outlier_channels(kind, error, outlier, device):
+    old_card = device.type == "cuda" and torch.cuda.get_device_capability() < (8, 9)
+    if kind != torch.int8 and (old_card or (device.type == "cpu" and torch.__version__ < "2.8")):
+        pytest.skip("this device has no fp8 product")
+    torch.manual_seed(0)
+    weight = (torch.randn(256, 128) / 11).to(torch.float32 if kind == torch.int8 else kind).float()
+    weight[:, :5], weight[:5] = 0, 0  # the outliers add nothing, so they cannot hide the damage to the rest
+    layer = FrozenLayer((256, 128), [weight.to(torch.float32 if kind == torch.int8 else kind)], cast)
+    assert kind in eight_bit.formats(layer)
+    eight_bit.convert(layer, kind, torch.float32)
+    layer.hold_on(device), layer.place_extras(device)
+    x, gradient = torch.randn(64, 128), torch.randn(64, 256)
+    x[:, :5] *= outlier
+    gradient[:, :5] *= outlier
+    y = layer(leaf := x.to(device).requires_grad_())
+    assert 0 < kit.distance(y, x @ weight.T) < error
+    assert kit.distance(torch.autograd.grad(y, leaf, gradient.to(device))[0], gradient @ weight) < error
+
+
+@pytest.mark.parametrize("name", ["bf16", "scaled fp8", "GGUF", "nvfp4"])
+def test_8_bits_are_used_where_they_gain_with_a_gradient_cosine_above_0_999(name, card, monkeypatch, caplog):
+    caplog.set_level("INFO")
+    model, _ = formats.load(name, card.device)
+    latents, text = [{"samples": torch.randn(1, 16, 16, 16)}], zoo.conditioning("flux", 0)
+    examples, gradients = Data(tuple(pair(latents, [text], "train"))), []
+    monkeypatch.setattr(
+        torch.nn.utils,
+        "clip_grad_norm_",
+        lambda ps, _: gradients.append(kit.flat(p.grad for p in ps)) or torch.ones(()),
+    )
+    for gains in (False, True):
+
+        def fastest(self, layer, tokens, fused, gains=gains):
+            return torch.int8 if gains and eight_bit.formats(layer) else None
+
+        monkeypatch.setattr(speed.Speed, "_fastest", fastest)
+        kit.train(
+            model, examples, name=str(gains), steps=1, performance=PerformanceSettings(matmul="8-bit", blocks_to_swap=2)
+        )
+    assert ("12 layers in 8-bit arithmetic" in caplog.text) == (name != "nvfp4")
+    assert torch.equal(*gradients) == (name == "nvfp4")  # four bits stay as they are
+    assert torch.cosine_similarity(*gradients, 0) > 0.999
+
+
+def test_the_timing_picks_8_bits_only_if_they_are_quicker(monkeypatch, caplog):
+    caplog.set_level("INFO")
+    examples = Data(tuple(pair([{"samples": torch.randn(1, 16, 16, 16)}], [zoo.conditioning("flux", 0)], "train")))
+    for exact, count in ((0.5, 0), (5, 12)):
+
+        def timed(self, work, exact=exact):
+            work()
+            return 1 if hasattr(work, "func") else exact
+
+        monkeypatch.setattr(speed.Speed, "_timed", timed)
+        kit.train(
+            kit.model("flux"), examples, name=str(count), steps=1, performance=PerformanceSettings(matmul="8-bit")
+        )
+        assert f" {count} layers in 8-bit arithmetic" in caplog.text
+
+
+def test_there_is_no_backward_pass_below_the_first_adapted_block():
+    with kit.context(kit.model("flux"), adapter=AdapterSettings(blocks="3")) as context:
+        context.attach("LoRA", 4, 0)
+        needs = []
+        for block in context.blocks.values():
+            block.register_forward_hook(
+                lambda _, __, out: needs.append((out if torch.is_tensor(out) else out[0]).requires_grad)
+            )
+        context.backward(kit.batch(context, kit.data("flux", 1)))
+    assert needs == [False, False, False, True]
+
+
+@pytest.mark.skipif(not standin.POSSIBLE, reason="counts on the stand-in")
+@pytest.mark.parametrize("family", ["flux", "sd15"])
+def test_the_host_waits_for_the_device_once_a_step_however_many_passes_it_has(family):
+    with gpus.KINDS["standin"]() as card, kit.context(kit.model(family, card.device)) as context:
+        context.attach("LoRA", 4, 0)
+        context.executor.adopt(Plan(dict.fromkeys(context.blocks, Keep.INPUTS), frozenset(context.blocks)))
+        items, step = kit.batch(context, kit.data(family, 2)), Stepper(context, 1e-3)
+        step(items)
+        standin.card.waits = 0
+        step(items)
+        assert standin.card.waits == 1
+
+
+def test_that_wait_comes_after_adamw_is_queued_and_a_bad_step_still_changes_nothing(device, monkeypatch):
+    with kit.context(kit.model("flux", device)) as context:
+        context.attach("LoRA", 4, 0)
+        (good,), step = kit.batch(context, kit.data("flux", 1)), Stepper(context, 1e-3)
+        events, read = [], torch.Tensor.tolist
+        step.optimizers.all[0].register_step_post_hook(lambda *_: events.append("queued"))
+        monkeypatch.setattr(torch.Tensor, "tolist", lambda self: events.append("read") or read(self))
+        assert step([good]) > 0
+        before = step.state()
+        assert step([dataclasses.replace(good, weight=torch.inf)]) is None
+        after = step.state()
+    assert events == ["queued", "read"] * 2
+    for state in (before, after):
+        state["optimizers"] = state["optimizers"][0]["state"]
+    for key in ("parameters", "optimizers", "averages"):
+        torch.testing.assert_close(after[key], before[key], rtol=0, atol=0)
+
+
+@pytest.mark.slow
+def test_8_bits_end_within_2_percent_of_the_exact_validation_loss(monkeypatch, caplog):
+    caplog.set_level("INFO")
+    monkeypatch.setattr(speed.Speed, "_fastest", lambda *_: torch.int8)  # at this size they would gain no time
+    data, unseen = practice_kit.toadstools(0), practice_kit.unseen_toadstools()
+    runs = (
+        practice_kit.trained(data, steps=200, performance=PerformanceSettings(matmul=m)) for m in ("exact", "8-bit")
+    )
+    exact, narrow = (practice_kit.loss_on(model, unseen) for model in runs)
+    assert "16 layers in 8-bit arithmetic" in caplog.text
+    assert narrow == pytest.approx(exact, rel=0.02) and narrow != exact

@@ -1,0 +1,182 @@
+"""Adapters on the text encoder, and a trained token."""
+
+import dataclasses
+
+import comfy.sd
+import files
+import kit
+import pytest
+import torch
+import zoo
+from nodes import CLIPTextEncode
+from safetensors.torch import load_file, save_file
+
+from graft.adapters.settings import AdapterSettings
+from graft.dataset.items import Dataset, Item
+from graft.dataset.options import Options
+from graft.host.folders import list_trained_embeddings
+from graft.nodes.train import TrainLora
+from graft.runs import train as loop
+from graft.runs.export import Saver
+from graft.training.context import TrainingContext
+from graft.training.settings import OptimizerSettings, TextSettings, TrainSettings
+from graft.training.text_encoder import TextTraining
+
+list_trained_embeddings()
+
+
+class Setup:
+    def __init__(self, family="flux", device="cpu", trigger="ohwx"):
+        if family == "flux":
+            self.model, self.clip = kit.model(family, device, vec_in_dim=zoo.CLIP_WIDTH), zoo.flux_clip()
+        else:
+            sizes = {"context_dim": 2 * zoo.CLIP_WIDTH, "adm_in_channels": zoo.CLIP_WIDTH + 6 * 256}
+            self.model, self.clip = kit.model(family, device, **sizes), zoo.sdxl_clip()
+        pixels = torch.rand(4, 64, 64, 3, generator=torch.Generator().manual_seed(0))
+        options = [Options(trigger=trigger, caption_dropout=0.2)] * 2 + [Options(role="regularisation")] * 2
+        captions = ["a cat (tabby)", "a photo of ohwx.", "a dog", "a bird"]
+        items = (Item(f"{n}.png", *fields) for n, fields in enumerate(zip(pixels, captions, options, strict=True)))
+        self.data = files.encode(Dataset(tuple(items)), zoo.taesd(16 if family == "flux" else 4), self.clip)
+
+    def text(self, **settings):
+        return TextTraining(TextSettings(**{"token": True, "encoders": "all", **settings}), self.clip)
+
+    def train(self, text, watchers=(), **settings):
+        return kit.train(self.model, self.data, watchers, text=text, **settings)
+
+
+@torch.inference_mode()
+def conditioning(clip, prompt):
+    ((tokens, extras),) = CLIPTextEncode().encode(clip, prompt)[0]
+    return kit.flat([tokens, extras["pooled_output"]])
+
+
+@pytest.mark.parametrize("family", ["flux", "sdxl"])
+def test_gradients_reach_the_token_and_the_adapters_exactly_and_each_sample_keeps_its_own_text(family, card):
+    setup = Setup(family, card.device)
+    with TrainingContext(setup.model, torch.float32, TrainSettings(rank=2, batch_size=2), setup.text()) as context:
+        items = loop._prepare(context, setup.data, None)[0](0)
+        kit.stir(context)
+        assert (len(items), context.executor.plan.micro_batch) == (4, 2)
+        loss, gradient = kit.gradients(context, items)
+        assert all(parameter.grad.any() for parameter in context.text.named_parameters().values())
+        with torch.no_grad():
+            assert loss == pytest.approx(sum(context.objective.loss([item]).item() for item in items), rel=1e-5)
+        text_only = gradient.clone()
+        text_only[: sum(p.numel() for p in context.adapters.named_parameters().values())] = 0
+        padding = torch.where(torch.arange(len(gradient)) < len(gradient) // 2, gradient, 0)
+        assert kit.slope_error(context, items, text_only + padding) < 1e-3
+    assert card.held() == 0
+
+
+@pytest.mark.parametrize(("family", "encoders"), [("flux", "all"), ("flux", "automatic"), ("sdxl", "automatic")])
+def test_the_stock_loader_and_embedding_syntax_give_the_text_that_was_trained(family, encoders, caplog):
+    setup, seen = Setup(family), []
+    text = setup.text(encoders=encoders, adapter_learning_rate=0.01, token_start="big cat")
+    with pytest.MonkeyPatch.context() as patch, torch.inference_mode():
+        leave = TrainingContext.__exit__
+
+        def note(context, *error):
+            tokens, extras = context.text.encode("a photo of ohwx.")
+            seen.append(kit.flat([tokens, extras["pooled_output"]]))
+            leave(context, *error)
+
+        patch.setattr(TrainingContext, "__exit__", note)
+        output = TrainLora.execute(
+            setup.model, setup.data, text=text, name="my cat", steps=3, rank=2, optimizer=OptimizerSettings(ema=0)
+        )
+    assert output.ui["text"] == ["loras/my cat.safetensors", "embeddings/my_cat.safetensors"]
+    assert any("t5xxl" in key or "te2_encoder" in key or "te3" in key for key in output[1]) == (encoders == "all")
+    clip = comfy.sd.load_lora_for_models(setup.model, setup.clip, output[1], 1, 1)[1]
+    assert kit.distance(conditioning(clip, "a photo of embedding:my_cat ."), seen[0]) < 1e-5
+    assert kit.distance(conditioning(output[5], "a photo of ohwx."), seen[0]) < 1e-5
+    assert kit.distance(conditioning(clip, "a photo of big cat ."), seen[0]) > 1e-4
+    assert kit.distance(conditioning(setup.clip, "a photo of embedding:my_cat ."), seen[0]) > 1e-4
+    assert not [record for record in caplog.records if record.levelname != "INFO"]
+
+
+def text_side(result):
+    return {key: tensor for key, tensor in result.tensors.items() if "lora_unet" not in key}
+
+
+def test_each_stops_at_its_share_and_then_the_encoder_leaves_the_card(card):
+    setup, held, calls = Setup(device=card.device), [], []
+    for encoder in setup.clip.cond_stage_model.children():
+        encoder.transformer.register_forward_hook(lambda *_: calls.append(len(held)))
+    long = setup.train(setup.text(token_until=0.25, adapter_until=0.5), [lambda _: held.append(card.held())], steps=8)
+    assert max(calls) == 4
+    assert held[3] - held[4] > 0.9 * setup.clip.patcher.model_size()
+    assert kit.same_tensors(text_side(long), text_side(setup.train(setup.text(token_until=0.5), steps=4)))
+    assert kit.same_tensors(long.embedding.tensors, setup.train(setup.text(), steps=2).embedding.tensors)
+
+
+def test_an_encoder_that_does_not_train_reads_each_caption_once(card):
+    setup, calls = Setup(device=card.device), []
+    setup.clip.cond_stage_model.t5xxl.transformer.register_forward_hook(lambda *_: calls.append(1))
+    for name in ("first", "second"):
+        setup.train(setup.text(encoders="automatic", token=False), name=name, steps=6)
+    assert len(calls) == 5  # with the empty one
+
+
+@pytest.mark.parametrize(
+    "optimizer", [{"ema": 0}, {"optimizer": "Prodigy"}, {"optimizer": "schedule-free AdamW", "ema": 0}], ids=str
+)
+def test_resume_is_exact_before_at_and_after_the_stop(optimizer):
+    setup = Setup()
+    text, settings = (
+        setup.text(token_until=0.25, adapter_until=0.5),
+        {"steps": 8, "optimizer": OptimizerSettings(**optimizer)},
+    )
+    whole = setup.train(text, name="whole", **settings)
+
+    def unplug(done):
+        if done in (1, 2, 4, 6):
+            raise OSError
+
+    for _ in range(4):
+        with pytest.raises(OSError):
+            setup.train(text, [unplug], **settings)
+    resumed = setup.train(text, **settings)
+    assert kit.same_tensors(resumed.tensors, whole.tensors)
+    assert kit.same_tensors(load_file(resumed.files[1]), whole.embedding.tensors)
+
+
+def test_a_files_text_encoder_continues(loras):
+    setup = Setup()
+    first = setup.train(setup.text(token=False))
+    save_file(first.tensors, loras / "start.safetensors")
+    start = AdapterSettings(continue_from="start.safetensors")
+    assert kit.same_tensors(
+        text_side(setup.train(setup.text(token=False, adapter=False), adapter=start)), text_side(first)
+    )
+    further = text_side(setup.train(setup.text(token=False), adapter=start))
+    assert further.keys() == text_side(first).keys() and not kit.same_tensors(further, text_side(first))
+
+
+def test_data_without_captions_is_refused():
+    setup = Setup()
+    with pytest.raises(ValueError, match="cannot encode the caption of Latent 1 again"):
+        kit.train(setup.model, kit.data("flux"), text=setup.text())
+
+
+def test_a_trigger_with_brackets_trains_its_token():
+    setup = Setup(trigger="miku (vocaloid)")
+    short, long = (setup.train(setup.text(adapter=False), steps=steps).embedding.tensors for steps in (2, 4))
+    assert not any(torch.equal(short[name], long[name]) for name in long)
+
+
+def test_a_sliders_text_adapter_trains_at_the_strength_that_the_loader_gives_it():
+    setup = Setup()
+    with TrainingContext(setup.model, torch.float32, TrainSettings(rank=2), setup.text(token=False)) as context:
+        item = dataclasses.replace(loop._prepare(context, setup.data, None)[0](0)[0], strength=-1)
+        kit.stir(context)
+        loss, tensors = context.backward([item]).item(), Saver(context).checkpoint({}).tensors
+    model, clip = comfy.sd.load_lora_for_models(setup.model, setup.clip, tensors, -1, -1)
+    with torch.inference_mode():
+        sample = dataclasses.replace(
+            item.sample, conditioning=tuple(CLIPTextEncode().encode(clip, item.sample.prompt)[0][0])
+        )
+    with kit.context(model) as context, torch.no_grad():
+        assert context.objective.loss([dataclasses.replace(item, sample=sample)]).item() == pytest.approx(
+            loss, rel=1e-4
+        )
