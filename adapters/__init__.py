@@ -1,6 +1,18 @@
-"""The adapter algorithms, the layers that they go on, and the files that they become. Plain PyTorch."""
+"""The adapter algorithms, the layers that they go on, and the files that they become. Plain PyTorch.
 
-from . import lora, loha, lokr, oft, dora, boft  # noqa: F401, I001  (each registers itself; this is the order of the menu)
-from .base import ALGORITHMS, Adapter, Layer, default_learning_rate
+To add an algorithm, write a subclass of `Adapter` in a file of its own, and import that file here.
+"""
 
-__all__ = ["ALGORITHMS", "Adapter", "Layer", "default_learning_rate"]
+# Each registers itself on import, and this is the order of the menu.
+# isort: off
+from . import lora as lora
+from . import loha as loha
+from . import lokr as lokr
+from . import oft as oft
+from . import dora as dora
+from . import boft as boft
+
+# isort: on
+from .base import ALGORITHMS, Adapter, default_learning_rate
+
+__all__ = ["ALGORITHMS", "Adapter", "default_learning_rate"]

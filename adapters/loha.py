@@ -4,42 +4,35 @@ import math
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from .base import Adapter, Layer, Tensors, parameter, uniform
+from ..runtime.backends import backend_for
+from ..runtime.layers import FrozenLayer, FrozenLinear
+from .base import Adapter, Tensors, parameter, uniform
+from .lora import lora_forward
 from .settings import AdapterSettings
-
-
-class _Hadamard(torch.autograd.Function):
-    """Makes the two products again in backward, since each is as large as the weight."""
-
-    @staticmethod
-    def forward(ctx: Any, layer: Layer, a1: Tensor, b1: Tensor, a2: Tensor, b2: Tensor) -> Tensor:
-        ctx.layer = layer
-        ctx.save_for_backward(a1, b1, a2, b2)
-        return layer.linear(a1, b1.T).mul_(layer.linear(a2, b2.T))
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        layer, (a1, b1, a2, b2) = ctx.layer, ctx.saved_tensors
-        return None, *_to_factors(layer, gradient, a1, b1, a2, b2), *_to_factors(layer, gradient, a2, b2, a1, b1)
-
-
-def _to_factors(layer: Layer, gradient: Tensor, a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> tuple[Tensor, Tensor]:
-    """The gradients of a and b in (a · b) ⊙ (c · d)."""
-    if a.is_cpu and a.shape[0] > b.shape[1]:  # there, a tall weight's gradient comes column by column
-        to_b, to_a = _to_factors(layer, gradient.T, b.T, a.T, d.T, c.T)
-        return to_a.T, to_b.T
-    to_product = layer.linear(c, d.T).mul_(gradient)
-    return layer.linear(to_product, b), layer.linear(a.T, to_product.T)
 
 
 class LoHa(Adapter, name="LoHa"):
     uses = {"alpha", "conv_alpha", "rank_stabilised"}
 
+    def __init__(self, layer: FrozenLayer, tensors: Tensors) -> None:
+        super().__init__(layer, tensors)
+        outputs = layer.shape[0]
+        inputs = math.prod(layer.shape[1:])
+        self.rank = len(tensors["hada_w1_b"])
+        self.alpha = tensors.get("alpha", self.rank)
+        self.up = parameter(tensors["hada_w1_a"], outputs, self.rank)  # a1
+        self.b1 = parameter(tensors["hada_w1_b"], self.rank, inputs)
+        self.a2 = parameter(tensors["hada_w2_a"], outputs, self.rank)
+        self.b2 = parameter(tensors["hada_w2_b"], self.rank, inputs)
+
     @staticmethod
-    def start(layer: Layer, rank: int, settings: AdapterSettings, generator: torch.Generator) -> Tensors:
-        outputs, inputs = layer.shape[0], math.prod(layer.shape[1:])
+    def initial_tensors(
+        layer: FrozenLayer, rank: int, settings: AdapterSettings, generator: torch.Generator
+    ) -> Tensors:
+        outputs = layer.shape[0]
+        inputs = math.prod(layer.shape[1:])
         # The second product starts with entries of about one, so the first learns at a LoRA's pace.
         return {
             "hada_w1_a": torch.zeros(outputs, rank),
@@ -53,24 +46,79 @@ class LoHa(Adapter, name="LoHa"):
     def reads(tensors: Tensors) -> bool:
         return tensors.keys() - {"alpha"} == {"hada_w1_a", "hada_w1_b", "hada_w2_a", "hada_w2_b"}
 
-    def load(self, tensors: Tensors) -> None:
-        outputs, inputs, rank = self.layer.shape[0], math.prod(self.layer.shape[1:]), len(tensors["hada_w1_b"])
-        self.output_side = parameter(tensors["hada_w1_a"], outputs, rank)
-        self.b1 = parameter(tensors["hada_w1_b"], rank, inputs)
-        self.a2 = parameter(tensors["hada_w2_a"], outputs, rank)
-        self.b2 = parameter(tensors["hada_w2_b"], rank, inputs)
-        self.rank, self.alpha = rank, tensors.get("alpha", rank)
+    def export(self) -> Tensors:
+        factors = {"hada_w1_a": self.up, "hada_w1_b": self.b1, "hada_w2_a": self.a2, "hada_w2_b": self.b2}
+        return {**factors, "alpha": self.alpha}
+
+    def stored_parameters(self) -> dict[str, nn.Parameter]:
+        return {"output_side": self.up, "b1": self.b1, "a2": self.a2, "b2": self.b2}
 
     def forward(self, x: Tensor) -> Tensor:
-        layer, (rank, inputs), outputs = self.layer, self.b1.shape, len(self.a2)
-        a1, b1, a2, b2 = self.scaled(self.alpha / rank), self.b1, self.a2, self.b2
-        if rank**2 * (inputs + outputs) * (3 if layer.merges(x) else 1) > inputs * outputs:
-            return layer.changed(x, _Hadamard.apply(layer, a1, b1, a2, b2).view(layer.shape))
-        # The same change is a LoRA of rank², whose factors pair every row of one with every row of the other.
-        down = (b1[:, None] * b2[None]).view(-1, *layer.shape[1:])
-        up = (a1[:, :, None] * a2[:, None]).flatten(1)
-        return layer.low_rank(x, down, up)
+        """In whichever of two forms takes fewer multiplications."""
+        layer = self.layer
+        a1 = self.scaled_up(self.alpha / self.rank)
+        outputs = len(a1)
+        inputs = self.b1.shape[1]
+        merge = _can_merge(layer, x)
+        lora_cost = 3 * self.rank**2 * (inputs + outputs)
+        dense_cost = (1 if merge else 3) * inputs * outputs
 
-    def export(self) -> Tensors:
-        factors = {"hada_w1_a": self.output_side, "hada_w1_b": self.b1, "hada_w2_a": self.a2, "hada_w2_b": self.b2}
-        return {**factors, "alpha": self.alpha}
+        if lora_cost <= dense_cost:
+            # A LoRA of rank², whose factors pair every row of one product's with every row of the other's.
+            down = (self.b1[:, None] * self.b2[None]).view(-1, *layer.shape[1:])
+            up = (a1[:, :, None] * self.a2[:, None]).flatten(1)
+            return lora_forward(layer, x, down, up)
+
+        delta = _Hadamard.apply(a1, self.b1, self.a2, self.b2).view(layer.shape)
+        if merge:
+            return layer.add_base_loras(_MergedLinear.apply(x, delta, layer), x)
+        return layer.frozen(x) + layer.with_weight(x, delta)
+
+
+def _can_merge(layer: FrozenLayer, x: Tensor) -> bool:
+    """In 16 bits, adding a small change to the weight would round it away."""
+    return x.dtype == torch.float32 and isinstance(layer, FrozenLinear) and not layer.weight.rounds_activations
+
+
+class _Hadamard(torch.autograd.Function):
+    """(a1 · b1) ⊙ (a2 · b2). Backward makes the two products again, since each is as large as the weight."""
+
+    @staticmethod
+    def forward(ctx: Any, a1: Tensor, b1: Tensor, a2: Tensor, b2: Tensor) -> Tensor:
+        ctx.save_for_backward(a1, b1, a2, b2)
+        backend = backend_for(a1.device)
+        return backend.linear(a1, b1.T).mul_(backend.linear(a2, b2.T))
+
+    @staticmethod
+    def backward(ctx: Any, grad_delta: Tensor) -> tuple[Tensor, ...]:
+        a1, b1, a2, b2 = ctx.saved_tensors
+        return *_factor_gradients(grad_delta, a1, b1, a2, b2), *_factor_gradients(grad_delta, a2, b2, a1, b1)
+
+
+def _factor_gradients(grad_delta: Tensor, a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> tuple[Tensor, Tensor]:
+    """The gradients of a and b in (a · b) ⊙ (c · d)."""
+    backend = backend_for(a.device)
+    if backend.prefers_transposed_gradient(a.shape[0], b.shape[1]):  # then `grad_delta` is column-major
+        grad_b, grad_a = _factor_gradients(grad_delta.T, b.T, a.T, d.T, c.T)
+        return grad_a.T, grad_b.T
+    grad_product = backend.linear(c, d.T).mul_(grad_delta)
+    return backend.linear(grad_product, b), backend.linear(a.T, grad_product.T)
+
+
+class _MergedLinear(torch.autograd.Function):
+    """y = x (W + delta)ᵀ, in three products where apart they would take five. It holds W + delta until backward."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, delta: Tensor, layer: FrozenLinear) -> Tensor:
+        weight = layer.weight
+        merged = weight.plus(delta) if torch.compiler.is_compiling() else delta.add_(weight.dense(x.dtype))
+        ctx.save_for_backward(x, merged)
+        bias = None if layer.bias is None else layer.bias.to(x.dtype)
+        return backend_for(x.device).linear(x, merged, bias)
+
+    @staticmethod
+    def backward(ctx: Any, grad_y: Tensor) -> tuple[Tensor | None, Tensor, None]:
+        x, merged = ctx.saved_tensors
+        backend = backend_for(x.device)
+        grad_x = backend.linear(grad_y, merged.T) if ctx.needs_input_grad[0] else None
+        return grad_x, backend.weight_gradient(grad_y, x), None

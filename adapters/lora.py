@@ -1,44 +1,89 @@
 """LoRA: ΔW = up · down."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
-from .base import Adapter, Layer, Tensors, parameter, uniform
+from ..runtime.backends import backend_for
+from ..runtime.layers import FrozenLayer, FrozenLinear
+from .base import Adapter, Tensors, parameter, uniform
 from .settings import AdapterSettings
-
-
-def whole_up(up: Tensor, alpha: float | None, start: int, outputs: int) -> Tensor:
-    """A file's up for the outputs from `start` on, as a matrix for all of a layer's, with the scale in it."""
-    up = up.flatten(1).float()
-    return F.pad(up if alpha is None else up * (alpha / up.shape[1]), (0, 0, start, outputs - start - len(up)))
 
 
 class LoRA(Adapter, name="LoRA"):
     uses = {"alpha", "conv_alpha", "rank_stabilised", "reduce_to_rank", "for_diffusers"}
 
+    def __init__(self, layer: FrozenLayer, tensors: Tensors) -> None:
+        super().__init__(layer, tensors)
+        self.rank = len(tensors["lora_down.weight"])
+        self.alpha = tensors.get("alpha", self.rank)
+        self.down = parameter(tensors["lora_down.weight"], self.rank, *layer.shape[1:])
+        self.up = parameter(tensors["lora_up.weight"], layer.shape[0], self.rank)
+
     @staticmethod
-    def start(layer: Layer, rank: int, settings: AdapterSettings, generator: torch.Generator) -> Tensors | None:
-        down, up = uniform(generator, rank, *layer.shape[1:]), torch.zeros(layer.shape[0], rank)
-        return {"lora_down.weight": down, "lora_up.weight": up, "alpha": settings.alpha_at(rank)}
+    def initial_tensors(
+        layer: FrozenLayer, rank: int, settings: AdapterSettings, generator: torch.Generator
+    ) -> Tensors | None:
+        return {
+            "lora_down.weight": uniform(generator, rank, *layer.shape[1:]),
+            "lora_up.weight": torch.zeros(layer.shape[0], rank),
+            "alpha": settings.alpha_at(rank),
+        }
 
     @staticmethod
     def reads(tensors: Tensors) -> bool:
         return tensors.keys() - {"alpha"} == {"lora_down.weight", "lora_up.weight"}
 
-    def load(self, tensors: Tensors) -> None:
-        rank = self.rank = len(tensors["lora_down.weight"])
-        self.down = parameter(tensors["lora_down.weight"], rank, *self.layer.shape[1:])
-        self.output_side = parameter(tensors["lora_up.weight"], self.layer.shape[0], rank)
-        self.alpha = tensors.get("alpha", rank)
+    def export(self) -> Tensors:
+        kernel = [1] * (self.down.ndim - 2)
+        up = self.up.view(*self.up.shape, *kernel)
+        return {"lora_down.weight": self.down, "lora_up.weight": up, "alpha": self.alpha}
 
-    @property
-    def scale(self) -> float:
-        return self.alpha / self.rank
+    def stored_parameters(self) -> dict[str, nn.Parameter]:
+        return {"down": self.down, "output_side": self.up}
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.layer.low_rank(x, self.down, self.scaled(self.scale))
+        return lora_forward(self.layer, x, self.down, self.scaled_up(self.alpha / self.rank))
 
-    def export(self) -> Tensors:
-        up = self.output_side.view(*self.output_side.shape, *[1] * (self.down.ndim - 2))
-        return {"lora_down.weight": self.down, "lora_up.weight": up, "alpha": self.alpha}
+
+def lora_forward(layer: FrozenLayer, x: Tensor, down: Tensor, up: Tensor) -> Tensor:
+    """The layer's output with `up @ down` added to its weight. down is [rank, in, *kernel], and up [out, rank]."""
+    if isinstance(layer, FrozenLinear):
+        return layer.add_base_loras(_LinearWithLoRA.apply(x, down, up, layer), x)
+    return layer.add_lora(layer.frozen(x), x, down, up)
+
+
+class _LinearWithLoRA(torch.autograd.Function):
+    """y = x Wᵀ + (x downᵀ) upᵀ as one autograd node. Apart it is eight, and on a fast GPU each call's time counts."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, down: Tensor, up: Tensor, layer: FrozenLinear) -> Tensor:
+        backend = backend_for(x.device)
+        down = down.to(x.dtype)
+        up = up.to(x.dtype)
+        hidden = backend.linear(x, down)  # [tokens, rank]
+        ctx.save_for_backward(x, hidden, down, up)
+        ctx.weight = layer.weight  # fetched again in backward
+        y = layer.weight.matmul(x, layer.bias)  # [tokens, out]
+        return backend.add_product(y, hidden, up.T)
+
+    @staticmethod
+    def backward(ctx: Any, grad_y: Tensor) -> tuple[Tensor | None, Tensor, Tensor, None]:
+        x, hidden, down, up = ctx.saved_tensors
+        backend = backend_for(x.device)
+        grad_hidden = backend.linear(grad_y, backend.transpose(up))
+        grad_x = None
+        if ctx.needs_input_grad[0]:
+            grad_x = backend.add_product(ctx.weight.matmul_backward(grad_y), grad_hidden, down)
+        return grad_x, backend.weight_gradient(grad_hidden, x), backend.weight_gradient(grad_y, hidden), None
+
+
+def whole_up(up: Tensor, alpha: float | None, start: int, outputs: int) -> Tensor:
+    """A file's up for the outputs from `start` on, as [outputs, rank] for the whole layer, with the scale in it."""
+    up = up.flatten(1).float()
+    rows, rank = up.shape
+    if alpha is not None:
+        up = up * (alpha / rank)
+    return F.pad(up, (0, 0, start, outputs - start - rows))

@@ -1,79 +1,113 @@
 """All the adapters of one network."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .base import ALGORITHMS, Adapter, Layer, Tensors
+from ..runtime.layers import FrozenLayer
+from .base import ALGORITHMS, Adapter, Tensors
 from .settings import AdapterSettings
 from .targets import Catalogue, Part
 
 
 class Adapters(dict[Part, Adapter]):
-    def __init__(self, layers: Mapping[str, Layer], catalogue: Catalogue, device: torch.device) -> None:
+    """Empty at first. An adapter is attached to its layer for as long as it is in here."""
+
+    def __init__(
+        self,
+        layers: Mapping[str, FrozenLayer],
+        catalogue: Catalogue,
+        device: torch.device,
+        carried: Mapping[str, Tensor] | None = None,
+    ) -> None:
+        """`carried` holds the entries of a continued file that are not trained, and go into the new file unchanged."""
         super().__init__()
-        self.layers, self.catalogue, self._device = layers, catalogue, device
-        self.carried: dict[str, Tensor] = {}  # entries of a continued file that stay as they are
+        self.layers = layers
+        self.catalogue = catalogue
+        self.carried = dict(carried or {})
+        self._device = device
 
-    def _layer(self, part: Part) -> Layer:
-        layer = self.layers[part.path]
-        return layer if part.rows is None else layer.piece(part.rows.start, part.rows.stop)
-
-    def _add(self, part: Part, adapter: Adapter) -> None:
-        self[part] = adapter.to(self._device)
-        adapter.layer.adapter = adapter
-
-    def start(
+    def add_new(
         self, ranks: Mapping[Part, int], run_rank: int, algorithm: str, settings: AdapterSettings, seed: int
     ) -> None:
-        kind, generator = ALGORITHMS[algorithm], torch.Generator().manual_seed(seed)
+        """Adapters that change nothing yet."""
+        adapter_class = ALGORITHMS[algorithm]
+        generator = torch.Generator().manual_seed(seed)
         for part, rank in ranks.items():
             layer = self._layer(part)
-            own = settings.for_layer(rank, run_rank, convolution=len(layer.shape) > 2)
-            if tensors := kind.start(layer, rank, own, generator):
-                self._add(part, kind(layer, tensors))
+            layer_settings = settings.for_layer(rank, run_rank, convolution=len(layer.shape) > 2)
+            tensors = adapter_class.initial_tensors(layer, rank, layer_settings, generator)
+            if tensors:
+                self._attach(part, adapter_class(layer, tensors))
 
-    def resume(self, entries: Mapping[Part, tuple[str, Tensors]], file: str) -> None:
-        """From a file's key and entries for each part."""
+    def add_from_file(self, entries: Mapping[Part, tuple[str, Tensors]], file_name: str) -> None:
+        """`entries` has the file's key and tensors for each part."""
         for part, (key, tensors) in entries.items():
-            kind = next((kind for kind in ALGORITHMS.values() if kind.reads(tensors)), None)
-            if kind is None or not self.layers[part.path].adaptable:
-                raise ValueError(f"Graft cannot continue {key} in {file}, which has {', '.join(tensors)}.")
+            adapter_class = next((candidate for candidate in ALGORITHMS.values() if candidate.reads(tensors)), None)
+            if adapter_class is None or not self.layers[part.path].adaptable:
+                raise ValueError(f"Graft cannot continue {key} in {file_name}, which has {', '.join(tensors)}.")
             try:
                 if part.rows and Part(part.path) in entries:
                     raise RuntimeError("another key covers the same outputs")
-                self._add(part, kind(self._layer(part), tensors))
+                self._attach(part, adapter_class(self._layer(part), tensors))
             except RuntimeError as error:
-                raise ValueError(f"{key} in {file} does not fit this model: {error}.") from error
+                raise ValueError(f"{key} in {file_name} does not fit this model: {error}.") from error
 
     def remove(self, part: Part) -> None:
         self.pop(part).layer.adapter = None
 
+    def restrict_to(self, keys: Collection[str], alphas: Mapping[str, float]) -> None:
+        """For a run that continues: keeps only the adapters that have parameters among `keys`, with their alphas."""
+        for part, adapter in list(self.items()):
+            if not any(f"{part}.{key}" in keys for key in adapter.stored_parameters()):
+                self.remove(part)
+            elif str(part) in alphas:
+                adapter.alpha = alphas[str(part)]
+
+    def named_parameters(self) -> dict[str, nn.Parameter]:
+        """By their keys in resume state, such as `blocks.0.attn.qkv[64:128].down`."""
+        return {
+            f"{part}.{key}": parameter
+            for part, adapter in self.items()
+            for key, parameter in adapter.stored_parameters().items()
+        }
+
     def alphas(self) -> dict[str, float]:
         return {str(part): adapter.alpha for part, adapter in self.items() if adapter.rank}
 
-    def named_parameters(self) -> dict[str, nn.Parameter]:
-        return {name: p for part, adapter in self.items() for name, p in adapter.named_parameters(str(part))}
-
     @contextmanager
-    def at(self, strength: float, dropout: float = 0, seed: tuple[int, ...] = ()) -> Iterator[None]:
-        """Holds through a backward pass too, which may run blocks again. Dropout is a function of the seed."""
+    def at_strength(self, strength: float, dropout: float = 0, seed: Sequence[int] = ()) -> Iterator[None]:
+        """At 0 the adapters do not run. Keep this open through the backward pass, which may run blocks again."""
         if strength == 1 and not dropout:
             yield
             return
-        gains: list[Tensor | float] = [strength] * len(self)
-        if dropout:
-            sides = [adapter.output_side for adapter in self.values()]
-            kept = np.random.default_rng(seed).random(sum(map(len, sides))) >= dropout
-            masks = (torch.from_numpy(kept) * (strength / (1 - dropout))).to(self._device).split(list(map(len, sides)))
-            gains = [mask.view(-1, *[1] * (side.ndim - 1)) for mask, side in zip(masks, sides, strict=True)]
+        multipliers = self._dropout_masks(strength, dropout, seed) if dropout else [strength] * len(self)
         try:
-            for adapter, gain in zip(self.values(), gains, strict=True):
-                adapter.gain, adapter.layer.adapter = gain, adapter if strength else None
+            for adapter, multiplier in zip(self.values(), multipliers, strict=True):
+                adapter.multiplier = multiplier
+                adapter.layer.adapter = adapter if strength else None
             yield
         finally:
             for adapter in self.values():
-                adapter.gain, adapter.layer.adapter = None, adapter
+                adapter.multiplier = None
+                adapter.layer.adapter = adapter
+
+    def _dropout_masks(self, strength: float, dropout: float, seed: Sequence[int]) -> Sequence[Tensor | float]:
+        """For each adapter, a factor for each row of its `up`. They are a function of the seed."""
+        ups = [adapter.up for adapter in self.values()]
+        row_counts = [len(up) for up in ups]
+        kept = np.random.default_rng(seed).random(sum(row_counts)) >= dropout
+        factors = torch.from_numpy(kept) * (strength / (1 - dropout))
+        masks = factors.to(self._device).split(row_counts)
+        return [mask.view(-1, *[1] * (up.ndim - 1)) for mask, up in zip(masks, ups, strict=True)]
+
+    def _layer(self, part: Part) -> FrozenLayer:
+        layer = self.layers[part.path]
+        return layer if part.rows is None else layer.slice_at(part.rows)
+
+    def _attach(self, part: Part, adapter: Adapter) -> None:
+        self[part] = adapter.to(self._device)
+        adapter.layer.adapter = adapter

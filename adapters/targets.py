@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from .base import Layer
+from ..runtime.layers import FrozenLayer
 from .settings import AdapterSettings
 
 # Within a block, these turn the noise level into scales and gates.
@@ -77,7 +77,7 @@ def _numbers(text: str, count: int) -> Iterator[int]:
 
 
 def choose(
-    layers: Mapping[str, Layer], blocks: Collection[str], catalogue: Catalogue, rank: int, settings: AdapterSettings
+    layers: Mapping[str, FrozenLayer], blocks: Collection[str], catalogue: Catalogue, rank: int, settings: AdapterSettings
 ) -> dict[Part, int]:
     """The rank of each chosen part. Parts of a fused layer that are all chosen alike are trained as one."""
     parts = {path: own for path, own in catalogue.by_layer().items() if layers[path].adaptable}

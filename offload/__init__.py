@@ -1,1 +1,1 @@
-"""Frozen layers, block streaming, recomputation and the memory plan. Plain PyTorch."""
+"""Block streaming, recomputation, measuring and the execution plan. Plain PyTorch."""

@@ -1,128 +1,165 @@
 """Measures what each block costs in bytes and seconds, from one step under the tightest plan."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..runtime.mutation import Kept, MutationGuard
-from ..runtime.tree import map_leaves
+from ..runtime.compiler import Forward
+from ..runtime.mutation import MutationGuard, SavedTensor
+from ..runtime.tree import tensors_in
 from .executor import Executor
-from .meter import Meter
-from .plan import BlockCost, Costs, Keep
-from .recompute import InsteadOfAttention, Recomputation
-from .stream import SLOTS, Streamer
+from .meter import MemoryMeter
+from .plan import Keep
+from .planner import BlockCost, Costs
+from .recompute import Recomputation, ReplaceAttention
+from .stream import Streamer, buffer_bytes
 
 
-@dataclass
-class _Tally:
-    inputs: int = 0
-    attention: int = 0
-    everything: int = 0
-    seconds: float = 0
-    attention_seconds: float = 0
-    peak: int = 0
-
-    def cost(self, weights: int, seconds_a_byte: float, counted: bool) -> BlockCost:
-        inputs = self.inputs if self.everything else 0  # a block with no backward pass lets go of them
-        held = 0, inputs, inputs + self.attention, self.everything
-        parking = 2 * inputs * seconds_a_byte
-        seconds = self.seconds + parking, self.seconds, self.seconds - self.attention_seconds, 0
-        # Without counters: a backward pass needs the block's activations and about as much again.
-        return BlockCost(weights, held, seconds, self.peak if counted else 2 * self.everything)
-
-
-def _bytes(tensors: Iterable[Tensor], shared: Iterable[Tensor] = ()) -> int:
-    own = {tensor.untyped_storage() for tensor in tensors} - {tensor.untyped_storage() for tensor in shared}
-    return sum(storage.nbytes() for storage in own)
-
-
-def _place(tensor: Tensor) -> tuple[Any, ...]:
-    return tensor.untyped_storage(), tensor.storage_offset(), tensor.shape, tensor.stride()
-
-
-class _Survey:
-    def __init__(self, streamer: Streamer, meter: Meter, parameters: Iterable[nn.Parameter]) -> None:
-        self.streamer, self.meter, self.parameters = streamer, meter, list(parameters)
-        self.blocks: defaultdict[str, _Tally] = defaultdict(_Tally)
-        self.current = self.forward = _Tally()
-        self.start = meter.held()
-        meter.peak()
-
-    def turn_to(self, tally: _Tally) -> None:
-        self.current.peak = max(self.current.peak, self.meter.peak() - self.start)
-        self.current = tally
-
-
-class _Measured(Recomputation):
-    """Times the second run of a block, when its kernels are warm."""
-
-    def __init__(self, survey: _Survey, name: str, forward: Callable[..., Any], guard: MutationGuard) -> None:
-        super().__init__(forward, guard, Keep.NOTHING)
-        self._survey, self._name, self._tally = survey, name, survey.blocks[name]
-        self._shared: list[Tensor] = []
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        inputs: list[Tensor] = []
-        map_leaves((args, kwargs), Tensor, inputs.append)
-        self._tally.inputs += _bytes(tensor for tensor in inputs if not tensor.is_leaf)
-        self._shared = [tensor for tensor in inputs if tensor.is_leaf]
-        return super().__call__(*args, **kwargs)
-
-    def _repeat(self) -> list[Kept]:
-        tally, meter = self._tally, self._survey.meter
-
-        def attend(*args: Any, **kwargs: Any) -> Tensor:
-            began, before = meter.clock(), len(self._collected)
-            output = F.scaled_dot_product_attention(*args, **kwargs)
-            tally.attention_seconds += meter.clock() - began
-            # A fused kernel saves each row's log-sum-exp. Without one, PyTorch saves the whole matrix of scores.
-            given = {_place(value) for value in (*args, *kwargs.values()) if isinstance(value, Tensor)}
-            saved = (kept.value() for kept in self._collected[before:])
-            tally.attention += _bytes([output, *(tensor for tensor in saved if _place(tensor) not in given)])
-            return output
-
-        self._survey.turn_to(tally)
-        self._survey.streamer.bring(self._name)  # waiting for weights is no computing
-        began = meter.clock()
-        with InsteadOfAttention(attend):
-            made = super()._repeat()
-        tally.seconds += meter.clock() - began
-        tally.everything += _bytes((kept.value() for kept in made), [*self._shared, *self._survey.parameters])
-        return made
-
-
-def survey(
-    executor: Executor, meter: Meter, parameters: Iterable[nn.Parameter], step: Callable[[], Any], to_come: int
+def profile_blocks(
+    executor: Executor,
+    meter: MemoryMeter,
+    parameters: Sequence[nn.Parameter],
+    step: Callable[[], object],
+    bytes_to_come: int,
 ) -> Costs:
-    """`step` runs one sample forward and backward. `to_come` is the bytes that the run will add to it."""
-    streamer, plain = executor.streamer, executor.recomputation
-    executor.adopt(executor.tightest())
-    parameters = list(parameters)
-    if meter.counts:  # a GPU's libraries plan their kernels at the first call, for each shape and each thread
+    """`step` runs one sample forward and backward. `bytes_to_come` is what the run will add, such as Adam's state."""
+    executor.follow_memory_plan(executor.tightest_memory_plan())
+    if meter.has_counters:  # a GPU's libraries plan their kernels at the first call, for each shape and each thread
         step()
         for parameter in parameters:
             parameter.grad = None
-    found = _Survey(streamer, meter, parameters)
-    executor.recomputation = lambda name, forward, guard, _: _Measured(found, name, forward, guard)
-    try:
-        step()
-    finally:
-        executor.recomputation = plain
-    found.turn_to(found.forward)
 
-    sent = dict(streamer.seconds)
-    seconds_a_byte = sum(sent.values()) / max(1, sum(streamer.sizes[name] for name in sent))
-    tallies = found.blocks | {name: _Tally() for name in executor.blocks if name not in found.blocks}
-    buffers = min(SLOTS, len(streamer.sizes)) * max(streamer.sizes.values(), default=0)
-    return Costs(
-        {name: t.cost(streamer.sizes.get(name, 0), seconds_a_byte, meter.counts) for name, t in tallies.items()},
-        fixed=found.start - buffers + to_come,
-        forward_peak=found.forward.peak,
-        seconds=2 * sum(tally.seconds for tally in tallies.values()),
-        seconds_a_byte=seconds_a_byte,
-        least=Keep.NOTHING if streamer.possible else Keep.INPUTS,
-    )
+    profile = _Profile(executor.streamer, meter, parameters)
+    with executor.recomputing_with(profile.recompute):
+        step()
+    profile.switch_to(profile.forward_pass)
+    return profile.costs(executor.blocks, bytes_to_come)
+
+
+@dataclass
+class _Measurement:
+    """Of one block, over all its calls in the step."""
+
+    input_bytes: int = 0
+    attention_bytes: int = 0
+    activation_bytes: int = 0  # all that it saves for backward
+    peak_bytes: int = 0
+    seconds: float = 0  # of its forward pass
+    attention_seconds: float = 0
+
+    def cost(self, weight_bytes: int, seconds_per_byte: float, has_counters: bool) -> BlockCost:
+        inputs = self.input_bytes if self.activation_bytes else 0  # a block with no backward pass lets go of them
+        held = {
+            Keep.NOTHING: 0,
+            Keep.INPUTS: inputs,
+            Keep.ATTENTION: inputs + self.attention_bytes,
+            Keep.EVERYTHING: self.activation_bytes,
+        }
+        seconds = {
+            Keep.NOTHING: self.seconds + 2 * inputs * seconds_per_byte,
+            Keep.INPUTS: self.seconds,
+            Keep.ATTENTION: self.seconds - self.attention_seconds,
+            Keep.EVERYTHING: 0,
+        }
+        # Without counters: a backward pass needs the block's activations, and about as much again.
+        peak = self.peak_bytes if has_counters else 2 * self.activation_bytes
+        return BlockCost(weight_bytes, [held[level] for level in Keep], [seconds[level] for level in Keep], peak)
+
+
+class _Profile:
+    def __init__(self, streamer: Streamer, meter: MemoryMeter, parameters: Sequence[nn.Parameter]) -> None:
+        self.streamer = streamer
+        self.meter = meter
+        self.parameters = parameters
+        self.blocks: defaultdict[str, _Measurement] = defaultdict(_Measurement)  # in the order of their first call
+        self.forward_pass = _Measurement()  # only its peak is measured
+        self._current = self.forward_pass
+        self._allocated_at_start = meter.allocated()
+        meter.reset_peak()
+
+    def recompute(self, name: str, forward: Forward, guard: MutationGuard, keep: Keep) -> Recomputation:
+        return _MeasuredRecomputation(self, name, forward, guard)
+
+    def switch_to(self, measurement: _Measurement) -> None:
+        """The peak so far counts for the current measurement, and from now on for this one."""
+        peak = self.meter.peak() - self._allocated_at_start
+        self.meter.reset_peak()
+        self._current.peak_bytes = max(self._current.peak_bytes, peak)
+        self._current = measurement
+
+    def costs(self, all_blocks: Iterable[str], bytes_to_come: int) -> Costs:
+        sizes = self.streamer.sizes
+        copy_seconds = dict(self.streamer.seconds)  # the worker may still be adding to it
+        seconds_per_byte = sum(copy_seconds.values()) / max(1, sum(sizes[name] for name in copy_seconds))
+        never_called = {name: _Measurement() for name in all_blocks if name not in self.blocks}
+        measurements = self.blocks | never_called
+        return Costs(
+            blocks={
+                name: measurement.cost(sizes.get(name, 0), seconds_per_byte, self.meter.has_counters)
+                for name, measurement in measurements.items()
+            },
+            fixed=self._allocated_at_start - buffer_bytes(sizes.values()) + bytes_to_come,
+            forward_peak=self.forward_pass.peak_bytes,
+            seconds=2 * sum(measurement.seconds for measurement in measurements.values()),
+            seconds_per_byte=seconds_per_byte,
+            lowest_keep=Keep.NOTHING if self.streamer.possible else Keep.INPUTS,
+        )
+
+
+class _MeasuredRecomputation(Recomputation):
+    """Times the second run of a block, when its kernels are warm."""
+
+    def __init__(self, profile: _Profile, name: str, forward: Forward, guard: MutationGuard) -> None:
+        super().__init__(forward, guard, Keep.NOTHING)
+        self._profile = profile
+        self._name = name
+        self._measurement = profile.blocks[name]
+        self._leaf_inputs: list[Tensor] = []  # these live on whatever the block keeps
+
+    def __call__(self, *args: object, **kwargs: object) -> object:
+        inputs = tensors_in((args, kwargs))
+        self._leaf_inputs = [tensor for tensor in inputs if tensor.is_leaf]
+        self._measurement.input_bytes += _storage_bytes(tensor for tensor in inputs if not tensor.is_leaf)
+        return super().__call__(*args, **kwargs)
+
+    def _run_again(self) -> list[SavedTensor]:
+        profile = self._profile
+        profile.switch_to(self._measurement)
+        profile.streamer.wait_for(self._name)  # before the clock starts, since waiting is not computing
+
+        began = profile.meter.clock()
+        with ReplaceAttention(self._measured_attention):
+            collected = super()._run_again()
+        self._measurement.seconds += profile.meter.clock() - began
+
+        activations = (saved.value() for saved in collected)
+        self._measurement.activation_bytes += _storage_bytes(activations, [*self._leaf_inputs, *profile.parameters])
+        return collected
+
+    def _measured_attention(self, *args: Any, **kwargs: Any) -> Tensor:
+        saved_before = len(self._collected)
+        began = self._profile.meter.clock()
+        output = F.scaled_dot_product_attention(*args, **kwargs)
+        self._measurement.attention_seconds += self._profile.meter.clock() - began
+
+        # A fused kernel saves each row's log-sum-exp. Without one, PyTorch saves the whole matrix of scores.
+        arguments = {_location(tensor) for tensor in tensors_in((args, kwargs))}
+        saved_now = (saved.value() for saved in self._collected[saved_before:])
+        computed = [tensor for tensor in saved_now if _location(tensor) not in arguments]
+        self._measurement.attention_bytes += _storage_bytes([output, *computed])
+        return output
+
+
+def _storage_bytes(tensors: Iterable[Tensor], excluded: Iterable[Tensor] = ()) -> int:
+    """Views of one storage count once."""
+    storages = {tensor.untyped_storage() for tensor in tensors}
+    storages -= {tensor.untyped_storage() for tensor in excluded}
+    return sum(storage.nbytes() for storage in storages)
+
+
+def _location(tensor: Tensor) -> tuple[object, ...]:
+    return tensor.untyped_storage(), tensor.storage_offset(), tensor.shape, tensor.stride()

@@ -1,7 +1,7 @@
-"""Runs a block again in backward instead of keeping its activations.
+"""Gradient checkpointing: runs a block again in backward instead of keeping its activations.
 
-`torch.utils.checkpoint` will not do: it keeps a block's inputs by reference, ComfyUI's blocks
-overwrite them, and it switches off the check that would say so.
+`torch.utils.checkpoint` will not do: it keeps a block's inputs by reference, ComfyUI's blocks overwrite them, and it
+switches off the check that would say so.
 """
 
 from collections import deque
@@ -16,115 +16,140 @@ from torch import Tensor
 from torch.autograd.graph import saved_tensors_hooks
 from torch.overrides import TorchFunctionMode
 
-from ..runtime.mutation import Kept, MutationGuard
+from ..runtime.compiler import Forward
+from ..runtime.mutation import MutationGuard, SavedTensor
 from ..runtime.tree import map_leaves
 from .plan import Keep
 
 
-@dataclass(frozen=True, slots=True)
-class _Value:
-    kept: Kept
-    device: torch.device
-    requires_grad: bool
+class ReplaceAttention(TorchFunctionMode):
+    """Calls `function` wherever the model calls `scaled_dot_product_attention`."""
 
-    def restore(self) -> Tensor:
-        tensor = self.kept.value().to(self.device).detach()
-        return _Attach.apply(tensor.requires_grad_()) if self.requires_grad else tensor
-
-
-class _Attach(torch.autograd.Function):
-    """The same memory as a tensor that needs a gradient, and that may be overwritten as no leaf may."""
-
-    @staticmethod
-    def forward(ctx: Any, leaf: Tensor) -> Tensor:
-        return leaf.detach()
-
-
-class InsteadOfAttention(TorchFunctionMode):
     def __init__(self, function: Callable[..., Tensor]) -> None:
         super().__init__()
         self._function = function
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None) -> Any:
-        return (self._function if func is F.scaled_dot_product_attention else func)(*args, **kwargs or {})
+    def __torch_function__(
+        self, func: Forward, types: object, args: tuple[object, ...] = (), kwargs: dict[str, object] | None = None
+    ) -> object:
+        if func is F.scaled_dot_product_attention:
+            func = self._function
+        return func(*args, **kwargs or {})
+
+
+class _AsNonLeaf(torch.autograd.Function):
+    """The same memory as a tensor that needs a gradient. Unlike a leaf, it may be overwritten."""
+
+    @staticmethod
+    def forward(ctx: object, leaf: Tensor) -> Tensor:
+        return leaf.detach()
+
+
+@dataclass(frozen=True, slots=True)
+class _KeptTensor:
+    """A tensor that the block's second run starts from."""
+
+    saved: SavedTensor
+    device: torch.device
+    requires_grad: bool
+
+    def restore(self) -> Tensor:
+        tensor = self.saved.value().to(self.device).detach()
+        return _AsNonLeaf.apply(tensor.requires_grad_()) if self.requires_grad else tensor
+
+
+@dataclass(frozen=True, slots=True)
+class _KeptAttention:
+    output: _KeptTensor
+    dropped_arguments: list[int]  # the positions of those that attention saved for backward
 
 
 class Recomputation:
-    """One call of a block. The graph is the real one; only what it saves is dropped and made again."""
+    """One call of a block. Autograd's graph is the real one; only what that saves is dropped and made again."""
 
-    def __init__(self, forward: Callable[..., Any], guard: MutationGuard, keep: Keep) -> None:
-        self._forward, self._guard, self._keep = forward, guard, keep
-        self._shapes: list[torch.Size] = []
-        self._made: list[Kept | None] | None = None
-        self._collected: list[Kept] = []  # so far, while the block runs again
-        self._attended: deque[tuple[list[int], _Value]] = deque()
+    def __init__(self, forward: Forward, guard: MutationGuard, keep: Keep) -> None:
+        self._forward = forward
+        self._guard = guard
+        self._keep = keep
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        self._inputs = map_leaves((args, kwargs), Tensor, self._hold)
-        with saved_tensors_hooks(self._drop, self._fetch), self._attention(self._attend):
+        # From the forward pass.
+        self._inputs: object = None
+        self._dropped_shapes: list[torch.Size] = []
+        self._attentions: deque[_KeptAttention] = deque()
+
+        # From the second run.
+        self._collected: list[SavedTensor] = []  # so far, while that is under way
+        self._recomputed: dict[int, SavedTensor] | None = None  # by index, until backward has used each
+
+    def __call__(self, *args: object, **kwargs: object) -> object:
+        self._inputs = map_leaves((args, kwargs), Tensor, self._keep_input)
+        with saved_tensors_hooks(self._drop, self._unpack), self._attention_as(self._attend_and_keep):
             return self._forward(*args, **kwargs)
 
-    def _hold(self, tensor: Tensor) -> Tensor | _Value:
+    def _keep_input(self, tensor: Tensor) -> Tensor | _KeptTensor:
         if tensor.is_inference():  # cannot be overwritten here
             return tensor
-        # A leaf, such as positions or an adapter, lives on anyway: parking it would free nothing.
-        parked = self._keep == Keep.NOTHING and not (tensor.is_leaf or tensor.is_cpu)
-        kept = Kept(tensor.detach().cpu()) if parked else self._guard.keep(tensor)
-        return _Value(kept, tensor.device, tensor.requires_grad)
+        # A leaf, such as positions or an adapter, lives on anyway: offloading it would free nothing.
+        offload = self._keep == Keep.NOTHING and not tensor.is_leaf and not tensor.is_cpu
+        saved = SavedTensor(tensor.detach().cpu()) if offload else self._guard.save(tensor)
+        return _KeptTensor(saved, tensor.device, tensor.requires_grad)
 
-    def _attention(self, function: Callable[..., Tensor]) -> AbstractContextManager[Any]:
-        return InsteadOfAttention(function) if self._keep == Keep.ATTENTION else nullcontext()
+    def _attention_as(self, function: Callable[..., Tensor]) -> AbstractContextManager[object]:
+        return ReplaceAttention(function) if self._keep == Keep.ATTENTION else nullcontext()
 
-    def _attend(self, *args: Any, **kwargs: Any) -> Tensor:
-        """Drops what attention saves of its own inputs, and keeps what it computed."""
+    def _attend_and_keep(self, *args: Any, **kwargs: Any) -> Tensor:
+        """Drops what attention saves of its own arguments, and keeps what it has computed."""
         positions = {id(value): position for position, value in enumerate([*args, *kwargs.values()])}
-        dropped: list[int] = []
+        dropped_arguments: list[int] = []
 
-        def save(tensor: Tensor) -> Kept | int:
+        def pack(tensor: Tensor) -> SavedTensor | int:
             if id(tensor) not in positions:
-                return self._guard.keep(tensor)
-            dropped.append(positions[id(tensor)])
+                return self._guard.save(tensor)
+            dropped_arguments.append(positions[id(tensor)])
             return self._drop(tensor)
 
-        with saved_tensors_hooks(save, self._fetch):
+        with saved_tensors_hooks(pack, self._unpack):
             output = F.scaled_dot_product_attention(*args, **kwargs)
-        self._attended.append((dropped, _Value(self._guard.keep(output), output.device, output.requires_grad)))
+        kept = _KeptTensor(self._guard.save(output), output.device, output.requires_grad)
+        self._attentions.append(_KeptAttention(kept, dropped_arguments))
         return output
 
     def _drop(self, tensor: Tensor) -> int:
-        self._shapes.append(tensor.shape)
-        return len(self._shapes) - 1
+        """Autograd saves the returned index in the tensor's place."""
+        self._dropped_shapes.append(tensor.shape)
+        return len(self._dropped_shapes) - 1
 
-    def _fetch(self, saved: Kept | int) -> Tensor:
-        if isinstance(saved, Kept):
-            return saved.value()
-        if self._made is None:
-            self._made = [*self._repeat()]
-        kept, self._made[saved] = self._made[saved], None
-        assert kept is not None
-        return kept.value()
+    def _unpack(self, packed: SavedTensor | int) -> Tensor:
+        if isinstance(packed, SavedTensor):
+            return packed.value()
+        if self._recomputed is None:
+            self._recomputed = dict(enumerate(self._run_again()))
+        return self._recomputed.pop(packed).value()
 
-    def _repeat(self) -> list[Kept]:
-        made = self._collected
+    def _run_again(self) -> list[SavedTensor]:
+        """What the forward pass dropped, in the same order."""
+        collected = self._collected
 
         def collect(tensor: Tensor) -> None:
-            made.append(self._guard.keep(tensor))
+            collected.append(self._guard.save(tensor))
 
-        def recall(*args: Any, **kwargs: Any) -> Tensor:
-            dropped, output = self._attended.popleft()
-            for position in dropped:
-                collect([*args, *kwargs.values()][position])
-            return output.restore()
+        def replay_attention(*args: Tensor, **kwargs: Tensor) -> Tensor:
+            attention = self._attentions.popleft()
+            arguments = [*args, *kwargs.values()]
+            for position in attention.dropped_arguments:
+                collect(arguments[position])
+            return attention.output.restore()
 
         with torch.enable_grad():
-            args, kwargs = map_leaves(self._inputs, _Value, _Value.restore)
+            args, kwargs = map_leaves(self._inputs, _KeptTensor, _KeptTensor.restore)
             self._inputs = None
-            with self._guard, saved_tensors_hooks(collect, lambda nothing: nothing), self._attention(recall):
+            collecting = saved_tensors_hooks(collect, lambda nothing: nothing)  # this graph is never run backward
+            with self._guard, collecting, self._attention_as(replay_attention):
                 self._forward(*args, **kwargs)
         self._collected = []
-        if [kept.value().shape for kept in made] != self._shapes:
+        if [saved.value().shape for saved in collected] != self._dropped_shapes:
             raise RuntimeError(
                 "A block of this model did something else when Graft ran it again to save memory, so its "
                 "gradients would be wrong. Remove custom nodes that patch the MODEL, and train again."
             )
-        return made
+        return collected

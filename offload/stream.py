@@ -1,8 +1,9 @@
-"""Keeps some blocks' weights on the host, and brings each to the device just before it is used.
+"""Block swapping: keeps some blocks' weights on the host, and prefetches each just before it is used.
 
-Weights go one way: the host keeps the only lasting copy, where ComfyUI loaded it.
+Weights go one way. The host keeps the only lasting copy, where ComfyUI loaded it.
 """
 
+import math
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,167 +11,216 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate
 from time import perf_counter
-from typing import Any
 
 import torch
 from torch import Tensor
 
+from ..runtime.backends import backend_for
+from ..runtime.formats import FrozenWeight
 from ..runtime.layers import FrozenLayer
 
-SLOTS = 2  # device buffers: one is read while the other fills
-CHUNK, CHUNKS = 16 << 20, 4  # all the pinned memory that is used
+BUFFERS = 2  # on the device: one is read while the other fills
+CHUNKS = 4  # of pinned memory, through which every copy goes
+CHUNK = 16 << 20  # bytes in each
 _ALIGNMENT = 512
 
 
-class _Parcel:
-    """The stored tensors of one block, laid end to end."""
+def buffer_bytes(sizes: Collection[int]) -> int:
+    """The device memory that it takes to stream blocks of these sizes."""
+    return min(BUFFERS, len(sizes)) * max(sizes, default=0)
 
-    def __init__(self, layers: Sequence[FrozenLayer]) -> None:
-        self.layers = layers
-        self.parts = [part for layer in layers for part in layer.parts]
-        padded = (-(-part.nbytes // _ALIGNMENT) * _ALIGNMENT for part in self.parts)
-        *self.offsets, self.size = accumulate(padded, initial=0)
+
+class _PackedBlock:
+    """The stored tensors of one block's weights, as if they were laid end to end."""
+
+    def __init__(self, weights: Sequence[FrozenWeight]) -> None:
+        self.weights = weights
+        self._tensors = [tensor for weight in weights for tensor in weight.tensors]
+        aligned_sizes = (math.ceil(tensor.nbytes / _ALIGNMENT) * _ALIGNMENT for tensor in self._tensors)
+        *self._offsets, self.size = accumulate(aligned_sizes, initial=0)
 
     def pieces(self, start: int, end: int) -> Iterator[tuple[int, Tensor]]:
         """The bytes in this range, each piece with its offset from `start`."""
-        for offset, part in zip(self.offsets, self.parts, strict=True):
-            if offset < end and offset + part.nbytes > start:
+        for offset, tensor in zip(self._offsets, self._tensors, strict=True):
+            if offset < end and offset + tensor.nbytes > start:
                 first = max(start, offset)
-                yield first - start, part.reshape(-1).view(torch.uint8)[first - offset : end - offset]
+                raw = tensor.reshape(-1).view(torch.uint8)
+                yield first - start, raw[first - offset : end - offset]
 
     def views(self, buffer: Tensor) -> list[list[Tensor]]:
-        """Each layer's parts, as they lie in a buffer."""
-        parts = (
-            buffer[offset : offset + part.nbytes].view(part.dtype).view(part.shape)
-            for offset, part in zip(self.offsets, self.parts, strict=True)
+        """Each weight's tensors, as they lie in a buffer."""
+        views = (
+            buffer[offset : offset + tensor.nbytes].view(tensor.dtype).view(tensor.shape)
+            for offset, tensor in zip(self._offsets, self._tensors, strict=True)
         )
-        return [[next(parts) for _ in layer.parts] for layer in self.layers]
+        return [[next(views) for _ in weight.tensors] for weight in self.weights]
 
 
 @dataclass
-class _Slot:
-    buffer: Tensor
+class _Buffer:
+    """Device memory for one block at a time."""
+
+    memory: Tensor
     block: str | None = None
-    arrival: Future[Any] | None = None  # of the event after which the buffer holds the block
-    views: dict[str, list[list[Tensor]]] = field(default_factory=dict)
+    arrival: Future[torch.Event] | None = None  # the event after which `memory` holds the block
+    views: dict[str, list[list[Tensor]]] = field(default_factory=dict)  # for each block that it has held
+
+
+@dataclass
+class _PinnedChunk:
+    memory: Tensor
+    sent: torch.Event | None = None  # after which it may be filled again
 
 
 class Streamer:
-    """Places every frozen layer. A layer asks for its weight, and the order of asking tells what comes next."""
+    """Decides where every frozen weight is. It knows nothing of passes.
+
+    A layer asks for its weight, and the streamer prefetches whichever block followed the last two the time before.
+    """
 
     def __init__(self, layers: Mapping[str, FrozenLayer], blocks: Collection[str], device: torch.device) -> None:
-        self._device, self._runtime = device, torch.get_device_module(device)
-        # A CPU has nowhere to stream from, and Apple's GPUs share its memory.
-        self.possible = device.type != "cpu" and hasattr(self._runtime, "Stream")
-        on_host = {path: layer for path, layer in layers.items() if self.possible and layer.parts[0].is_cpu}
-        members = {b: [layer for path, layer in on_host.items() if path.startswith(b + ".")] for b in blocks}
-        self._parcels = {block: _Parcel(own) for block, own in members.items() if own}
-        self.sizes = {block: parcel.size for block, parcel in self._parcels.items()}
+        self._device = device
+        self._module = torch.get_device_module(device)  # such as `torch.cuda`
+        # A CPU has nowhere to stream from. Apple's GPUs share its memory, and have no streams.
+        self.possible = backend_for(device).is_accelerator and hasattr(self._module, "Stream")
+
+        self._blocks = _packed_blocks(layers, blocks) if self.possible else {}
+        self.sizes = {name: block.size for name, block in self._blocks.items()}  # of the blocks that can stream
         self.seconds: dict[str, float] = {}  # the quickest that each block has been sent in
         self._resident: set[str] = set()
-        self._order: list[str] = []
-        self._slots: list[_Slot] = []
+        self._streamed: list[str] = []  # in the order of the module tree
+
+        self._buffers: list[_Buffer] = []  # the first holds the current block
         self._current: str | None = None
         self._previous: str | None = None
         self._successors: dict[tuple[str | None, str | None], str] = {}
-        self._staging: deque[tuple[Tensor, Any]] = deque()
+
+        self._chunks: deque[_PinnedChunk] = deque()
         self._worker = ThreadPoolExecutor(1, "graft-stream")
-        self._side = self._runtime.Stream(device) if self._parcels else None
+        self._copy_stream = self._module.Stream(device) if self._blocks else None
 
-        movable = {layer for own in members.values() for layer in own}
+        can_stream = {weight for block in self._blocks.values() for weight in block.weights}
         for layer in layers.values():
-            layer.place_extras(device)
-            if layer not in movable:
-                layer.hold_on(device)
+            layer.move_small_tensors(device)
+            if layer.weight not in can_stream:
+                layer.weight.keep_on(device)
 
-    def arrange(self, streamed: Collection[str]) -> None:
-        """Stream these blocks, and hold the others on the device."""
-        self._settle()
-        self._order = [block for block in self._parcels if block in streamed]
-        for block in self._order:  # first, to make room
-            self._resident.discard(block)
-            for index, layer in enumerate(self._parcels[block].layers):
-                layer.fetch = partial(self._fetch, block, index)
-        if self._order:
-            size = max(self.sizes[block] for block in self._order)
-            buffers = (torch.empty(size, dtype=torch.uint8, device=self._device) for _ in self._order[:SLOTS])
-            self._slots = [_Slot(buffer) for buffer in buffers]
-            if not self._staging:
-                chunk = min(CHUNK, max(self.sizes.values()))
-                self._staging.extend((torch.empty(chunk, dtype=torch.uint8).pin_memory(), None) for _ in range(CHUNKS))
-        for block in self._parcels.keys() - self._order - self._resident:
-            for layer in self._parcels[block].layers:
-                layer.hold_on(self._device)
-            self._resident.add(block)
+    def stream_only(self, streamed: Collection[str]) -> None:
+        """Streams these blocks, and keeps the others on the device."""
+        self._free_buffers()
+        self._streamed = [name for name in self._blocks if name in streamed]
+        for name in self._streamed:  # first, to make room
+            self._resident.discard(name)
+            for index, weight in enumerate(self._blocks[name].weights):
+                weight.stream_from(partial(self._fetch, name, index))
+        if self._streamed:
+            self._allocate_buffers()
+        for name in self._blocks.keys() - self._streamed - self._resident:
+            for weight in self._blocks[name].weights:
+                weight.keep_on(self._device)
+            self._resident.add(name)
 
-    def dismiss(self, blocks: Collection[str]) -> None:
+    def forget(self, names: Collection[str]) -> None:
         """These streamed blocks will not run again, so they need neither room nor buffers."""
-        for block in blocks:
-            del self._parcels[block], self.sizes[block]
+        for name in names:
+            del self._blocks[name]
+            del self.sizes[name]
+
+    def wait_for(self, name: str) -> None:
+        """Has the compute stream wait until this block is on the device."""
+        if name in self._streamed:
+            self._fetch(name, 0)
 
     def close(self) -> None:
-        self._settle()
+        self._free_buffers()
         self._worker.shutdown()
-        self._parcels.clear()
-        self._staging.clear()
+        self._blocks.clear()
+        self._chunks.clear()
 
-    def _settle(self) -> None:
-        """Give up the buffers, once no copy is on its way to them."""
-        if self._slots and self._side is not None:
-            self._worker.submit(self._side.synchronize).result()
-        self._slots, self._current, self._previous = [], None, None
+    def _allocate_buffers(self) -> None:
+        size = max(self.sizes[name] for name in self._streamed)
+        count = min(BUFFERS, len(self._streamed))
+        self._buffers = [_Buffer(torch.empty(size, dtype=torch.uint8, device=self._device)) for _ in range(count)]
+        if not self._chunks:
+            chunk_size = min(CHUNK, max(self.sizes.values()))
+            for _ in range(CHUNKS):
+                self._chunks.append(_PinnedChunk(torch.empty(chunk_size, dtype=torch.uint8).pin_memory()))
+
+    def _free_buffers(self) -> None:
+        if self._buffers and self._copy_stream is not None:
+            self._worker.submit(self._copy_stream.synchronize).result()  # a copy may be on its way to them
+        self._buffers = []
+        self._current = None
+        self._previous = None
         self._successors.clear()
 
-    def bring(self, block: str) -> None:
-        if block in self._order:
-            self._fetch(block, 0)
+    def _fetch(self, name: str, index: int) -> list[Tensor]:
+        """The tensors of a block's weight of this index, on the device."""
+        if name != self._current:
+            self._switch_to(name)
+        return self._buffers[0].views[name][index]
 
-    def _fetch(self, block: str, index: int) -> list[Tensor]:
-        if block != self._current:
-            self._turn_to(block)
-        return self._slots[0].views[block][index]
+    def _switch_to(self, name: str) -> None:
+        self._successors[self._previous, self._current] = name
+        self._previous = self._current
+        self._current = None  # until the block has arrived
+        buffers = self._buffers
+        if buffers[0].block != name:
+            buffers.reverse()
+        self._request(buffers[0], name)
+        if len(buffers) > 1:
+            successor = self._successors.get((self._previous, name)) or self._guess_successor(name)
+            self._request(buffers[1], successor)
+        assert buffers[0].arrival is not None
+        self._module.current_stream(self._device).wait_event(buffers[0].arrival.result())
+        self._current = name
 
-    def _turn_to(self, block: str) -> None:
-        self._successors[self._previous, self._current] = block
-        self._previous, self._current = self._current, None
-        slots = self._slots
-        if slots[0].block != block:
-            slots.reverse()
-        self._request(slots[0], block)
-        if len(slots) > 1:
-            self._request(slots[1], self._successors.get((self._previous, block)) or self._guess_after(block))
-        assert slots[0].arrival is not None
-        self._runtime.current_stream(self._device).wait_event(slots[0].arrival.result())
-        self._current = block
-
-    def _guess_after(self, block: str) -> str:
+    def _guess_successor(self, name: str) -> str:
         """Until the order has been seen: along the module tree, turning at its ends."""
-        here, last = self._order.index(block), len(self._order) - 1
-        backward = self._previous is not None and self._order.index(self._previous) > here
-        return self._order[here - 1 if here == last or (backward and here) else here + 1]
+        here = self._streamed.index(name)
+        is_last = here == len(self._streamed) - 1
+        going_backward = self._previous is not None and self._streamed.index(self._previous) > here
+        if is_last or (going_backward and here > 0):
+            return self._streamed[here - 1]
+        return self._streamed[here + 1]
 
-    def _request(self, slot: _Slot, block: str) -> None:
-        if slot.block != block:
-            unused = self._runtime.current_stream(self._device).record_event()
-            slot.block, slot.arrival = block, self._worker.submit(self._send, block, slot.buffer, unused)
-            if block not in slot.views:
-                slot.views[block] = self._parcels[block].views(slot.buffer)
+    def _request(self, buffer: _Buffer, name: str) -> None:
+        if buffer.block == name:
+            return
+        no_longer_read = self._module.current_stream(self._device).record_event()
+        buffer.arrival = self._worker.submit(self._send, name, buffer.memory, no_longer_read)
+        buffer.block = name
+        if name not in buffer.views:
+            buffer.views[name] = self._blocks[name].views(buffer.memory)
 
-    def _send(self, block: str, buffer: Tensor, unused: Any) -> Any:
+    def _send(self, name: str, target: Tensor, no_longer_read: torch.Event) -> torch.Event:
         """Runs in the worker. Going through pinned chunks suits every source, read-only memory maps included."""
-        parcel, side, began = self._parcels[block], self._side, perf_counter()
-        assert side is not None
-        side.wait_event(unused)
-        with self._runtime.stream(side):
-            for start in range(0, parcel.size, CHUNK):
-                end = min(start + CHUNK, parcel.size)
-                chunk, sent = self._staging[0]
-                if sent is not None:
-                    sent.synchronize()
-                for offset, piece in parcel.pieces(start, end):
-                    chunk[offset : offset + len(piece)].copy_(piece)
-                buffer[start:end].copy_(chunk[: end - start], non_blocking=True)
-                self._staging[0] = chunk, (sent := side.record_event())
-                self._staging.rotate(-1)
-        self.seconds[block] = min(perf_counter() - began, self.seconds.get(block, float("inf")))
+        began = perf_counter()
+        block = self._blocks[name]
+        stream = self._copy_stream
+        assert stream is not None
+        stream.wait_event(no_longer_read)
+        with self._module.stream(stream):
+            for start in range(0, block.size, CHUNK):
+                end = min(start + CHUNK, block.size)
+                chunk = self._chunks[0]
+                if chunk.sent is not None:
+                    chunk.sent.synchronize()
+                for offset, piece in block.pieces(start, end):
+                    chunk.memory[offset : offset + len(piece)].copy_(piece)
+                target[start:end].copy_(chunk.memory[: end - start], non_blocking=True)
+                sent = chunk.sent = stream.record_event()
+                self._chunks.rotate(-1)
+        self.seconds[name] = min(perf_counter() - began, self.seconds.get(name, math.inf))
         return sent
+
+
+def _packed_blocks(layers: Mapping[str, FrozenLayer], names: Collection[str]) -> dict[str, _PackedBlock]:
+    """The blocks that have weights on the host."""
+    on_host = {path: layer.weight for path, layer in layers.items() if layer.weight.tensors[0].is_cpu}
+    blocks = {}
+    for name in names:
+        weights = [weight for path, weight in on_host.items() if path.startswith(name + ".")]
+        if weights:
+            blocks[name] = _PackedBlock(weights)
+    return blocks

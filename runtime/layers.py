@@ -1,21 +1,202 @@
-"""A linear or convolution layer whose weight is never trained, and never saved for backward."""
+"""Linear and convolution layers whose weight is never trained, and never saved for backward."""
 
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
-from . import onednn
-from .kernels import KERNELS, LAYERS, Frozen, LowRank, Merged
-from .mutation import unwatched
+from .custom_ops import HasCustomOps, custom_op
+from .formats import FrozenWeight
+from .formats.derived import WeightRows
+from .mutation import unguarded
+
+
+class FrozenLoRA(NamedTuple):
+    """A LoRA that is not trained, with its scale in `up`."""
+
+    down: Tensor  # [rank, in, *kernel]
+    up: Tensor  # [out, rank]
+
+
+class FrozenLayer(HasCustomOps, ABC):
+    """Takes the place of a module's forward pass.
+
+    Inside, activations are [batch, channels, *space]. A linear layer's tokens all count as batch.
+    """
+
+    def __init__(
+        self,
+        weight: FrozenWeight,
+        bias: Tensor | None = None,
+        base_loras: Sequence[FrozenLoRA] = (),
+        input_scale: Tensor | None = None,
+    ) -> None:
+        super().__init__()
+        self.weight = weight
+        self.shape = weight.shape  # [out, in, *kernel]
+        self.bias = bias
+        self.base_loras = list(base_loras)  # from Load LoRA: part of the base model, but never merged into it
+        self.input_scale = input_scale  # [in], in files that were smoothed before they were quantised
+
+        # What a run attaches.
+        self.adapter: Callable[[Tensor], Tensor] | None = None  # runs in place of `frozen`
+        self.helper_loras: list[FrozenLoRA] = []  # added after the adapter, which does not see them
+        self.slices: dict[range, FrozenLayer] = {}  # if parts of a fused layer have adapters: all its parts, in order
+
+    def __call__(self, input: Tensor) -> Tensor:
+        if torch.compiler.is_compiling():
+            return self._forward(input)
+        with unguarded():  # a layer overwrites only its own output, before anything has saved that
+            return self._forward(input)
+
+    def _forward(self, input: Tensor) -> Tensor:
+        if self.input_scale is not None:
+            input = input * self.input_scale.to(input.dtype)
+        return self._reshaped_forward(input)
+
+    def _adapted(self, x: Tensor) -> Tensor:
+        if self.slices:
+            y = torch.cat([layer._adapted(x) for layer in self.slices.values()], dim=1)
+        elif self.adapter is not None:
+            y = self.adapter(x)
+        else:
+            y = self.frozen(x)
+        for down, up in self.helper_loras:
+            y = self.add_lora(y, x, down, up)
+        return y
+
+    def frozen(self, x: Tensor) -> Tensor:
+        """The base model's output."""
+        return self.add_base_loras(_FrozenOperation.apply(x, self), x)
+
+    def add_base_loras(self, y: Tensor, x: Tensor) -> Tensor:
+        for down, up in self.base_loras:
+            y = self.add_lora(y, x, down, up)
+        return y
+
+    @abstractmethod
+    def _reshaped_forward(self, input: Tensor) -> Tensor:
+        """`_adapted`, for an input as the model gives it."""
+
+    @abstractmethod
+    def with_weight(self, x: Tensor, weight: Tensor) -> Tensor:
+        """This layer's operation, stride and padding included, with another weight and no bias."""
+
+    @abstractmethod
+    def add_lora(self, y: Tensor, x: Tensor, down: Tensor, up: Tensor) -> Tensor:
+        """y plus what the LoRA makes of x. It may overwrite y."""
+
+    @abstractmethod
+    def weight_forward(self, x: Tensor) -> Tensor:
+        """The operation with the frozen weight and bias. Autograd does not see it."""
+
+    @abstractmethod
+    def weight_backward(self, grad_output: Tensor, input_shape: Sequence[int]) -> Tensor:
+        """The gradient of `weight_forward`'s input."""
+
+    @abstractmethod
+    def _sibling(self, weight: FrozenWeight, bias: Tensor | None, base_loras: Sequence[FrozenLoRA]) -> "FrozenLayer":
+        """A layer with the same operation."""
+
+    @property
+    def adaptable(self) -> bool:
+        return True
+
+    @property
+    def signature(self) -> Hashable:
+        """Layers that agree on this can run as the same compiled graph."""
+        adapter = None
+        if isinstance(self.adapter, nn.Module):
+            adapter = type(self.adapter), *(parameter.shape for parameter in self.adapter.parameters())
+        ranks = tuple(len(lora.down) for lora in (*self.base_loras, *self.helper_loras))
+        slices = tuple(layer.signature for layer in self.slices.values())
+        return self.shape, type(self.weight), self.bias is None, adapter, ranks, slices
+
+    def dense_weight(self) -> Tensor:
+        """The base model's weight in fp32, with the base LoRAs in it. For use at once, as `FrozenWeight.dense` is."""
+        weight = self.weight.dense(torch.float32)
+        for down, up in self.base_loras:
+            weight = weight + (up.float() @ down.flatten(1).float()).view(self.shape)
+        return weight
+
+    def slice_at(self, rows: range) -> "FrozenLayer":
+        """Some outputs of a fused layer, such as the k of qkv, as a layer that can have an adapter of its own."""
+        ranges = list(self.slices) or [range(self.shape[0])]
+        outer = next((r for r in ranges if r.start <= rows.start and rows.stop <= r.stop), None)
+        if outer is None or (outer in self.slices and self.slices[outer].adapter is not None):
+            raise RuntimeError("another adapter covers the same outputs")
+        ranges.remove(outer)
+        ranges += filter(None, [range(outer.start, rows.start), rows, range(rows.stop, outer.stop)])
+        ranges.sort(key=lambda r: r.start)
+        self.slices = {r: self.slices.get(r) or self._new_slice(r) for r in ranges}
+        return self.slices[rows]
+
+    def _new_slice(self, rows: range) -> "FrozenLayer":
+        index = slice(rows.start, rows.stop)
+        bias = None if self.bias is None else self.bias[index]
+        base_loras = [FrozenLoRA(down, up[index]) for down, up in self.base_loras]
+        return self._sibling(WeightRows(self.weight, rows), bias, base_loras)
+
+    def move_small_tensors(self, device: torch.device) -> None:
+        """Everything but the weight's stored tensors stays on the device for the whole run."""
+        if self.bias is not None:
+            self.bias = self.bias.to(device)
+        if self.input_scale is not None:
+            self.input_scale = self.input_scale.to(device)
+        self.base_loras = [FrozenLoRA(down.to(device), up.to(device)) for down, up in self.base_loras]
+        self.weight.move_small_tensors(device)
+
+    def release(self) -> None:
+        """Drops all tensors now, even if a traceback still holds the layer."""
+        for layer in self.slices.values():
+            layer.release()
+        vars(self.weight).clear()
+        vars(self).clear()
+
+
+class _FrozenOperation(torch.autograd.Function):
+    """Fetches the weight again in backward, so that no dequantised, cast or streamed weight outlives its use."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, layer: FrozenLayer) -> Tensor:
+        ctx.layer = layer
+        ctx.input_shape = x.shape
+        return layer.weight_forward(x)
+
+    @staticmethod
+    def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor, None]:
+        return ctx.layer.weight_backward(grad_output, ctx.input_shape), None
+
+
+class FrozenLinear(FrozenLayer):
+    def _reshaped_forward(self, input: Tensor) -> Tensor:
+        outputs, inputs = self.shape
+        return self._adapted(input.reshape(-1, inputs)).view(*input.shape[:-1], outputs)
+
+    def with_weight(self, x: Tensor, weight: Tensor) -> Tensor:
+        return F.linear(x, weight.to(x.dtype))
+
+    def add_lora(self, y: Tensor, x: Tensor, down: Tensor, up: Tensor) -> Tensor:
+        hidden = self.with_weight(x, down)  # [tokens, rank]
+        up = up.to(y.dtype)
+        return y + hidden @ up.T if torch.compiler.is_compiling() else y.addmm_(hidden, up.T)
+
+    def weight_forward(self, x: Tensor) -> Tensor:
+        return self.weight.matmul(x, self.bias)
+
+    def weight_backward(self, grad_output: Tensor, input_shape: Sequence[int]) -> Tensor:
+        return self.weight.matmul_backward(grad_output)
+
+    def _sibling(self, weight: FrozenWeight, bias: Tensor | None, base_loras: Sequence[FrozenLoRA]) -> FrozenLayer:
+        return FrozenLinear(weight, bias, base_loras)
 
 
 @dataclass(frozen=True)
-class Convolution:
+class ConvolutionOptions:
     stride: tuple[int, ...]
     padding: tuple[int, ...]
     dilation: tuple[int, ...]
@@ -23,170 +204,66 @@ class Convolution:
     pad: Callable[[Tensor], Tensor] | None = None  # for padding that is not symmetric zeros
 
     @property
-    def arguments(self) -> tuple[Any, ...]:
-        return self.stride, self.padding, self.dilation, False, (0,) * len(self.stride), self.groups
-
-    def output_sizes(self, sizes: Sequence[int], kernel: Sequence[int]) -> list[int]:
-        axes = zip(sizes, kernel, self.stride, self.padding, self.dilation, strict=True)
-        return [(size + 2 * pad - gap * (width - 1) - 1) // stride + 1 for size, width, stride, pad, gap in axes]
+    def arguments(self) -> tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...], bool, tuple[int, ...], int]:
+        """As `torch.convolution` takes them, for a convolution that is not transposed."""
+        output_padding = (0,) * len(self.stride)
+        return self.stride, self.padding, self.dilation, False, output_padding, self.groups
 
 
-def cast(parts: Sequence[Tensor], dtype: torch.dtype) -> Tensor:
-    """How a plain weight expands."""
-    return parts[0].to(dtype)
-
-
-@dataclass(eq=False)
-class FrozenLayer:
-    """Inside, activations are [batch, channels, *space]: a linear layer's tokens all count as batch."""
-
-    shape: tuple[int, ...]  # the dense weight's: [out, in, *kernel]
-    parts: Sequence[Tensor]  # the weight as it is stored: plain tensors, such as codes and scales
-    expand: Callable[[Sequence[Tensor], torch.dtype], Tensor]  # from those to the dense weight
-    bias: Tensor | None = None
-    convolution: Convolution | None = None
-    input_scale: Tensor | None = None
-    beside: list[tuple[Tensor, Tensor]] = field(default_factory=list)  # upstream LoRAs, as (down, up)
-    adapter: Callable[[Tensor], Tensor] | None = None  # runs in place of `frozen`
-    helpers: list[tuple[Tensor, Tensor]] = field(default_factory=list)  # LoRAs after the adapter, unknown to it
-    pieces: dict[tuple[int, int], "FrozenLayer"] = field(default_factory=dict)  # by range of outputs, covering all
-    fetch: Callable[[], Sequence[Tensor]] | None = None  # gives the parts on the device, until the next block's
-    patched: bool = False  # whether `expand` also merges upstream patches
-    eight_bit: Callable[["FrozenLayer", Tensor, bool], Tensor] | None = None  # runs its products, if they are in 8 bits
-    scales: Tensor | None = None  # of each output, for those
-    exposed: Tensor | None = None  # the resident weight, for a graph to hold by its address
-
-    linear = staticmethod(onednn.linear)
-    add_blockwise = staticmethod(onednn.add_blockwise)
-
-    def __post_init__(self) -> None:
-        self.handle = torch.tensor(id(self))
-        LAYERS[id(self)] = self
-
-    @property
-    def signature(self) -> Any:
-        """Layers that agree on this run as the same graph."""
-        adapter = self.adapter if isinstance(self.adapter, torch.nn.Module) else None
-        own = adapter and (type(adapter), *(parameter.shape for parameter in adapter.parameters()))
-        ranks = tuple(len(down) for down, _ in (*self.beside, *self.helpers))
-        return self.shape, own, ranks, bool(self.eight_bit), tuple(piece.signature for piece in self.pieces.values())
-
-    def call(self, kernel: str, x: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-        if torch.compiler.is_compiling():
-            return torch.ops.graft.frozen(kernel, x, self.handle, list(shape), dtype)
-        return KERNELS[kernel](self, x, shape)
-
-    def __call__(self, input: Tensor) -> Tensor:
-        if torch.compiler.is_compiling():
-            return self._call(input)
-        with unwatched():  # a layer overwrites only its own output, before anything has saved that
-            return self._call(input)
-
-    def _call(self, input: Tensor) -> Tensor:
-        x = input if self.input_scale is None else input * self.input_scale.to(input.dtype)
-        if self.convolution is None:
-            return self._run(x.reshape(-1, self.shape[1])).view(*x.shape[:-1], self.shape[0])
-        return self._run(self.convolution.pad(x) if self.convolution.pad else x)
-
-    def _run(self, x: Tensor) -> Tensor:
-        if self.pieces:
-            y = torch.cat([piece._run(x) for piece in self.pieces.values()], 1)
-        else:
-            y = self.frozen(x) if self.adapter is None else self.adapter(x)
-        return self._add_low_rank(y, x, self.helpers)
-
-    def expose(self, compute: torch.dtype) -> None:
-        if self.expand is cast and self.parts[0].dtype == compute:
-            self.exposed = torch.nn.Parameter(self.stored()[0], requires_grad=False)
-
-    def frozen(self, x: Tensor) -> Tensor:
-        if self.exposed is not None and self.exposed.dtype == x.dtype:
-            bias = None if self.bias is None else self.bias.to(x.dtype)
-            return self._add_low_rank(self.apply(x, self.exposed, bias), x, self.beside)
-        space = self.convolution.output_sizes(x.shape[2:], self.shape[2:]) if self.convolution else []
-        return self._add_low_rank(Frozen.apply(x, self, "layer", [x.shape[0], self.shape[0], *space]), x, self.beside)
-
-    def low_rank(self, x: Tensor, down: Tensor, up: Tensor) -> Tensor:
-        if self.convolution or self.exposed is not None:
-            return self._add_low_rank(self.frozen(x), x, [(down, up)])
-        return self._add_low_rank(LowRank.apply(x, down, up, self), x, self.beside)
-
-    def merges(self, x: Tensor) -> bool:
-        """In 16 bits, adding a small change to the weight would round it away."""
-        return x.dtype == torch.float32 and not (self.convolution or self.eight_bit or self.exposed is not None)
-
-    def changed(self, x: Tensor, change: Tensor) -> Tensor:
-        if self.merges(x):
-            return self._add_low_rank(Merged.apply(x, change, self), x, self.beside)
-        return self.frozen(x) + self.apply(x, change)
-
-    def _add_low_rank(self, y: Tensor, x: Tensor, pairs: Sequence[tuple[Tensor, Tensor]]) -> Tensor:
-        """It may overwrite `y`."""
-        for down, up in pairs:
-            hidden, up = self.apply(x, down), up.to(y.dtype)
-            if self.convolution:
-                y = y + (up @ hidden.flatten(2)).view(y.shape)
-            else:
-                y = y + hidden @ up.T if torch.compiler.is_compiling() else y.addmm_(hidden, up.T)
-        return y
+class FrozenConvolution(FrozenLayer):
+    def __init__(
+        self,
+        options: ConvolutionOptions,
+        weight: FrozenWeight,
+        bias: Tensor | None = None,
+        base_loras: Sequence[FrozenLoRA] = (),
+        input_scale: Tensor | None = None,
+    ) -> None:
+        super().__init__(weight, bias, base_loras, input_scale)
+        self.options = options
 
     @property
     def adaptable(self) -> bool:
         """A file's change to a grouped convolution has no form that runs beside it."""
-        return self.convolution is None or self.convolution.groups == 1
+        return self.options.groups == 1
 
-    def piece(self, start: int, end: int) -> "FrozenLayer":
-        ranges = list(self.pieces) or [(0, self.shape[0])]
-        around = next(((a, b) for a, b in ranges if a <= start and end <= b), None)
-        if around is None or (around in self.pieces and self.pieces[around].adapter):
-            raise RuntimeError("another adapter covers the same outputs")
-        cut = [(a, b) for a, b in ((around[0], start), (start, end), (end, around[1])) if a < b]
-        self.pieces = {r: self.pieces.get(r) or self._rows(*r) for r in sorted({*ranges} - {around} | {*cut})}
-        return self.pieces[start, end]
+    def _reshaped_forward(self, input: Tensor) -> Tensor:
+        pad = self.options.pad
+        return self._adapted(pad(input) if pad else input)
 
-    def _rows(self, start: int, end: int) -> "FrozenLayer":
-        return FrozenLayer(
-            (end - start, *self.shape[1:]),
-            (),
-            lambda _, dtype: self.weight(dtype)[start:end],
-            None if self.bias is None else self.bias[start:end],
-            self.convolution,
-            beside=[(down, up[start:end]) for down, up in self.beside],
+    def with_weight(self, x: Tensor, weight: Tensor) -> Tensor:
+        return torch.convolution(x, weight.to(x.dtype), None, *self.options.arguments)
+
+    def add_lora(self, y: Tensor, x: Tensor, down: Tensor, up: Tensor) -> Tensor:
+        hidden = self.with_weight(x, down)  # [batch, rank, *space]
+        return y + (up.to(y.dtype) @ hidden.flatten(2)).view(y.shape)
+
+    def _output_shape(self, x: Tensor) -> list[int]:
+        options = self.options
+        shape = [x.shape[0], self.shape[0]]
+        for axis, kernel in enumerate(self.shape[2:]):
+            padded = x.shape[2 + axis] + 2 * options.padding[axis]
+            span = options.dilation[axis] * (kernel - 1) + 1
+            shape.append((padded - span) // options.stride[axis] + 1)
+        return shape
+
+    @custom_op(_output_shape)
+    def weight_forward(self, x: Tensor) -> Tensor:
+        bias = None if self.bias is None else self.bias.to(x.dtype)
+        return torch.convolution(x, self.weight.dense(x.dtype), bias, *self.options.arguments)
+
+    def weight_backward(self, grad_output: Tensor, input_shape: Sequence[int]) -> Tensor:
+        like_input = grad_output.new_empty(1).expand(input_shape)  # only its shape is read
+        return self._input_gradient(grad_output, like_input)
+
+    @custom_op(lambda self, grad_output, like_input: like_input.shape)
+    def _input_gradient(self, grad_output: Tensor, like_input: Tensor) -> Tensor:
+        weight = self.weight.dense(grad_output.dtype)
+        input_only = True, False, False  # of the gradients of the input, the weight and the bias
+        gradients = torch.ops.aten.convolution_backward(
+            grad_output, like_input, weight, None, *self.options.arguments, input_only
         )
+        return gradients[0]
 
-    def mix_rows(self, matrix: Tensor) -> Tensor:
-        mixed = Frozen.apply(matrix, self, "rows", [len(matrix), math.prod(self.shape[1:])])
-        for down, up in self.beside:
-            mixed = mixed + matrix @ up.to(matrix.dtype) @ down.flatten(1).to(matrix.dtype)
-        return mixed
-
-    def dense(self) -> Tensor:
-        changes = ((up.float() @ down.flatten(1).float()).view(self.shape) for down, up in self.beside)
-        return sum(changes, self.weight(torch.float32))
-
-    def stored(self) -> Sequence[Tensor]:
-        return self.fetch() if self.fetch else self.parts
-
-    def weight(self, dtype: torch.dtype) -> Tensor:
-        return self.expand(self.stored(), dtype)
-
-    def apply(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        """This layer's operation, stride and padding included, with another weight."""
-        weight = weight.to(x.dtype)
-        if self.convolution is None:
-            return F.linear(x, weight, bias)
-        return torch.convolution(x, weight, bias, *self.convolution.arguments)
-
-    def release(self) -> None:
-        """Drop all tensors now, whoever still holds the layer."""
-        for layer in (*self.pieces.values(), self):
-            vars(layer).clear()
-
-    def hold_on(self, device: torch.device) -> None:
-        """`parts` stay where they are, so that the copy can be dropped at any time."""
-        self.fetch = [part.to(device) for part in self.parts].copy
-
-    def place_extras(self, device: torch.device) -> None:
-        small = self.bias, self.input_scale, self.scales
-        self.bias, self.input_scale, self.scales = (t if t is None else t.to(device) for t in small)
-        self.beside = [(down.to(device), up.to(device)) for down, up in self.beside]
+    def _sibling(self, weight: FrozenWeight, bias: Tensor | None, base_loras: Sequence[FrozenLoRA]) -> FrozenLayer:
+        return FrozenConvolution(self.options, weight, bias, base_loras)

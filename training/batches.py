@@ -1,71 +1,106 @@
-"""A step's samples, captions, noise and noise levels: a function of the seed and the step number."""
+"""A step's samples, captions, noise and sigmas: a function of the seed and the step number."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..dataset.data import ROLES, Data, Example, Variant
+from ..dataset.data import Data, EncodedPrompt, Example, Role, Variant
 from ..dataset.order import Order
 from ..dataset.pairs import opposites
-from .objective import Noised, Objective
+from .objective import NoisedSample, Objective, Teacher
 
-_ORDER, _DRAWS, DROPOUT = range(3)  # separate streams of random numbers
+# These numbers go into seeds, to keep streams of random numbers apart. A run that continues needs them unchanged.
+_ORDER_STREAM = 0
+_SAMPLE_STREAM = 1
+DROPOUT_STREAM = 2
+_ROLE_STREAMS: dict[Role, int] = {"train": 0, "regularisation": 1}
 
 
-def along(item: Noised, example: Example, variant: Variant, sign: int) -> Noised:
-    """A slider's lesson: at this strength, predict what the base model does, moved along the direction."""
-    assert example.direction
-    distance = example.direction[2]
-    towards, away = (variant.sample(example.name, end) for end in example.direction[:2])
-    return replace(
-        item, strength=sign, teachers=((1, item.sample), (sign * distance, towards), (-sign * distance, away))
-    )
+@dataclass(frozen=True)
+class _Source:
+    """The examples of one role."""
+
+    stream: int
+    weight: float
+    order: Order
 
 
 class Batches:
     """Regularisation examples come in a batch of their own beside each training batch."""
 
-    def __init__(self, data: Data, objective: Objective, batch_size: int, seed: int, own: slice = slice(None)) -> None:
-        """`own` picks this rank's slots. A batch shares a bucket, so no rank waits for another."""
-        self._own = own
-        self._objective, self._seed, self._opposites = objective, seed, opposites(data)
+    def __init__(
+        self, data: Data, objective: Objective, batch_size: int, seed: int, rank: int = 0, world_size: int = 1
+    ) -> None:
+        """`batch_size` is over all ranks. A batch shares a bucket, so no rank waits for another."""
         settings = objective.settings
-        self._orders = [
-            (ROLES.index(role), weight, Order(examples, batch_size, (seed, _ORDER, ROLES.index(role))))
-            for role, weight in zip(ROLES[:2], (1, settings.regularisation_weight), strict=True)
-            if weight and (examples := data.with_role(role))
-        ]
-        if settings.preservation_weight and not any(e.variants[0].class_text for e in data.with_role("train")):
+        has_class_words = any(example.variants[0].class_text for example in data.with_role("train"))
+        if settings.preservation_weight and not has_class_words:
             raise ValueError("`preservation_weight` needs both `trigger` and `class_words` in Load Dataset.")
 
-    def __call__(self, step: int) -> list[Noised]:
-        batch: list[Noised] = []
-        for role, weight, order in self._orders:
-            examples = order.batch(step)
-            for slot, example in list(enumerate(examples))[self._own]:
-                rng = np.random.default_rng([self._seed, _DRAWS, role, step, slot])
-                batch += self._lessons(example, rng, weight / len(examples), (-1) ** (step + slot))
+        self._objective = objective
+        self._seed = seed
+        self._own_slots = slice(rank, None, world_size)
+        self._opposites = opposites(data)
+        self._sources = []
+        for role, stream in _ROLE_STREAMS.items():
+            weight = 1 if role == "train" else settings.regularisation_weight
+            examples = data.with_role(role)
+            if weight and examples:
+                self._sources.append(_Source(stream, weight, Order(examples, batch_size, (seed, _ORDER_STREAM, stream))))
+
+    def __call__(self, step: int) -> list[NoisedSample]:
+        """This rank's part of the batch. `step` counts from 0."""
+        batch: list[NoisedSample] = []
+        for source in self._sources:
+            examples = source.order.batch(step)
+            weight = source.weight / len(examples)
+            for slot in range(len(examples))[self._own_slots]:
+                rng = np.random.default_rng([self._seed, _SAMPLE_STREAM, source.stream, step, slot])
+                slider_strength = (-1) ** (step + slot)
+                batch += self._items(examples[slot], rng, weight, slider_strength)
         return batch
 
-    def _lessons(self, example: Example, rng: np.random.Generator, weight: float, sign: int) -> Iterator[Noised]:
-        index, text = example.choose(rng)
-        variant, name = example.variants[index], example.name
-        item = self._objective.noised(variant.sample(name, text), rng, weight)
+    def _items(
+        self, example: Example, rng: np.random.Generator, weight: float, slider_strength: int
+    ) -> Iterator[NoisedSample]:
+        """All that one example adds to the batch. They share one noise and one sigma."""
+        variant_index, text = example.choose(rng)
+        variant = example.variants[variant_index]
+        item = self._objective.noised(variant.sample(example.name, text), rng, weight)
         if example.role != "train":
             yield item
             return
+
+        opposite = self._opposites.get(id(example))
         if example.direction:
-            yield along(item, example, variant, sign)
-        elif opposite := self._opposites.get(
-            id(example)
-        ):  # under one caption and one noise, so only the pictures differ
-            yield replace(item, weight=weight / 2)
-            yield replace(
-                item, weight=weight / 2, strength=-1, sample=opposite.variants[index].sample(opposite.name, text)
-            )
+            yield with_slider_target(item, example, variant, slider_strength)
+        elif opposite:
+            yield from _slider_pair(item, opposite, variant_index, text)
         else:
             yield item
-        if variant.class_text and (share := self._objective.settings.preservation_weight):
-            plain = replace(variant.sample(name, variant.class_text), mask=None)
-            yield replace(item, sample=plain, weight=weight * share, teachers=((1, plain),))
+
+        preservation_weight = self._objective.settings.preservation_weight
+        if preservation_weight and variant.class_text:
+            # With the class words in place of the trigger, the prediction should stay the base model's.
+            sample = replace(variant.sample(example.name, variant.class_text), mask=None)
+            yield replace(item, sample=sample, weight=weight * preservation_weight, teachers=(Teacher(1, sample),))
+
+
+def with_slider_target(item: NoisedSample, example: Example, variant: Variant, strength: int) -> NoisedSample:
+    """At this strength, the target is the base model's prediction, moved along the example's direction."""
+    assert example.direction
+    towards, away, distance = example.direction
+    teachers = (
+        Teacher(1, item.sample),
+        Teacher(strength * distance, variant.sample(example.name, towards)),
+        Teacher(-strength * distance, variant.sample(example.name, away)),
+    )
+    return replace(item, strength=strength, teachers=teachers)
+
+
+def _slider_pair(item: NoisedSample, opposite: Example, variant_index: int, text: EncodedPrompt) -> list[NoisedSample]:
+    """A picture at strength 1 and its opposite at -1, under one caption, so that only the pictures differ."""
+    opposite_sample = opposite.variants[variant_index].sample(opposite.name, text)
+    half = replace(item, weight=item.weight / 2)
+    return [half, replace(half, sample=opposite_sample, strength=-1)]

@@ -1,102 +1,131 @@
-"""The ranks of a run under torchrun. Alone, every method does nothing."""
+"""Data parallelism under torchrun."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any
+from typing import Self
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
 from ..host.progress import cancel
+from ..runtime.backends import backend_for
 from ..storage import pack, unpack
 
+_MESSAGE_VERSION = 0
 
-class Team:
-    def __init__(self) -> None:
-        self.rank, self.size = 0, 1
-        self._control: Any = None
-        self._training = self._stop = False
 
+class DistributedState:
+    """This process's place among the ranks. With no arguments it is a single process, and exchanges nothing."""
+
+    def __init__(self, control_group: "dist.ProcessGroup | None" = None) -> None:
+        self._control_group = control_group
+        self._stepping = False
+        self._stop_requested = False
+
+    @classmethod
     @contextmanager
-    def joined(self, device: torch.device, timeout: float) -> Iterator[None]:
+    def join(cls, device: torch.device, timeout: float) -> Iterator[Self]:
+        """Meets the other ranks, if torchrun has started any. Afterwards, the state is a single process's."""
         if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-            yield
+            yield cls()
             return
         limit = timedelta(seconds=timeout)
-        dist.init_process_group("nccl" if device.type == "cuda" and dist.is_nccl_available() else "gloo", timeout=limit)
+        dist.init_process_group(backend_for(device).process_group_backend(), timeout=limit)
         # Ranks meet here first. gloo notices a dead rank at once and raises, where NCCL would hang and then abort.
-        self._control = dist.new_group(backend="gloo", timeout=limit)
-        self.rank, self.size = dist.get_rank(), dist.get_world_size()
+        state = cls(dist.new_group(backend="gloo", timeout=limit))
+        try:
+            yield state
+        finally:
+            state._control_group = None
+            dist.destroy_process_group()
+
+    @property
+    def rank(self) -> int:
+        return 0 if self._control_group is None else dist.get_rank()
+
+    @property
+    def world_size(self) -> int:
+        return 1 if self._control_group is None else dist.get_world_size()
+
+    def split_among_local_ranks(self, work: Callable[[int, int], object]) -> None:
+        """Calls `work(index, count)` on each rank of a machine, to fill a part of its cache, and waits for all."""
+        if self.world_size == 1:
+            return
+        index = int(os.environ.get("LOCAL_RANK", self.rank))
+        count = int(os.environ.get("LOCAL_WORLD_SIZE", self.world_size))
+        work(index, count)
+        with self._explaining_a_lost_rank():
+            dist.barrier(self._control_group)
+
+    def broadcast[Value](self, value: Value) -> Value:
+        """Rank 0's value. Plain values and tensors are sent as safetensors, never as a pickle."""
+        if self.world_size == 1:
+            return value
+        if self.rank == 0:
+            content = torch.frombuffer(bytearray(pack(value, _MESSAGE_VERSION)), dtype=torch.uint8)
+            self._broadcast_tensor(torch.tensor([len(content)]))
+            self._broadcast_tensor(content)
+            return value
+        length = self._broadcast_tensor(torch.tensor([0]))
+        content = self._broadcast_tensor(torch.empty(int(length), dtype=torch.uint8))
+        return unpack(content.numpy().tobytes(), _MESSAGE_VERSION)
+
+    @contextmanager
+    def stepping(self) -> Iterator[None]:
+        """Wraps the steps, between which the ranks can stop together."""
+        self._stepping = self.world_size > 1
         try:
             yield
         finally:
-            self.rank, self.size = 0, 1
-            dist.destroy_process_group()
+            self._stepping = False
 
-    def _exchange(self, collective: Callable[..., Any], *arguments: Any, control: bool = True) -> None:
+    def request_stop(self) -> bool:
+        """Returns whether the ranks will stop together in this step. If not, the caller has to interrupt."""
+        self._stop_requested = self._stepping
+        return self._stop_requested
+
+    def synchronise(self, memory_budget: float) -> float:
+        """Once a step: cancels on every rank if any was asked to stop, and returns the smallest memory budget."""
+        if self.world_size == 1:
+            return memory_budget
+        message = torch.tensor([self._stop_requested, -memory_budget], dtype=torch.float64)
+        with self._explaining_a_lost_rank():
+            dist.all_reduce(message, dist.ReduceOp.MAX, self._control_group)
+        stop, negated_budget = message.tolist()
+        if stop:
+            cancel()
+        return -negated_budget
+
+    def sum_gradients(self, parameters: Sequence[nn.Parameter], loss: Tensor) -> Tensor:
+        """Sums the gradients and the loss over the ranks, in one message. So a step is skipped by all or by none."""
+        if self.world_size == 1:
+            return loss
+        trained = [parameter for parameter in parameters if parameter.requires_grad]
+        gradients = [(torch.zeros_like(p) if p.grad is None else p.grad).flatten() for p in trained]
+        has_gradient = torch.tensor([p.grad is not None for p in trained], dtype=loss.dtype).to(loss.device)
+        message = torch.cat([*gradients, has_gradient, loss[None]])
+        with self._explaining_a_lost_rank():
+            dist.all_reduce(message)
+
+        *sums, rank_counts, total_loss = message.split([*map(len, gradients), len(trained), 1])
+        for parameter, total, rank_count in zip(trained, sums, rank_counts.tolist(), strict=True):
+            parameter.grad = total.view_as(parameter).clone() if rank_count else None
+        return total_loss[0].clone()
+
+    def _broadcast_tensor(self, tensor: Tensor) -> Tensor:
+        with self._explaining_a_lost_rank():
+            dist.broadcast(tensor, 0, self._control_group)
+        return tensor
+
+    @contextmanager
+    def _explaining_a_lost_rank(self) -> Iterator[None]:
         try:
-            collective(*arguments, group=self._control if control else None)
+            yield
         except RuntimeError as error:
             raise RuntimeError(
                 f"Rank {self.rank} has lost another rank, which has died, failed or gone silent. Run the same command "
                 "to continue, on any number of ranks."
             ) from error
-
-    def share(self, work: Callable[[int, int], Any]) -> None:
-        """Each rank fills its part of the machine's cache, given its number and their count."""
-        if self.size > 1:
-            work(int(os.environ.get("LOCAL_RANK", self.rank)), int(os.environ.get("LOCAL_WORLD_SIZE", self.size)))
-            self._exchange(dist.barrier)
-
-    def from_leader(self, value: Any) -> Any:
-        """Plain values and tensors, sent as safetensors."""
-        if self.size == 1:
-            return value
-        content = torch.frombuffer(bytearray(pack(value, 0)), dtype=torch.uint8) if self.rank == 0 else torch.empty(0)
-        self._exchange(dist.broadcast, length := torch.tensor([len(content)]), 0)
-        content = content if self.rank == 0 else torch.empty(int(length), dtype=torch.uint8)
-        self._exchange(dist.broadcast, content, 0)
-        return value if self.rank == 0 else unpack(content.numpy().tobytes(), 0)
-
-    @contextmanager
-    def training(self) -> Iterator[None]:
-        self._training = self.size > 1
-        try:
-            yield
-        finally:
-            self._training = False
-
-    def ask_to_stop(self) -> bool:
-        """Whether the ranks will stop together, at the end of this step."""
-        self._stop = self._training
-        return self._stop
-
-    def agree(self, budget: float) -> float:
-        """Stops all if one was asked to. Returns the smallest memory budget that any has fallen back to."""
-        if self.size == 1:
-            return budget
-        self._exchange(
-            dist.all_reduce, wishes := torch.tensor([self._stop, -budget], dtype=torch.float64), dist.ReduceOp.MAX
-        )
-        if wishes[0]:
-            cancel()
-        return -float(wishes[1])
-
-    def add_up(self, parameters: Sequence[nn.Parameter], loss: Tensor) -> Tensor:
-        """Sums the gradients and the loss over the ranks, in one message. So a step is skipped by all or none."""
-        if self.size == 1:
-            return loss
-        live = [parameter for parameter in parameters if parameter.requires_grad]
-        gradients = [(torch.zeros_like(p) if p.grad is None else p.grad).flatten() for p in live]
-        reached = torch.tensor([p.grad is not None for p in live], dtype=loss.dtype).to(loss.device)
-        self._exchange(dist.all_reduce, flat := torch.cat([*gradients, reached, loss[None]]), control=False)
-        *sums, reached, loss = flat.split([*map(len, gradients), len(live), 1])
-        for parameter, total, count in zip(live, sums, reached.tolist(), strict=True):
-            parameter.grad = total.view_as(parameter).clone() if count else None
-        return loss[0].clone()
-
-
-TEAM = Team()

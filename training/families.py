@@ -8,28 +8,28 @@ import numpy as np
 
 
 @dataclass(frozen=True)
-class Line:
-    """ln(shift) against the number of tokens, level beyond its two ends."""
+class ShiftBySize:
+    """A shift whose logarithm is linear in the number of tokens between two points, and constant beyond them."""
 
     tokens: tuple[int, int]
     log_shifts: tuple[float, float]
-    patch: int  # latent cells in a token
+    patch: int  # positions of the latent in one token
 
-    def log_shift(self, cells: int) -> float:
-        return float(np.interp(cells / self.patch, self.tokens, self.log_shifts))
+    def log_shift(self, latent_size: int) -> float:
+        return float(np.interp(latent_size / self.patch, self.tokens, self.log_shifts))
 
 
 @dataclass(frozen=True)
 class Family:
-    shift: float | Line | None = None  # of a flow model's noise levels; None is the model's own
+    shift: float | ShiftBySize | None = None  # of a flow model's noise levels; None is the model's own
     spread: float = 1.0  # of the logit-normal distribution
-    uniform_share: float = 0.0  # of noise levels, drawn evenly instead
+    uniform_share: float = 0.0  # of the noise levels, which are drawn uniformly instead
     guidance: float = 1.0  # for models with a guidance input
-    published_as: tuple[str, str] | None = None  # kohya's name and ModelSpec's
+    published_as: tuple[str, str] | None = None  # its names in a file's metadata: kohya's, and ModelSpec's
 
-    def log_shift(self, cells: int) -> float | None:
-        if isinstance(self.shift, Line):
-            return self.shift.log_shift(cells)
+    def log_shift(self, latent_size: int) -> float | None:
+        if isinstance(self.shift, ShiftBySize):
+            return self.shift.log_shift(latent_size)
         return None if self.shift is None else math.log(self.shift)
 
 
@@ -39,16 +39,16 @@ FAMILIES = {
     "SD20": Family(published_as=("sd_v2", "stable-diffusion-v2-512")),
     "SDXL": Family(published_as=("sdxl_base_v1-0", "stable-diffusion-xl-v1-base")),
     "SD3": Family(shift=2, published_as=("sd3", "stable-diffusion-v3")),
-    "Flux": Family(shift=Line((256, 4096), (0.5, 1.15), patch=4), published_as=("flux1", "flux-1-dev")),
-    "Flux2": Family(shift=Line((256, 4096), (0.5, 1.15), patch=1)),
+    "Flux": Family(shift=ShiftBySize((256, 4096), (0.5, 1.15), patch=4), published_as=("flux1", "flux-1-dev")),
+    "Flux2": Family(shift=ShiftBySize((256, 4096), (0.5, 1.15), patch=1)),
     "Chroma": Family(shift=1, spread=1.3, guidance=0),
-    "QwenImage": Family(shift=Line((256, 8192), (0.5, 0.9), patch=4)),
+    "QwenImage": Family(shift=ShiftBySize((256, 8192), (0.5, 0.9), patch=4)),
     "ZImage": Family(shift=2),
     "WAN21_T2V": Family(shift=3),
     "HunyuanVideo": Family(shift=7),
     "HunyuanVideo15": Family(shift=2),
     "HunyuanImage21": Family(),
-    "LTXV": Family(shift=Line((1024, 4096), (0.95, 2.05), patch=1), uniform_share=0.1),
+    "LTXV": Family(shift=ShiftBySize((1024, 4096), (0.95, 2.05), patch=1), uniform_share=0.1),
 }
 
 

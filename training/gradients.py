@@ -7,21 +7,23 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from .context import TrainingContext
-from .objective import Noised
+from .model import TrainableModel
+from .objective import NoisedSample
 
-_LOSS_SCALE = 1024  # in fp16: low enough not to overflow, wherever the scaler has got to
+_FP16_LOSS_SCALE = 1024  # low enough not to overflow, wherever the GradScaler has got to
+_PERTURBATION = 0.01
 
 
-def gradient_of(context: TrainingContext, batch: Sequence[Noised]) -> Tensor:
-    """Of the batch's loss, for all trained values, on the CPU."""
-    scale = _LOSS_SCALE if context.scaler.is_enabled() else 1
-    share = scale / context.scaler.get_scale()
-    context.zero_gradients()
-    context.backward([replace(item, weight=item.weight * share) for item in batch])
-    parts = [torch.zeros(p.numel()) if p.grad is None else p.grad.flatten().cpu() for p in context.parameters()]
-    context.zero_gradients()
-    return torch.cat(parts).double() / scale
+def gradient_of(model: TrainableModel, batch: Sequence[NoisedSample]) -> Tensor:
+    """Of the batch's loss, for all parameters, in fp64 on the CPU."""
+    scaler = model.context.scaler
+    scale = _FP16_LOSS_SCALE if scaler.is_enabled() else 1
+    factor = scale / scaler.get_scale()
+    model.zero_grad()
+    model.backward([replace(item, weight=item.weight * factor) for item in batch])
+    gradients = [torch.zeros(p.numel()) if p.grad is None else p.grad.flatten().cpu() for p in model.parameters()]
+    model.zero_grad()
+    return torch.cat(gradients).double() / scale
 
 
 def relative_error(got: Tensor, expected: Tensor) -> float:
@@ -29,15 +31,15 @@ def relative_error(got: Tensor, expected: Tensor) -> float:
 
 
 @contextmanager
-def perturbed(context: TrainingContext) -> Iterator[None]:
-    """Moves every trained value meanwhile. At a run's start one factor is zero, and so is the other's gradient."""
-    values = [parameter.data for parameter in context.parameters()]
-    before = [value.to("cpu", copy=True) for value in values]
+def perturbed(model: TrainableModel) -> Iterator[None]:
+    """Moves every parameter meanwhile. At a run's start one factor is zero, and so is the other's gradient."""
+    values = [parameter.data for parameter in model.parameters()]
+    originals = [value.to("cpu", copy=True) for value in values]
     generator = torch.Generator().manual_seed(0)
     try:
         for value in values:
-            value += 0.01 * torch.randn(value.shape, generator=generator).to(value.device)
+            value += _PERTURBATION * torch.randn(value.shape, generator=generator).to(value.device)
         yield
     finally:
-        for value, old in zip(values, before, strict=True):
-            value.copy_(old)
+        for value, original in zip(values, originals, strict=True):
+            value.copy_(original)

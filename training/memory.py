@@ -1,137 +1,182 @@
-"""Keeps a run within its memory: the first plan, and tighter ones if that proves too much."""
+"""Keeps a run within its memory: the limit, the first plan, and tighter plans if that proves too much."""
 
 import gc
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
-from typing import Any
 
 import torch
 
-from ..host.device import empty_cache, free_beside_other_programs, free_bytes, is_out_of_memory
+from ..host.device import empty_cache, free_bytes, free_bytes_by_driver, is_out_of_memory
 from ..host.progress import log
 from ..offload.executor import Executor
-from ..offload.meter import Meter
-from ..offload.plan import Costs, Keep, Plan, Planner, gigabytes
+from ..offload.meter import MemoryMeter
+from ..offload.plan import Keep, MemoryPlan, format_bytes
+from ..offload.planner import Costs, Planner
 from .settings import PerformanceSettings
 
-_FILLED = 0.9  # of the cap. The rest is for the allocator's gaps, and for other programs on the card.
-_LEVELS = {"automatic": [], "every block": [Keep.INPUTS], "no block": [Keep.EVERYTHING]}
+_USABLE_SHARE = 0.9  # of the cap. The rest is for the allocator's gaps, and for other programs on the GPU.
+_SHRINK = 0.85  # of a plan's peak: the budget after that plan has run out of memory
+_NO_LIMIT = 2**62
+_LEVELS = {"automatic": tuple(Keep), "every block": (Keep.INPUTS,), "no block": (Keep.EVERYTHING,)}
 
 
-class Memory:
-    def __init__(self, device: torch.device, settings: PerformanceSettings) -> None:
-        self._settings, self._device = settings, device
-        self.meter = Meter(device)
-        self._limit = int(settings.memory_limit_gb * 2**30) or 2**62
-        self.cap = min(free_bytes(device), self._limit)
-        self._planner: Planner | None = None
-        self.budget = float("inf")  # that running out of memory has led to
-        self._needs_room: set[Callable[..., Any]] = set()
+class MemoryLimit:
+    """How many bytes a run may take on its device: what is free now, or the user's limit if that is less."""
+
+    def __init__(self, device: torch.device, limit_gb: float) -> None:
+        self.device = device
+        self.meter = MemoryMeter(device)
+        self._users_limit = int(limit_gb * 2**30) or _NO_LIMIT
+        self.cap = min(free_bytes(device), self._users_limit)
 
     @contextmanager
-    def capped(self) -> Iterator[None]:
+    def enforced(self) -> Iterator[None]:
         try:
             with self.meter.capped(self.cap):
                 yield
         except RuntimeError as error:
             if not is_out_of_memory(error):
                 raise
-            raise self._too_large("more") from error
+            raise self.exceeded("more") from error
 
-    def _too_large(self, need: str) -> RuntimeError:
-        cure = "raise `memory_limit_gb`" if self.cap == self._limit else "close other programs"
+    def read_free_memory_again(self, at_least: int) -> None:
+        self.cap = min(max(free_bytes(self.device), at_least), self._users_limit)
+
+    def exceeded(self, needed: str) -> RuntimeError:
+        cure = "raise `memory_limit_gb`" if self.cap == self._users_limit else "close other programs"
         return RuntimeError(
-            f"This run has {gigabytes(max(self.cap, 0))} on {self._device} and needs {need}, even with every block "
-            f"streamed and recomputed. Lower `resolution` or `frames` in Load Dataset, or `rank`, or {cure}."
+            f"This run has {format_bytes(max(self.cap, 0))} on {self.device} and needs {needed}, even with every "
+            f"block streamed and recomputed. Lower `resolution` or `frames` in Load Dataset, or `rank`, or {cure}."
         )
 
-    def plan(self, executor: Executor, costs: Costs, micro_batches: Sequence[int]) -> None:
-        settings, self._costs, self._micro_batches = self._settings, costs, micro_batches
-        self._executor, self._planner = executor, Planner(costs, micro_batches)
-        if not self.meter.counts:  # the weights are in place by now, and are not in the costs
-            self.cap = min(max(free_bytes(self._device), self._planner.smallest().peak), self._limit)
-        if (least := self._planner.smallest().peak) > self.cap:
-            raise self._too_large(gigabytes(least))
-        swapped = None if settings.blocks_to_swap < 0 else settings.blocks_to_swap
-        wanted = Planner(costs, micro_batches, swapped, _LEVELS[settings.recompute])
-        plan = wanted.fastest(_FILLED * self.cap) or wanted.smallest()
-        if plan.peak > self.cap:
-            raise ValueError(
-                f"With these Performance Settings the run needs {gigabytes(plan.peak)} but has {gigabytes(self.cap)}. "
-                "Set `blocks_to_swap` to -1 and `recompute` to automatic, and it will fit."
-            )
-        if plan.peak > self.budget:  # memory has run out before
-            plan = self._fastest(self.budget)
-        self.meter.peak()  # what went before is no part of this plan
-        self.fitting(lambda: None, plan)
 
-    def use_freed(self, size: int) -> None:
-        if self._planner:
-            self.plan(self._executor, replace(self._costs, fixed=self._costs.fixed - size), self._micro_batches)
+class MemoryManager:
+    """Chooses the executor's memory plan, and changes it when memory runs short."""
 
-    def fitting[Value](self, work: Callable[[], Value], plan: Plan | None = None) -> Value:
-        """Do some work, and if memory runs out, tighten the plan and do it again. Overrides then give way."""
+    def __init__(
+        self,
+        executor: Executor,
+        limit: MemoryLimit,
+        settings: PerformanceSettings,
+        costs: Costs,
+        micro_batches: Sequence[int],
+    ) -> None:
+        """`micro_batches` are the sizes that the model can run at."""
+        self._executor = executor
+        self._limit = limit
+        self._meter = limit.meter
+        self._settings = settings
+        self._micro_batches = micro_batches
+        self.costs = costs
+        self._planner = Planner(costs, micro_batches)  # free of the user's overrides
+        self.budget = math.inf  # bytes; it falls each time that memory runs short
+        self._needs_room: set[object] = set()  # the functions that `between_steps` has seen run out of memory
+
+    def replan(self, costs: Costs | None = None) -> None:
+        """Has the executor follow the fastest plan that fits, for these costs or for the last ones."""
+        if costs is not None:
+            self.costs = costs
+            self._planner = Planner(costs, self._micro_batches)
+        plan = self._best_plan()
+        self._meter.reset_peak()  # what went before is no part of this plan
+        self._switch_to(plan)
+
+    def use_freed_memory(self, size: int) -> None:
+        self.replan(replace(self.costs, fixed=self.costs.fixed - size))
+
+    def retry_on_oom[Value](self, work: Callable[[], Value], plan: MemoryPlan | None = None) -> Value:
+        """Does the work, under `plan` if one is given. If memory runs out, tightens the plan and does it again."""
         while True:
             try:
-                if plan:
-                    self._executor.adopt(plan)
-                return self._enforced(work)
+                if plan is not None:
+                    self._executor.follow_memory_plan(plan)
+                result = work()
+                self._meter.enforce_cap()
+                return result
             except RuntimeError as error:
-                if self._planner is None or not is_out_of_memory(error) or plan == self._planner.smallest():
+                if not is_out_of_memory(error) or plan == self._planner.smallest():
                     raise
-            self._tidy()
-            self.meter.peak()  # that was the failed attempt's
-            plan = self._within(0.85 * self._executor.plan.peak, "Memory ran out")
+            self._collect_garbage()
+            self._meter.reset_peak()  # that was the failed attempt's
+            plan = self._lower_budget(_SHRINK * self._executor.plan.memory.peak, "Memory ran out")
 
-    def _enforced[Value](self, work: Callable[[], Value]) -> Value:
-        result = work()
-        self.meter.enforce()
-        return result
-
-    def _fastest(self, budget: float) -> Plan:
-        assert self._planner
-        return self._planner.fastest(budget) or self._planner.smallest()
-
-    def _within(self, budget: float, reason: str) -> Plan:
-        self.budget, plan = budget, self._fastest(budget)
-        log(f"{reason}, so the plan is now: {plan.describe()}.")
-        return plan
-
-    def follow(self, budget: float) -> None:
-        """Another rank has run out of memory, and this one will meet the same samples."""
+    def match_budget(self, budget: float) -> None:
+        """Another rank may have run out of memory, and this one will meet the same samples."""
         if budget < self.budget:
-            self.fitting(lambda: None, self._within(budget, "Memory ran out"))
+            self._switch_to(self._lower_budget(budget, "Memory ran out"))
 
     def before_step(self) -> None:
-        """On Windows no allocation fails when another program fills the card: the driver spills to RAM, and crawls."""
-        self.meter.trim()
-        if self._planner is None or (free := free_beside_other_programs(self._device)) is None:
+        """On Windows no allocation fails when another program fills the GPU: the driver spills to RAM, and crawls."""
+        self._meter.trim_pool()
+        free = free_bytes_by_driver(self._limit.device)
+        if free is None:
             return
-        room, peak = free + self.meter.reserved(), self._executor.plan.peak
+        room = free + self._meter.reserved()
+        peak = self._executor.plan.memory.peak
         if room < peak and self._planner.smallest().peak < peak:
-            self.fitting(self._tidy, self._within(_FILLED * room, "Less of the card's memory is free"))
+            plan = self._lower_budget(_USABLE_SHARE * room, "Less of the GPU's memory is free")
+            self.retry_on_oom(self._collect_garbage, plan)
 
-    def with_room[Value](self, work: Callable[..., Value], *arguments: Any) -> Value:
-        """Work between steps, such as a preview. If it needs the room, the weights leave the card meanwhile."""
-        executor, plan = self._executor, self._executor.plan
+    def between_steps[**Arguments, Value](
+        self, work: Callable[Arguments, Value], *args: Arguments.args, **kwargs: Arguments.kwargs
+    ) -> Value:
+        """Does work such as a preview. If that needs the room, the weights leave the GPU meanwhile."""
         if work not in self._needs_room:
             try:
-                return self._enforced(partial(work, *arguments))
+                result = work(*args, **kwargs)
+                self._meter.enforce_cap()
+                return result
             except RuntimeError as error:
                 if not is_out_of_memory(error):
                     raise
             self._needs_room.add(work)
-        try:
-            self._tidy()
-            executor.adopt(replace(plan, streamed=frozenset(executor.streamer.sizes)))
-            return work(*arguments)
-        finally:
-            self.meter.peak()  # that was no step's
-            self.fitting(self._tidy, plan)
 
-    def _tidy(self) -> None:
-        """Call outside `except`, where the traceback has let go of the failed work."""
+        executor = self._executor
+        plan = executor.plan.memory
+        try:
+            self._collect_garbage()
+            executor.follow_memory_plan(replace(plan, streamed=frozenset(executor.streamer.sizes)))
+            return work(*args, **kwargs)
+        finally:
+            self._meter.reset_peak()  # that was no step's
+            self.retry_on_oom(self._collect_garbage, plan)
+
+    def _best_plan(self) -> MemoryPlan:
+        limit = self._limit
+        least = self._planner.smallest().peak
+        if not self._meter.has_counters:  # the weights are in place by now, and are not in the costs
+            limit.read_free_memory_again(at_least=least)
+        if least > limit.cap:
+            raise limit.exceeded(format_bytes(least))
+
+        settings = self._settings
+        streamed_count = None if settings.blocks_to_swap < 0 else settings.blocks_to_swap
+        with_overrides = Planner(self.costs, self._micro_batches, streamed_count, _LEVELS[settings.recompute])
+        plan = with_overrides.fastest(_USABLE_SHARE * limit.cap) or with_overrides.smallest()
+        if plan.peak > limit.cap:
+            raise ValueError(
+                f"With these Performance Settings the run needs {format_bytes(plan.peak)} but has "
+                f"{format_bytes(limit.cap)}. Set `blocks_to_swap` to -1 and `recompute` to automatic, and it will fit."
+            )
+        return plan if plan.peak <= self.budget else self._plan_within_budget()
+
+    def _plan_within_budget(self) -> MemoryPlan:
+        """Once memory has run short, the user's overrides give way."""
+        return self._planner.fastest(self.budget) or self._planner.smallest()
+
+    def _lower_budget(self, budget: float, reason: str) -> MemoryPlan:
+        self.budget = budget
+        plan = self._plan_within_budget()
+        log(f"{reason}, so the plan is now: {plan.describe()}.")
+        return plan
+
+    def _switch_to(self, plan: MemoryPlan) -> None:
+        """Bringing weights to the device can itself run out of memory."""
+        self.retry_on_oom(lambda: None, plan)
+
+    def _collect_garbage(self) -> None:
+        """Call this outside `except`, where the traceback has let go of the failed work."""
         gc.collect()
-        empty_cache(self._device)
+        empty_cache(self._limit.device)

@@ -1,17 +1,14 @@
 """What the user chooses for a run. Each field is a widget: its type, default, range and help."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from ..adapters import ALGORITHMS
 from ..adapters.settings import AdapterSettings
 from ..dataset.options import advanced
-from ..host.sampling import SAMPLERS, SCHEDULERS
-
-
-class Settings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+from .fields import Settings, rate_field, seed_field
+from .optimizers.settings import OptimizerSettings
 
 
 class PerformanceSettings(Settings):
@@ -19,7 +16,7 @@ class PerformanceSettings(Settings):
 
     memory_limit_gb: Annotated[
         float,
-        Field(ge=0, le=1024, description="The most memory that training may take on the card. 0 takes what is free."),
+        Field(ge=0, le=1024, description="The most memory that training may take on the GPU. 0 takes what is free."),
     ] = 0
     blocks_to_swap: Annotated[
         int, Field(ge=-1, le=1024, description="Blocks whose weights stay in RAM until each use. -1 lets Graft choose.")
@@ -35,55 +32,13 @@ class PerformanceSettings(Settings):
     matmul: Annotated[
         Literal["exact", "8-bit"],
         Field(
-            description="8-bit is faster on many cards, and changes gradients by about 2%. It is used where it gains."
+            description="8-bit is faster on many GPUs, and changes gradients by about 2%. It is used where it gains."
         ),
     ] = "exact"
     compile: Annotated[
-        Literal["automatic", "never", "always", "always, with CUDA graphs"],
+        Literal["automatic", "never", "always"],
         Field(description="Automatic compiles the blocks if a compiler is present and the run is long enough."),
     ] = "automatic"
-
-
-class OptimizerSettings(Settings):
-    """The optimiser, the learning rate's schedule, and averaging."""
-
-    optimizer: Annotated[
-        Literal["AdamW", "AdamW8bit", "Adafactor", "Prodigy", "Muon", "schedule-free AdamW", "SGD"],
-        Field(description="With Train LoRA's `learning_rate` at 0, each gets a rate that suits it."),
-    ] = "AdamW"
-    schedule: Annotated[
-        Literal["constant", "linear", "cosine", "cosine with restarts"],
-        Field(description="How the learning rate falls after the warm-up."),
-    ] = "constant"
-    warmup_steps: Annotated[
-        int, Field(ge=0, le=10_000_000, description="Steps over which the rate rises at first.")
-    ] = 0
-    cycles: Annotated[int, Field(ge=1, le=1000, description="How many times the cosine falls, with restarts.")] = 3
-    epochs: Annotated[
-        int, Field(ge=0, le=1_000_000, description="Above 0, passes over the data, in place of Train LoRA's `steps`.")
-    ] = 0
-    accumulation: Annotated[int, Field(ge=1, le=1024, description="Batches whose gradients make up one step.")] = 1
-    clip_norm: Annotated[float, Field(ge=0, le=1000, description="The gradient's largest norm. 0 is no limit.")] = 1
-    weight_decay: Annotated[
-        float, Field(ge=0, le=10, description="Pulls trained values to zero.", json_schema_extra={"step": 1e-4})
-    ] = 0.01
-    lora_plus: Annotated[
-        float, Field(ge=1, le=128, description="LoRA+: the matrices that start at zero learn this many times faster.")
-    ] = 1
-    ema: Annotated[
-        float,
-        Field(
-            ge=0,
-            le=0.9999,
-            description="The saved weights are a running average with this decay. 0 saves the latest. "
-            "Schedule-free AdamW keeps an average of its own instead.",
-            json_schema_extra={"step": 1e-4},
-        ),
-    ] = 0.99
-    momentum: Annotated[
-        float,
-        Field(ge=0, le=0.999, description="AdamW's first beta. Other trainers use 0.9, which learns later with `ema`."),
-    ] = 0.5
 
 
 class LossSettings(Settings):
@@ -135,10 +90,6 @@ class LossSettings(Settings):
     ] = 0
 
 
-def _rate(description: str) -> Any:
-    return Field(ge=0, le=10, description=description, json_schema_extra={"step": 1e-7})
-
-
 class TextSettings(Settings):
     """Also train an adapter on the text encoder, or a new token for the trigger word."""
 
@@ -147,38 +98,12 @@ class TextSettings(Settings):
     ] = "automatic"
     adapter: Annotated[bool, Field(description="Train an adapter on the text encoder.")] = True
     rank: Annotated[int, Field(ge=0, le=1024, description="That adapter's rank. 0 is the model's.")] = 0
-    adapter_learning_rate: Annotated[float, _rate("That adapter's own rate. 0 picks one.")] = 0
+    adapter_learning_rate: Annotated[float, rate_field("That adapter's own rate. 0 picks one.")] = 0
     adapter_until: Annotated[float, Field(ge=0.01, le=1, description="The share of the run for which it trains.")] = 1
     token: Annotated[bool, Field(description="Train an embedding that stands for the trigger word.")] = False
     token_start: Annotated[str, Field(description="Words that it starts from, such as man. Empty is the trigger.")] = ""
-    token_learning_rate: Annotated[float, _rate("Its rate, as a share of its values' size. 0 picks one.")] = 0
+    token_learning_rate: Annotated[float, rate_field("Its rate, as a share of its values' size. 0 picks one.")] = 0
     token_until: Annotated[float, Field(ge=0.01, le=1, description="The share of the run for which it trains.")] = 1
-
-
-def _seed(description: str) -> Any:
-    return Field(ge=0, le=2**64 - 1, description=description, json_schema_extra={"control_after_generate": "fixed"})
-
-
-class PreviewSettings(Settings):
-    """Pictures or clips to make during training, with the same seed each time. Step 0 is the baseline."""
-
-    prompts: Annotated[str, Field(description="One prompt to a line.", json_schema_extra={"multiline": True})] = ""
-    negative: Annotated[str, Field(description="The negative prompt for all of them.")] = ""
-    width: Annotated[int, Field(ge=16, le=8192, description="In pixels.")] = 1024
-    height: Annotated[int, Field(ge=16, le=8192, description="In pixels.")] = 1024
-    frames: Annotated[int, Field(ge=1, le=1024, description="More than 1 makes a clip, with a video model.")] = 1
-    seed: Annotated[int, _seed("The noise that the pictures start from.")] = 0
-    steps: Annotated[int, Field(ge=1, le=1000, description="Sampling steps, as in KSampler.")] = 20
-    cfg: Annotated[float, Field(ge=0, le=100, description="As in KSampler. Flux.1 and turbo models take 1.")] = 4
-    sampler: Annotated[str, Field(description="As in KSampler.", json_schema_extra={"enum": SAMPLERS})] = "euler"
-    scheduler: Annotated[str, Field(description="As in KSampler.", json_schema_extra={"enum": SCHEDULERS})] = "simple"
-    every: Annotated[
-        int, Field(ge=0, le=10_000_000, description="Steps between previews. 0 is at each checkpoint.")
-    ] = 0
-
-    @property
-    def lines(self) -> list[str]:
-        return list(dict.fromkeys(line.strip() for line in self.prompts.splitlines() if line.strip()))
 
 
 class TrainSettings(Settings):
@@ -196,9 +121,9 @@ class TrainSettings(Settings):
     steps: Annotated[int, Field(ge=1, le=10_000_000, description="How many batches to learn from.")] = 1500
     batch_size: Annotated[int, Field(ge=1, le=1024, description="Samples in each step.")] = 1
     learning_rate: Annotated[
-        float, _rate("How far each step moves. 0 picks a rate for the algorithm and the model.")
+        float, rate_field("How far each step moves. 0 picks a rate for the algorithm and the model.")
     ] = 0
-    seed: Annotated[int, _seed("Fixes the first weights, the order and the noise.")] = 0
+    seed: Annotated[int, seed_field("Fixes the first weights, the order and the noise.")] = 0
     save_every: Annotated[
         int, Field(ge=0, le=10_000_000, description="Steps between checkpoints. 0 saves only at the end.")
     ] = 250
@@ -213,10 +138,6 @@ class TrainSettings(Settings):
     performance: PerformanceSettings = PerformanceSettings()
 
     @property
-    def samples_a_step(self) -> int:
+    def samples_per_step(self) -> int:
+        """On each rank."""
         return self.batch_size * self.optimizer.accumulation
-
-    def learning(self) -> dict[str, Any]:
-        """The settings that a run cannot change and stay the same run."""
-        free: Any = dict.fromkeys(["name", "steps", "save_every", "keep_checkpoints", "performance"], True)
-        return self.model_dump(mode="json", exclude=free | {"adapter": AdapterSettings.SAVING, "optimizer": {"epochs"}})

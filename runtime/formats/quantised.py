@@ -1,0 +1,32 @@
+"""ComfyUI's own quantised tensors: scaled fp8, int8, NVFP4, MXFP8 and int4."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from .base import FrozenWeight
+
+
+class QuantisedWeight(FrozenWeight, in_files=True):
+    """Any tensor subclass that PyTorch's `__tensor_flatten__` takes apart, and that has a `dequantize`."""
+
+    def __init__(self, tensor: Any) -> None:
+        self._names, self._layout = tensor.__tensor_flatten__()
+        self._unflatten = type(tensor).__tensor_unflatten__
+        super().__init__(tensor.shape, [getattr(tensor, name) for name in self._names])
+
+    @classmethod
+    def read(cls, module: nn.Module, tensor: Tensor) -> Self | None:
+        return cls(tensor) if hasattr(tensor, "__tensor_flatten__") else None
+
+    def dequantise(self, tensors: Sequence[Tensor], dtype: torch.dtype) -> Tensor:
+        by_name = dict(zip(self._names, tensors, strict=True))
+        return self._unflatten(by_name, self._layout, None, None).to(dtype).dequantize()
+
+    def as_fp8(self) -> tuple[Tensor, Tensor] | None:
+        codes, *scales = self.tensors
+        if codes.dtype != torch.float8_e4m3fn or any(scale.numel() != 1 for scale in scales):
+            return None
+        return codes, scales[0] if scales else torch.ones(())

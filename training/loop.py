@@ -1,0 +1,65 @@
+"""The training loop, and the callbacks that watch it."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from time import perf_counter
+
+from ..dataset.prefetch import prefetch
+from .batches import Batches
+from .trainer import Trainer
+
+
+@dataclass(frozen=True)
+class Step:
+    """A step that has just been taken."""
+
+    number: int  # from 1
+    loss: float | None  # None if the step was skipped
+    seconds: float
+
+
+@dataclass
+class Control:
+    """How callbacks steer the loop and each other. They run in order, so a later one sees what an earlier one set."""
+
+    should_stop: bool = False
+    should_save: bool = False
+    should_preview: bool = False
+
+
+class Callback:
+    def on_start(self, trainer: Trainer) -> None:
+        """Before the first step. A run that continues has its state by now, and may have no step left."""
+
+    def on_step(self, trainer: Trainer, step: Step) -> None:
+        """After each step."""
+
+    def on_end(self, trainer: Trainer) -> None:
+        """After the last step of a run that went well."""
+
+    def on_error(self, trainer: Trainer, error: BaseException) -> None:
+        """After an error or Cancel, in a step or in any callback. It must not raise."""
+
+
+def fit(trainer: Trainer, batches: Batches, callbacks: Sequence[Callback], control: Control) -> None:
+    try:
+        for callback in callbacks:
+            callback.on_start(trainer)
+
+        remaining = range(trainer.steps_done, trainer.settings.steps)
+        with trainer.distributed.stepping(), closing(prefetch(batches, remaining, threads=1)) as upcoming:
+            while trainer.steps_done < trainer.settings.steps and not control.should_stop:
+                began = perf_counter()
+                loss = trainer.step(next(upcoming))
+                step = Step(trainer.steps_done, loss, perf_counter() - began)
+                for callback in callbacks:
+                    callback.on_step(trainer, step)
+
+        trainer.monitor.check_something_was_learnt()
+        for callback in callbacks:
+            callback.on_end(trainer)
+    except BaseException as error:  # Cancel is no Exception
+        for callback in callbacks:
+            callback.on_error(trainer, error)
+        raise

@@ -1,0 +1,127 @@
+"""What is trained: the frozen networks with their adapters, and the way from a batch to gradients."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+
+import torch
+from torch import Tensor, nn
+
+from ..adapters.targets import choose, main_blocks
+from ..dataset.data import Data
+from .context import TrainingContext
+from .objective import NoisedSample, Objective
+from .optimizers.optimizer_set import ParameterGroup
+from .settings import TrainSettings
+from .text_encoder import TextEncoder, TextTraining
+
+
+class TrainableModel:
+    def __init__(
+        self, context: TrainingContext, settings: TrainSettings, text_encoder: TextEncoder | None = None
+    ) -> None:
+        self.context = context
+        self.settings = settings
+        self.text_encoder = text_encoder
+        self.network = context.network  # the diffusion model
+        self.networks = [self.network, text_encoder.network] if text_encoder else [self.network]
+        encode_text = text_encoder.encode_sample if text_encoder else None
+        self.objective = Objective(context.denoiser, settings.loss, encode_text)
+
+    def backward(self, batch: Sequence[NoisedSample], dropout_seed: Sequence[int] = ()) -> Tensor:
+        """Adds the batch's gradients, times the loss scale, to the parameters'. Returns the batch's loss.
+
+        Without a seed there is no dropout.
+        """
+        total = torch.zeros((), device=self.context.device)
+        text_executors = [self.text_encoder.network.executor] if self.text_encoder else []
+        for micro_batch in self.objective.micro_batches(batch, self.network.executor.plan.memory.micro_batch):
+            teacher_outputs = self.teacher_outputs(micro_batch)
+            with self._adapters_at(micro_batch[0].strength, dropout_seed):
+                with self.network.executor.forward_pass(*text_executors):
+                    loss = self.objective.loss(micro_batch, teacher_outputs)
+                if loss.requires_grad:
+                    self.context.scaler.scale(loss).backward()
+            total += loss.detach()
+        return total
+
+    def teacher_outputs(self, micro_batch: Sequence[NoisedSample]) -> list[Tensor | None]:
+        """What the base model predicts, for each sample whose target needs that."""
+        if not any(map(self.objective.teachers, micro_batch)):
+            return [None] * len(micro_batch)
+        with self.network.adapters.at_strength(0):
+            return [self.objective.teacher_output(item) for item in micro_batch]
+
+    @contextmanager
+    def _adapters_at(self, strength: float, dropout_seed: Sequence[int]) -> Iterator[None]:
+        dropout = self.settings.adapter.dropout if dropout_seed else 0
+        text_side = self.text_encoder.network.adapters.at_strength(strength) if self.text_encoder else nullcontext()
+        with self.network.adapters.at_strength(strength, dropout, dropout_seed), text_side:
+            yield
+
+    def named_parameters(self) -> dict[str, nn.Parameter]:
+        """By their keys in resume state."""
+        parameters = self.network.adapters.named_parameters()
+        return parameters | self.text_encoder.named_parameters() if self.text_encoder else parameters
+
+    def parameters(self) -> list[nn.Parameter]:
+        return list(self.named_parameters().values())
+
+    def parameter_groups(self) -> list[ParameterGroup]:
+        groups = [self.network.parameter_group(self.settings.learning_rate)]
+        return groups + self.text_encoder.parameter_groups() if self.text_encoder else groups
+
+    def zero_grad(self) -> None:
+        for parameter in self.parameters():
+            parameter.grad = None
+
+    def describe(self) -> str:
+        """One line on what Graft chose."""
+        context = self.context
+        executor = self.network.executor
+        layers = sum(len(network.adapters) for network in self.networks)
+        values = sum(parameter.numel() for parameter in self.parameters())
+        facts = [f"{layers} layers", f"{values:,} trained values"]
+        if self.network.adapters.carried:
+            facts.append(f"{len(self.network.adapters.carried)} tensors carried over unchanged")
+        if executor.compiler and executor.compiler.compiled_blocks:
+            facts.append(f"{executor.compiler.compiled_blocks} blocks compiled")
+        if self.settings.performance.matmul == "8-bit":
+            facts.append(f"{len(executor.plan.eight_bit or ())} layers in 8-bit arithmetic")
+        facts.append(executor.plan.memory.describe())
+        dtype = str(context.dtype).removeprefix("torch.")
+        return f"{context.denoiser.name} on {context.device} in {dtype}: {', '.join(facts)}"
+
+
+def build_model(
+    context: TrainingContext,
+    settings: TrainSettings,
+    data: Data,
+    text: TextTraining | None = None,
+    more_prompts: Collection[str] = (),
+) -> TrainableModel:
+    """With all its adapters. `more_prompts` are those besides the data's that the text encoder will be asked for."""
+    add_adapters(context, settings)
+    if data.is_slider and not all(adapter.additive for adapter in context.network.adapters.values()):
+        raise ValueError("A slider needs LoRA, LoHa or LoKr: for the others, strength -1 is not the opposite of 1.")
+    if text is None:
+        return TrainableModel(context, settings)
+
+    text_encoder = TextEncoder(context, text, settings, data, more_prompts)
+    stops_early = not text.settings.adapter or text.settings.adapter_until < 1
+    if data.is_slider and text_encoder.network.adapters and stops_early:
+        raise ValueError("A slider's text adapter runs at both strengths, so it cannot stop. Set `adapter_until` to 1.")
+    return TrainableModel(context, settings, text_encoder)
+
+
+def add_adapters(context: TrainingContext, settings: TrainSettings) -> None:
+    """To the diffusion model: the continued file's adapters, or else new ones on the chosen layers."""
+    network = context.network
+    adapters = network.adapters
+    if context.continued_file:
+        adapters.add_from_file(network.continued.entries, context.continued_file.name)
+    else:
+        blocks = main_blocks(network.blocks)
+        ranks = choose(network.layers, blocks, adapters.catalogue, settings.rank, settings.adapter)
+        adapters.add_new(ranks, settings.rank, settings.algorithm, settings.adapter, settings.seed)
+    if not adapters:
+        raise ValueError(f"No layer of {context.denoiser.name} is left to train. Check Adapter Settings.")

@@ -1,0 +1,163 @@
+"""All the optimisers of a run as one, with the exponential moving average (EMA) of their parameters."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from ...runtime.backends import backend_for
+from .base import OPTIMIZERS, Hyperparameters, OptimizerRecipe
+from .schedule import schedule_factor
+from .settings import OptimizerSettings
+
+
+@dataclass(frozen=True)
+class ParameterGroup:
+    """Parameters that share a learning rate: one network's adapters, or a token."""
+
+    parameters: Sequence[nn.Parameter]
+    chosen_rate: float  # by the user; 0 leaves it to Graft
+    adamw_rate: float  # what Graft would choose for AdamW
+    ups: Sequence[nn.Parameter] = ()  # of adapters: those that start at zero, which LoRA+ speeds up
+
+
+class _Member(NamedTuple):
+    optimizer: Optimizer
+    recipe: OptimizerRecipe
+    hyper: Hyperparameters
+
+
+def uses_ema(settings: OptimizerSettings) -> bool:
+    return settings.ema > 0 and not OPTIMIZERS[settings.optimizer].has_own_average
+
+
+def optimizer_state_bytes(parameters: Sequence[nn.Parameter], settings: OptimizerSettings) -> int:
+    copies = OPTIMIZERS[settings.optimizer].state_size + (1 if uses_ema(settings) else 0)
+    return int(copies * sum(parameter.nbytes for parameter in parameters))
+
+
+class OptimizerSet:
+    """One optimiser for each learning rate, since Prodigy takes only one. Their order is part of resume state."""
+
+    def __init__(self, groups: Sequence[ParameterGroup], settings: OptimizerSettings) -> None:
+        self._settings = settings
+        self._recipe = OPTIMIZERS[settings.optimizer]
+        self._members = [member for group in groups for member in self._build(group)]
+        self.optimizers = [member.optimizer for member in self._members]
+        self.learning_rate = _learning_rate(groups[0], self._recipe)  # of the first group, to report
+
+        self._parameters: list[Tensor] = [parameter for group in groups for parameter in group.parameters]
+        self._ema = [parameter.detach().clone() for parameter in self._parameters] if uses_ema(settings) else []
+
+    def _build(self, group: ParameterGroup) -> Iterator[_Member]:
+        settings = self._settings
+        lora_plus = bool(group.ups) and settings.lora_plus != 1
+        ups = {id(parameter) for parameter in group.ups}
+        other_multiplier, up_multiplier = self._recipe.lora_plus_multipliers(settings.lora_plus)
+
+        subsets: dict[tuple[OptimizerRecipe, float], list[nn.Parameter]] = {}
+        for parameter in group.parameters:
+            takes = self._recipe.takes(parameter, is_adapter=bool(group.ups))
+            recipe = self._recipe if takes else OPTIMIZERS["AdamW"]
+            multiplier = 1.0
+            if lora_plus:
+                multiplier = up_multiplier if id(parameter) in ups else other_multiplier
+            subsets.setdefault((recipe, multiplier), []).append(parameter)
+
+        for (recipe, multiplier), parameters in subsets.items():
+            rate = _learning_rate(group, recipe)
+            peak_rate = None if rate is None else rate * multiplier
+            hyper = Hyperparameters(group.adamw_rate * multiplier, settings.weight_decay, settings.momentum)
+            optimizer = recipe.build(parameters, peak_rate or 1, hyper)
+            optimizer.param_groups[0]["peak_lr"] = peak_rate  # there, so that a run that continues keeps it
+            yield _Member(optimizer, recipe, hyper)
+
+    @torch.no_grad()
+    def step(self, steps_done: int, steps: int, checked: Tensor) -> list[float]:
+        """Changes nothing unless all of `checked` is finite. Returns its values, which is a step's one wait."""
+        factor = schedule_factor(self._settings, steps_done, steps)
+        # An optimiser that can skip by itself is queued while the device is still in the backward pass.
+        queue_early = self._recipe.can_skip_on_device and backend_for(checked.device).fused_adamw_can_skip
+        if queue_early:
+            self._set_found_inf(1 - checked.isfinite().all().float())
+            self._step_optimizers(factor)
+
+        values = checked.tolist()
+        if all(map(math.isfinite, values)):
+            if not queue_early:
+                self._step_optimizers(factor)
+            self._update_ema(steps_done)
+        return values
+
+    def _set_found_inf(self, flag: Tensor | None) -> None:
+        for optimizer in self.optimizers:
+            vars(optimizer)["found_inf"] = flag
+
+    def _step_optimizers(self, factor: float) -> None:
+        for optimizer, recipe, hyper in self._members:
+            if any(parameter.grad is not None for parameter in optimizer.param_groups[0]["params"]):
+                recipe.step(optimizer, hyper, factor)
+
+    def _update_ema(self, steps_done: int) -> None:
+        if self._ema:
+            # The average is short at first, so that the untrained start is soon forgotten.
+            decay = min(self._settings.ema, (1 + steps_done) / (10 + steps_done))
+            torch._foreach_lerp_(self._ema, self._parameters, 1 - decay)
+
+    @contextmanager
+    def averaged(self) -> Iterator[None]:
+        """Puts the weights to score, show and save into the parameters. Training goes on from the bits that it left."""
+        if not (self._ema or self._recipe.has_own_average):
+            yield
+            return
+        values = [parameter.data for parameter in self._parameters]
+        with ExitStack() as stack:
+            stack.callback(torch._foreach_copy_, values, [value.clone() for value in values])
+            for optimizer, recipe, _ in self._members:
+                stack.enter_context(recipe.averaged(optimizer))
+            if self._ema:
+                torch._foreach_copy_(values, self._ema)
+            yield
+
+    def freeze(self, parameters: Sequence[nn.Parameter]) -> None:
+        """Stops training these, at their averaged values. Every copy of them gets those values."""
+        with self.averaged():
+            final: dict[Tensor, Tensor] = {parameter: parameter.detach().clone() for parameter in parameters}
+
+        copies: list[tuple[Tensor, Tensor]] = [(parameter, parameter.data) for parameter in parameters]
+        copies += zip(self._parameters, self._ema, strict=False)  # none without EMA
+        for optimizer, recipe, _ in self._members:
+            copies += recipe.weight_copies(optimizer)
+        for original, copy in copies:
+            if original in final:
+                copy.copy_(final[original])
+
+        for parameter in parameters:
+            parameter.requires_grad_(False)
+            parameter.grad = None
+
+    def state_dict(self) -> dict[str, object]:
+        return {"optimizers": [optimizer.state_dict() for optimizer in self.optimizers], "averages": self._ema}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        for optimizer, optimizer_state in zip(self.optimizers, state["optimizers"], strict=True):
+            optimizer.load_state_dict(optimizer_state)
+        if self._ema:
+            for average, stored in zip(self._ema, state["averages"], strict=True):
+                average.copy_(stored)
+
+    def release(self) -> None:
+        """Drops all device memory now, even if a traceback still holds this object."""
+        self._ema.clear()
+        self._set_found_inf(None)
+        for optimizer in self.optimizers:
+            optimizer.state.clear()
+
+
+def _learning_rate(group: ParameterGroup, recipe: OptimizerRecipe) -> float | None:
+    return group.chosen_rate or recipe.default_rate(group.adamw_rate)

@@ -1,0 +1,1 @@
+"""Tries the model before training, and chooses its execution plan by measurement."""

@@ -1,0 +1,146 @@
+"""Decides whether to compile and whether to multiply in 8 bits, and checks the outcome."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from ...offload.plan import ExecutionPlan, Keep
+from ...runtime.backends import backend_for
+from ...runtime.compiler import block_kind
+from ..gradients import gradient_of, perturbed, relative_error
+from ..loop import Callback, Step
+from ..objective import NoisedSample
+from ..trainer import Trainer
+from .eight_bit import choose_8_bit_layers
+from .probe import Probe
+
+_TIMED_STEPS = 3  # after which `automatic` decides. It is fixed, so that a run that continues has the same numbers.
+_SECONDS_PER_GRAPH = 30  # what compiling costs
+_LEAST_GAIN = 0.1  # the share of a step that compiling saves
+_ROUNDING_ERRORS = 4  # how many times the dtype's own error a compiled gradient may be off
+
+
+class Tuner(Callback):
+    def __init__(
+        self, trainer: Trainer, probe: Probe, stored: ExecutionPlan, dynamic_shapes: bool, notify: Callable[[str], None]
+    ) -> None:
+        """A run that continues keeps the choices in its `stored` plan. With `dynamic_shapes`, the data's sizes vary."""
+        self._trainer = trainer
+        self._probe = probe
+        self._stored = stored
+        self._dynamic_shapes = dynamic_shapes
+        self._notify = notify
+
+        self._model = trainer.model
+        self._memory = trainer.memory
+        self._executor = trainer.model.network.executor
+        self._settings = trainer.settings.performance
+        self._backend = backend_for(trainer.model.context.device)
+        self._is_timing = False
+        self._step_seconds: list[float] = []
+
+    def on_start(self, trainer: Trainer) -> None:
+        settings = self._settings
+        can_compile = settings.compile != "never" and self._backend.can_compile()
+        if settings.compile == "always" and not can_compile:
+            self._notify("No compiler was found (Triton for a GPU, C++ for a CPU), so blocks run uncompiled.")
+        wants_to_compile = settings.compile == "always" or self._stored.compiled
+
+        if settings.matmul == "8-bit" and self._stored.eight_bit is not None:
+            self._use_8_bits(self._supported(self._stored.eight_bit))
+        elif settings.matmul == "8-bit":
+            # The gain of 8 bits depends on compiling, so that choice cannot wait for timed steps.
+            if not wants_to_compile and trainer.steps_done == 0:
+                wants_to_compile = self._compiling_pays(self._memory.costs.seconds * trainer.settings.samples_per_step)
+            self._use_8_bits(choose_8_bit_layers(self._model, self._probe.largest, can_compile and wants_to_compile))
+
+        if can_compile and wants_to_compile:
+            self._compile()
+        self._is_timing = can_compile and not wants_to_compile and trainer.steps_done < _TIMED_STEPS
+
+    def on_step(self, trainer: Trainer, step: Step) -> None:
+        if not self._is_timing:
+            return
+        self._step_seconds.append(step.seconds)
+        if step.number >= _TIMED_STEPS:
+            self._is_timing = False
+            if self._compiling_pays(min(self._step_seconds)):
+                self._compile()
+
+    def _switch_to(self, plan: ExecutionPlan) -> None:
+        """Blocks cost other bytes and seconds under another plan, so they are measured again."""
+        self._executor.follow(replace(plan, memory=self._executor.tightest_memory_plan()))
+        self._memory.replan(self._probe.measure_again(has_optimizer_state=self._trainer.steps_done > 0))
+
+    def _supported(self, layers: Mapping[str, torch.dtype]) -> dict[str, torch.dtype]:
+        """A run may continue on another device."""
+        device = self._model.context.device
+        supported = {dtype for dtype in set(layers.values()) if self._backend.has_8_bit_matmul(device, dtype)}
+        return {path: dtype for path, dtype in layers.items() if dtype in supported}
+
+    def _use_8_bits(self, layers: Mapping[str, torch.dtype]) -> None:
+        plan = replace(self._executor.plan, eight_bit=layers)
+        if layers:
+            self._switch_to(plan)
+        else:
+            self._executor.follow(plan)  # only records the choice
+
+    def _compiling_pays(self, step_seconds: float) -> bool:
+        costs = self._memory.costs
+        keep = self._executor.plan.memory.keep
+        # A compiled block that is recomputed repeats its attention too, which on long video outweighs the gain.
+        attention_seconds = sum(
+            cost.seconds[Keep.INPUTS] - cost.seconds[Keep.ATTENTION]
+            for name, cost in costs.blocks.items()
+            if keep.get(name) == Keep.ATTENTION
+        )
+        gain = _LEAST_GAIN - attention_seconds / max(costs.seconds, 1e-9)
+        graphs = 1 + len(set(map(block_kind, self._executor.blocks.values())))  # the first block gets one of its own
+        return gain * step_seconds * self._trainer.settings.steps > _SECONDS_PER_GRAPH * graphs
+
+    def _compile(self) -> None:
+        """If that fails in any way, the run goes on uncompiled."""
+        self._notify("Compiling. The first time, this takes a minute or two, and the buttons wait for it.")
+        try:
+            with perturbed(self._model):
+                self._compile_and_check()
+            compiler = self._executor.compiler
+            assert compiler is not None
+            for failure in compiler.failures.values():
+                self._notify(f"One kind of block runs uncompiled: {failure}")
+            if compiler.compiled_blocks:
+                self._notify("Compiled.")
+                return
+            self._notify("No block could be compiled.")
+        except Exception as error:  # compilers fail in many ways, and none is worth a run
+            logging.debug("Graft: compiling failed", exc_info=True)
+            self._notify(f"Blocks run uncompiled, because compiling them failed: {error}")
+        self._switch_to(replace(self._executor.plan, compiled=False))
+
+    def _compile_and_check(self) -> None:
+        """Raises unless the compiled blocks give the eager ones' gradient, under the memory plan that will be used."""
+        batch = self._probe.largest_micro_batch()
+        expected = self._gradient(batch)
+        # In fp32, a fused sum in another order changes more than the last bit does.
+        bound = min(max(_ROUNDING_ERRORS * self._rounding_error(batch, expected), 1e-4), 0.1)
+
+        self._switch_to(replace(self._executor.plan, compiled=True, dynamic_shapes=self._dynamic_shapes))
+        error = relative_error(self._gradient(batch), expected)
+        if not error < bound:  # so that NaN fails too
+            raise RuntimeError(f"their gradient is {error:.2%} off, where rounding explains {bound:.2%}")
+
+    def _rounding_error(self, batch: Sequence[NoisedSample], gradient: Tensor) -> float:
+        """How far the gradient moves when the input changes in its last bit, so that everything rounds anew."""
+        last_bit = 2**-7 if self._settings.matmul == "8-bit" else torch.finfo(self._model.context.dtype).eps
+        nudged = []
+        for item in batch:
+            random_signs = item.noise.roll(1, -1).sign()
+            nudged.append(replace(item, noise=item.noise * (1 + last_bit / 2 * random_signs)))
+        return relative_error(self._gradient(nudged), gradient)
+
+    def _gradient(self, batch: Sequence[NoisedSample]) -> Tensor:
+        return self._memory.retry_on_oom(partial(gradient_of, self._model, batch))
