@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from graft.dataset.data import Data
-from graft.host.latents import pair
+from graft.host.encoding.latents import pair
 
 
 @dataclass(frozen=True)

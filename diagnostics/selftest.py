@@ -12,7 +12,7 @@ from .. import practice
 from ..adapters.export import export
 from ..dataset.data import Data, Sample
 from ..host import device as host_device
-from ..host import lora
+from ..host.lora import loader as lora
 from ..host.patches import without_sampling_patches
 from ..host.practice import load as load_practice
 from ..host.progress import progress_bar

@@ -15,7 +15,7 @@ from torch import Tensor
 from ..dataset.data import Sample
 from ..runtime.tree import map_leaves
 from .denoiser import Denoiser
-from .encoders import require_clip
+from .encoding.encoders import require_clip
 from .interfaces import require
 from .schedule import Schedule
 from .view import usable

@@ -15,8 +15,8 @@ from ..dataset.sheet import PAGE, preview
 from ..dataset.sources.load import fingerprint, load
 from ..dataset.sources.roots import Roots
 from ..host import folders
-from ..host.encoders import EditStyle, Encoders, geometry
-from ..host.latents import pair
+from ..host.encoding.encoders import EditStyle, Encoders, geometry
+from ..host.encoding.latents import pair
 from ..host.progress import progress_bar, say
 from ..training.distributed import TEAM
 from .widgets import CATEGORY, DATA, DATASET, as_image, clip_input, vae_input, widgets

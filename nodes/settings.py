@@ -6,7 +6,7 @@ from comfy_api.latest import io, ui
 from pydantic import BaseModel
 
 from ..adapters.settings import AdapterSettings
-from ..host.encoders import require_clip
+from ..host.encoding.encoders import require_clip
 from ..host.schedule import Schedule
 from ..sampling.previews import Previews
 from ..training.optimizers import missing_package

@@ -5,7 +5,7 @@ from typing import Any
 from comfy_api.latest import io
 
 from ..dataset.data import Data
-from ..host.lora import apply
+from ..host.lora.loader import apply
 from ..runs.train import train
 from ..sampling.previews import Previews
 from ..training.settings import TrainSettings

@@ -9,7 +9,7 @@ from typing import Any
 from PIL import Image, ImageDraw, ImageFont
 
 from ..adapters.export import AdapterFile
-from ..host.lora import apply
+from ..host.lora.loader import apply
 from ..host.sampling import decode, sample_model
 from ..sampling.previews import Previews, pictures
 from . import metrics

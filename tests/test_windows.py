@@ -17,7 +17,7 @@ from safetensors.torch import save_file
 
 from graft import storage
 from graft.dataset import cache
-from graft.host.keys import LoraFile
+from graft.host.lora.file import LoraFile
 
 
 def test_a_picture_that_is_replaced_by_one_of_the_same_size_and_time_is_encoded_again(base, monkeypatch):

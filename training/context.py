@@ -15,7 +15,7 @@ from ..host.denoiser import Denoiser
 from ..host.identity import fingerprint
 from ..host.interfaces import require
 from ..host.kernels import without_cudnn_attention
-from ..host.keys import LoraFile
+from ..host.lora.file import LoraFile
 from ..host.patches import without_sampling_patches
 from ..host.view import private_view
 from ..offload.executor import Executor

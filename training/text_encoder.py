@@ -17,9 +17,9 @@ from ..dataset.captions import trigger_pattern
 from ..dataset.data import Data, Sample
 from ..host import folders
 from ..host import layers as host_layers
-from ..host import text as host_text
+from ..host.encoding import text as host_text
 from ..host.identity import clip_identity
-from ..host.keys import LoraFile
+from ..host.lora.file import LoraFile
 from ..host.progress import progress_bar
 from ..host.view import release
 from ..offload.executor import Executor

@@ -14,7 +14,7 @@ from test_adapters import Case
 from graft.adapters import ALGORITHMS
 from graft.adapters.export import export
 from graft.adapters.settings import AdapterSettings
-from graft.host.keys import LoraFile
+from graft.host.lora.file import LoraFile
 
 START = AdapterSettings(continue_from="start.safetensors")
 

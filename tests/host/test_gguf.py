@@ -10,8 +10,8 @@ import zoo
 from graft.dataset.data import Data
 from graft.dataset.items import Dataset, Item
 from graft.dataset.options import Options
+from graft.host.encoding.latents import pair
 from graft.host.identity import clip_identity, fingerprint
-from graft.host.latents import pair
 from graft.offload.plan import Keep, Plan
 from graft.runs import train as loop
 from graft.training.context import TrainingContext

@@ -46,7 +46,7 @@ def test_every_name_that_host_takes_from_comfyui_is_checked_and_this_comfyui_has
         for module, entries in modules.items()
         for entry in entries
     }
-    used = {name for path in ROOT.glob("host/*.py") for name in names_used_in(path)} - OPTIONAL
+    used = {name for path in ROOT.glob("host/**/*.py") for name in names_used_in(path)} - OPTIONAL
     assert len(used) > 60
     related = lambda a, b: f"{a}.".startswith(f"{b}.") or f"{b}.".startswith(f"{a}.")  # noqa: E731
     assert not {name for name in used if not any(related(name, entry) for entry in listed)}

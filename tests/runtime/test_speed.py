@@ -17,7 +17,7 @@ from torch._dynamo.backends.debugging import aot_eager
 from graft.adapters import ALGORITHMS
 from graft.adapters.settings import AdapterSettings
 from graft.dataset.data import Data
-from graft.host.latents import pair
+from graft.host.encoding.latents import pair
 from graft.host.view import without_position
 from graft.offload.executor import Executor
 from graft.offload.plan import Keep, Plan

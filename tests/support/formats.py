@@ -10,7 +10,7 @@ import zoo
 from zoo_families import FILE_CONFIGS
 
 from graft.dataset.data import Data
-from graft.host.latents import pair
+from graft.host.encoding.latents import pair
 
 QUANTISED = {
     "scaled fp8": ("float8_e4m3fn", {"scale": "recalculate"}, {}),

@@ -18,7 +18,7 @@ import zoo
 
 from graft.adapters.export import export
 from graft.dataset.data import Data
-from graft.host.latents import pair
+from graft.host.encoding.latents import pair
 from graft.offload.plan import Keep, Plan
 from graft.runs import train as loop
 from graft.training.context import TrainingContext

@@ -12,7 +12,7 @@ from comfy_extras.nodes_model_advanced import ModelSamplingDiscrete, ModelSampli
 from graft.adapters import ALGORITHMS
 from graft.adapters.export import export
 from graft.dataset.data import Data
-from graft.host.latents import pair
+from graft.host.encoding.latents import pair
 from graft.training.context import TrainingContext
 
 

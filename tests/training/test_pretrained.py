@@ -16,7 +16,7 @@ from PIL import Image
 from graft.adapters import ALGORITHMS
 from graft.adapters.export import export
 from graft.dataset.data import Data
-from graft.host.latents import pair
+from graft.host.encoding.latents import pair
 from graft.training.trainer import Stepper
 
 

@@ -17,7 +17,7 @@ from safetensors.torch import load_file
 from graft.adapters import ALGORITHMS
 from graft.adapters.export import export
 from graft.dataset.data import Data
-from graft.host.latents import pair
+from graft.host.encoding.latents import pair
 from graft.training.batches import Batches
 from graft.training.context import TrainingContext
 from graft.training.probe import Probe

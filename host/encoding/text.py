@@ -10,8 +10,8 @@ import comfy.sd1_clip
 import torch
 from torch import Tensor
 
-from ..dataset.captions import trigger_pattern
-from .kernels import replaced
+from ...dataset.captions import trigger_pattern
+from ..kernels import replaced
 
 _NAME = "graft-token"
 

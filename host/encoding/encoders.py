@@ -10,10 +10,10 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from ..dataset.media.cuts import Geometry
-from ..storage import digest
-from .identity import clip_identity, encoder_identity
-from .interfaces import require
+from ...dataset.media.cuts import Geometry
+from ...storage import digest
+from ..identity import clip_identity, encoder_identity
+from ..interfaces import require
 
 EditStyle = Literal["automatic", "Qwen-Image-Edit before 2509"]
 

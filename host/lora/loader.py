@@ -5,8 +5,8 @@ from typing import Any
 import comfy.sd
 from torch import Tensor
 
-from ..adapters.export import AdapterFile
-from .text import with_token
+from ...adapters.export import AdapterFile
+from ..encoding.text import with_token
 
 
 def apply(

@@ -6,9 +6,9 @@ from typing import Any
 import comfy.utils
 from torch import Tensor
 
-from ..dataset.data import EncodedPrompt, Example, InMemory, Role, Variant
-from ..dataset.items import spread
-from ..runtime.tree import map_leaves
+from ...dataset.data import EncodedPrompt, Example, InMemory, Role, Variant
+from ...dataset.items import spread
+from ...runtime.tree import map_leaves
 
 # Samplers act on these. The model never sees them, so training would pass over them in silence.
 _SAMPLER_KEYS = {"control": "a ControlNet", "gligen": "GLIGEN", "hooks": "hooks", "area": "an area", "mask": "a mask"}
