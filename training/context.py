@@ -13,7 +13,7 @@ from ..host import device as host_device
 from ..host.denoiser import Denoiser
 from ..host.interfaces import require
 from ..host.kernels import without_cudnn_attention
-from ..host.keys import LoraFile
+from ..host.lora.file import LoraFile
 from ..host.patches import without_sampling_patches
 from ..host.protocols import CLIP, ModelPatcher
 from ..host.view import private_view
