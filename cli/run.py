@@ -1,74 +1,102 @@
-"""The commands that start ComfyUI."""
+"""The commands that start ComfyUI. They import the rest of Graft only once that has chosen its GPU."""
 
 import argparse
 import os
 import signal
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
+from .. import comfy_entrypoint
+from ..host.headless import Failure, Headless
 from . import workflow
 
+if TYPE_CHECKING:
+    from ..training.distributed import DistributedState
 
-def take_one_card(flags: list[str]) -> list[str]:
-    """Under torchrun, the flags that give this rank one card, of those in `--cuda-device` if that is given."""
-    if (local := os.environ.get("LOCAL_RANK")) is None:
+
+def run(arguments: argparse.Namespace, folder: Path, flags: list[str]) -> int:
+    """Returns the exit code."""
+    graph = workflow.read(arguments.workflow)
+    is_rank_0 = os.environ.get("RANK", "0") == "0"
+    comfyui = Headless(folder, with_own_gpu(flags), comfy_entrypoint, quiet=not is_rank_0)
+    from ..training.distributed import DistributedState
+
+    for change in arguments.set:
+        workflow.override(graph, change, comfyui.inputs_of)
+    outputs = comfyui.validate(graph)
+
+    signals: list[int] = []
+    _stop_on_signals(comfyui, DistributedState(), signals)  # also while the ranks are still meeting
+    failure = None
+    with DistributedState.join(comfyui.device, arguments.timeout) as distributed:
+        if distributed.world_size > 1:
+            _stop_on_signals(comfyui, distributed, signals)
+            failure = _train_on_all_ranks(comfyui, graph, outputs, distributed)
+        is_rank_0 = distributed.rank == 0
+    if is_rank_0 and failure is None:  # what comes after training is for rank 0 alone
+        failure = comfyui.execute(graph, outputs)
+
+    if failure is None:
+        for path in comfyui.saved:
+            print(path)
+        return 0
+    print(f"graft: {failure.message}", file=sys.stderr)
+    if not failure.stopped:
+        return 1
+    return 128 + (signals[0] if signals else signal.SIGTERM)  # as a shell reports it; none if another rank got it
+
+
+def check(path: Path | None, folder: Path, flags: list[str]) -> int:
+    """Returns the exit code."""
+    graph = workflow.checking(workflow.read(path) if path else {})
+    comfyui = Headless(folder, flags, comfy_entrypoint, quiet=True, other_packs=path is not None)
+    nodes = [key for key in comfyui.validate(graph) if graph[key]["class_type"] == workflow.CHECK]
+    failure = comfyui.execute(graph, nodes)
+    if failure:
+        print(f"graft: {failure.message}", file=sys.stderr)
+        return 1
+    print("\n\n".join(comfyui.shown[key]["text"][0] for key in nodes))
+    return 0 if all(comfyui.shown[key]["passed"][0] for key in nodes) else 1
+
+
+def with_own_gpu(flags: list[str]) -> list[str]:
+    """Under torchrun, the flags that give this rank one GPU, of those in `--cuda-device` if that is given."""
+    local_rank = os.environ.get("LOCAL_RANK")
+    if local_rank is None:
         return flags
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--cuda-device", default=os.environ.get("CUDA_VISIBLE_DEVICES", ""))
     parser.add_argument("--default-device")
-    given, others = parser.parse_known_args(flags)
+    given, other_flags = parser.parse_known_args(flags)
     if given.default_device is not None:
-        raise ValueError("--default-device would put every rank on one card. List the cards as --cuda-device 1,2.")
-    cards = given.cuda_device.split(",")
-    card = local if given.cuda_device in ("", "all") else cards[int(local) % len(cards)]
-    return [*others, "--cuda-device", card]
+        raise ValueError("--default-device would put every rank on one GPU. List the GPUs as --cuda-device 1,2.")
+    gpus = given.cuda_device.split(",")
+    gpu = local_rank if given.cuda_device in ("", "all") else gpus[int(local_rank) % len(gpus)]
+    return [*other_flags, "--cuda-device", gpu]
 
 
-def run(arguments: argparse.Namespace, folder: Path, flags: list[str]) -> int:
-    graph = workflow.read(arguments.workflow)
-    flags = take_one_card(flags)
-    from ..host.headless import Headless
+def _train_on_all_ranks(
+    comfyui: Headless, graph: workflow.Graph, outputs: list[str], distributed: "DistributedState"
+) -> Failure | None:
+    from ..nodes import load_nodes
 
-    comfyui = Headless(folder, flags, quiet=os.environ.get("RANK", "0") != "0")
-    from ..training.distributed import TEAM
+    comfyui.register(load_nodes(distributed))
+    # Every rank has to meet the Train nodes in the same order.
+    for key in sorted(key for key in outputs if graph[key]["class_type"] == workflow.TRAIN):
+        failure = comfyui.execute(graph, [key])
+        if failure:
+            return failure
+    return None
 
-    for change in arguments.set:
-        workflow.override(graph, change, comfyui.inputs_of)
-    outputs, received = comfyui.validate(graph), []
 
-    def stop(number: int, _: Any) -> None:
+def _stop_on_signals(comfyui: Headless, distributed: "DistributedState", received: list[int]) -> None:
+    """Ctrl-C and SIGTERM act as Cancel does, which saves a checkpoint."""
+
+    def stop(number: int, frame: object) -> None:
         received.append(number)
-        if not TEAM.ask_to_stop():
+        if not distributed.request_stop():
             comfyui.interrupt()
 
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, stop)
-    # Every rank has to meet the Train nodes in the same order. What comes after them is the leader's alone.
-    ending = None
-    with TEAM.joined(comfyui.device, arguments.timeout):
-        for key in (
-            sorted(key for key in outputs if graph[key]["class_type"] == workflow.TRAIN) if TEAM.size > 1 else ()
-        ):
-            ending = ending or comfyui.execute(graph, [key])
-        leader = TEAM.rank == 0
-    if leader:
-        ending = ending or comfyui.execute(graph, outputs)
-    if ending is None:
-        print(*comfyui.saved, sep="\n", end="\n" * bool(comfyui.saved))
-        return 0
-    print(f"graft: {ending.message}", file=sys.stderr)
-    return 128 + next(iter(received), signal.SIGTERM) if ending.stopped else 1
-
-
-def check(path: Path | None, folder: Path, flags: list[str]) -> int:
-    graph = workflow.checking(workflow.read(path) if path else {})
-    from ..host.headless import Headless
-
-    comfyui = Headless(folder, flags, quiet=True, other_packs=path is not None)
-    nodes = [key for key in comfyui.validate(graph) if graph[key]["class_type"] == workflow.CHECK]
-    if ending := comfyui.execute(graph, nodes):
-        print(f"graft: {ending.message}", file=sys.stderr)
-        return 1
-    print(*(comfyui.shown[key]["text"][0] for key in nodes), sep="\n\n")
-    return 0 if all(comfyui.shown[key]["passed"][0] for key in nodes) else 1
+    signal.signal(signal.SIGINT, stop)
+    signal.signal(signal.SIGTERM, stop)

@@ -13,7 +13,7 @@ from torch import Tensor
 from ..dataset.data import Sample
 from ..runtime.tree import map_leaves
 from .device import upload
-from .protocols import ModelPatcher
+from .protocols import DiffusionModel, ModelPatcher
 from .schedule import Schedule
 from .view import usable
 
@@ -30,7 +30,7 @@ class Prediction(NamedTuple):
 class Denoiser:
     """Latents are [batch, channels, *space] of any rank, and sigmas [batch]."""
 
-    def __init__(self, view: Any, patcher: ModelPatcher, device: torch.device) -> None:
+    def __init__(self, view: DiffusionModel, patcher: ModelPatcher, device: torch.device) -> None:
         self.view = view
         self.patcher = patcher
         self.device = device

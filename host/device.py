@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import comfy.model_management as management
 import torch
 
 from ..runtime.backends import backend_for
 from .kernels import differentiable_kernels, replaced
+from .protocols import DiffusionModel
 
 
-def compute_dtype(view: Any, device: torch.device) -> torch.dtype:
+def compute_dtype(view: DiffusionModel, device: torch.device) -> torch.dtype:
     """The dtype that the user generates in, which ComfyUI chose for this GPU, but bf16 where fp16 gains nothing."""
     if not backend_for(device).is_accelerator:
         return torch.float32

@@ -2,39 +2,46 @@
 
 import importlib
 import logging
+from typing import TYPE_CHECKING
 
 from comfy_api.latest import ComfyExtension, io
 
 from ..host.interfaces import changes, explain
 
+if TYPE_CHECKING:  # not at run time, since this module has to import under a ComfyUI that has changed
+    from ..training.distributed import DistributedState
+
 # Each has a list `NODES`.
 _MODULES = "datasets", "preservation", "train", "settings", "runs", "practice", "check"
 
 
-def load_nodes() -> list[type[io.ComfyNode]]:
+def load_nodes(distributed: "DistributedState | None" = None) -> list[type[io.ComfyNode]]:
     """If ComfyUI has changed under Graft, one message says how, and whatever can still be imported is."""
-    found = [change for own in changes().values() for change in own]
+    comfyui_changes = [change for of_one_feature in changes().values() for change in of_one_feature]
     nodes: list[type[io.ComfyNode]] = []
     for name in _MODULES:
         try:
             nodes += importlib.import_module(f".{name}", __package__).NODES
         except (ImportError, AttributeError):
-            if not found:
+            if not comfyui_changes:
                 raise
-    if found:
-        logging.error("Graft: %s", explain(found))
-    return nodes
+    if comfyui_changes:
+        logging.error("Graft: %s", explain(comfyui_changes))
+    if distributed is None:
+        return nodes
+    return [type(node.__name__, (node,), {"distributed": distributed}) for node in nodes]
 
 
 class Graft(ComfyExtension):
     async def on_load(self) -> None:
-        if not changes()["everything"]:
-            from ..host.folders import list_trained_embeddings
-            from ..host.progress import add_routes
-            from .panel import routes
+        if changes()["everything"]:
+            return
+        from ..host.folders import list_trained_embeddings
+        from ..host.progress import add_routes
+        from .panel import routes
 
-            add_routes(routes)
-            list_trained_embeddings()
+        add_routes(routes)
+        list_trained_embeddings()
 
     async def get_node_list(self) -> list[type[io.ComfyNode]]:
         return load_nodes()

@@ -1,11 +1,10 @@
 """The node that tests an installation."""
 
-from typing import Any
-
 from comfy_api.latest import io
 
 from ..dataset.data import Data
 from ..diagnostics.report import check
+from ..host.protocols import CLIP, ModelPatcher
 from .widgets import CATEGORY, DATA
 
 
@@ -32,11 +31,11 @@ class CheckInstallation(io.ComfyNode):
         )
 
     @classmethod
-    def fingerprint_inputs(cls, **inputs: Any) -> float:
+    def fingerprint_inputs(cls, **inputs: object) -> float:
         return float("nan")  # equal to nothing, so each Run tests again
 
     @classmethod
-    def execute(cls, model: Any = None, clip: Any = None, data: Data | None = None) -> io.NodeOutput:
+    def execute(cls, model: ModelPatcher | None = None, clip: CLIP | None = None, data: Data | None = None) -> io.NodeOutput:
         report, passed = check(model, clip, data)
         return io.NodeOutput(report, passed, ui={"text": [report], "passed": [passed]})
 

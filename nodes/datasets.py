@@ -1,7 +1,7 @@
 """The nodes that find, show and encode what is trained on."""
 
 from functools import partial
-from typing import Any, get_args
+from typing import get_args
 
 import torch
 from comfy_api.latest import io, ui
@@ -18,17 +18,18 @@ from ..host import folders
 from ..host.encoding.encoders import EditStyle, Encoders, geometry
 from ..host.encoding.latents import pair
 from ..host.progress import progress_bar, say
-from ..training.distributed import TEAM
+from ..host.protocols import CLIP, VAE, ClipVision, Conditioning, Latent
+from .distributed import DistributedNode
 from .widgets import CATEGORY, DATA, DATASET, as_image, clip_input, vae_input, widgets
 
 CACHE_GB = 20
 
 
-def _chain() -> Any:
+def _chained_dataset() -> io.Input:
     return DATASET.Input("dataset", optional=True, tooltip="Another dataset, to train together with this one.")
 
 
-def _read(folder: str, options: dict[str, Any]) -> Dataset:
+def _read(folder: str, options: dict[str, object]) -> Dataset:
     return load(folder, Options().changed("Load Dataset", **options), Roots(folders.dataset_roots()))
 
 
@@ -45,12 +46,12 @@ class LoadDataset(io.ComfyNode):
             display_name="Load Dataset (Graft)",
             category=CATEGORY,
             description="Finds the pictures, videos, captions, masks and control pictures in a folder.",
-            inputs=[folder, _chain(), *widgets(Options)],
+            inputs=[folder, _chained_dataset(), *widgets(Options)],
             outputs=[DATASET.Output(display_name="dataset")],
         )
 
     @classmethod
-    def fingerprint_inputs(cls, folder: str | None, dataset: None = None, **options: Any) -> str | float:
+    def fingerprint_inputs(cls, folder: str | None, dataset: None = None, **options: object) -> str | float:
         # Linked inputs arrive as None. ComfyUI follows those itself, but only it knows where a linked folder is.
         if folder is None or options.get("control_folder", "") is None:
             return float("nan")
@@ -60,7 +61,7 @@ class LoadDataset(io.ComfyNode):
             return float("nan")
 
     @classmethod
-    def execute(cls, folder: str, dataset: Dataset | None = None, **options: Any) -> io.NodeOutput:
+    def execute(cls, folder: str, dataset: Dataset | None = None, **options: object) -> io.NodeOutput:
         return io.NodeOutput(Dataset.join([dataset or Dataset(), _read(folder, options)]))
 
 
@@ -77,7 +78,7 @@ class DatasetFromImages(io.ComfyNode):
                 io.Image.Input("images", tooltip="A batch or a list of pictures, of any sizes."),
                 io.String.Input("captions", default="", tooltip="One caption for all, or a list with one each."),
                 *widgets(Options, "role"),
-                _chain(),
+                _chained_dataset(),
                 *widgets(
                     Options, "trigger", "repeats", "resolution", "flip", "caption_dropout", "class_words", optional=True
                 ),
@@ -87,7 +88,7 @@ class DatasetFromImages(io.ComfyNode):
 
     @classmethod
     def execute(
-        cls, images: list[torch.Tensor], captions: list[str], dataset: list[Dataset] | None = None, **options: list[Any]
+        cls, images: list[torch.Tensor], captions: list[str], dataset: list[Dataset] | None = None, **options: list[object]
     ) -> io.NodeOutput:
         chosen = Options().changed("Dataset From Images", **{name: values[0] for name, values in options.items()})
         return io.NodeOutput(Dataset.join([*(dataset or []), from_images(images, captions, chosen)]))
@@ -111,14 +112,14 @@ class PreviewDataset(io.ComfyNode):
         )
 
     @classmethod
-    def execute(cls, dataset: Dataset, vae: Any, page: int) -> io.NodeOutput:
+    def execute(cls, dataset: Dataset, vae: VAE, page: int) -> io.NodeOutput:
         sheet, report = preview(dataset, geometry(vae), folders.cache(), page, progress_bar())
         image = as_image(sheet)
         say(report)
         return io.NodeOutput(image, report, ui=ui.PreviewImage(image).as_dict() | ui.PreviewText(report).as_dict())
 
 
-class EncodeDataset(io.ComfyNode):
+class EncodeDataset(DistributedNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         extra = {"optional": True, "advanced": True}
@@ -152,14 +153,22 @@ class EncodeDataset(io.ComfyNode):
         )
 
     @classmethod
-    def fingerprint_inputs(cls, **inputs: Any) -> int:
-        return Cache.losses()
+    def fingerprint_inputs(cls, **inputs: object) -> int:
+        return Cache.losses()  # so that the node runs again once the cache has lost an entry
 
     @classmethod
-    def execute(cls, dataset: Dataset, cache_gb: int = CACHE_GB, **encoders: Any) -> io.NodeOutput:
-        models = Encoders(**encoders)
-        TEAM.share(partial(encode_part, dataset, models, folders.cache(), progress_bar()))
-        data, summary = encode(dataset, models, folders.cache(), cache_gb * 10**9, progress_bar())
+    def execute(
+        cls,
+        dataset: Dataset,
+        vae: VAE,
+        clip: CLIP,
+        clip_vision: ClipVision | None = None,
+        edit_style: EditStyle = "automatic",
+        cache_gb: int = CACHE_GB,
+    ) -> io.NodeOutput:
+        encoders = Encoders(vae, clip, clip_vision, edit_style)
+        cls.distributed.split_among_local_ranks(partial(encode_part, dataset, encoders, folders.cache(), progress_bar()))
+        data, summary = encode(dataset, encoders, folders.cache(), cache_gb * 10**9, progress_bar())
         say(summary)
         return io.NodeOutput(data)
 
@@ -184,10 +193,12 @@ class DatasetFromLatents(io.ComfyNode):
 
     @classmethod
     def execute(
-        cls, latents: list[Any], conditioning: list[Any], role: list[Role], data: list[Data] | None = None
+        cls, latents: list[Latent], conditioning: list[Conditioning], role: list[Role], data: list[Data] | None = None
     ) -> io.NodeOutput:
-        earlier = [example for one in data or [] for example in one.examples]
-        return io.NodeOutput(Data((*earlier, *pair(latents, conditioning, role[0])), keeps=tuple(data or ())))
+        chained = tuple(data or ())
+        examples = [example for earlier in chained for example in earlier.examples]
+        examples += pair(latents, conditioning, role[0])
+        return io.NodeOutput(Data(tuple(examples), keeps=chained))
 
 
 NODES = [LoadDataset, DatasetFromImages, PreviewDataset, EncodeDataset, DatasetFromLatents]

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import torch
 from comfy_api.latest import io, ui
@@ -13,12 +12,16 @@ from ..host.progress import progress_bar
 from ..host.sampling import decode, encode_prompt
 from ..sampling.class_images import class_images, encoded_prompt
 from ..sampling.previews import Previews
-from ..training.distributed import TEAM
-from ..training.settings import PreviewSettings
+from ..sampling.settings import PreviewSettings
+from ..host.protocols import CLIP, VAE, ModelPatcher
+from .distributed import DistributedNode
 from .widgets import CATEGORY, DATA, clip_input, vae_input, widgets
 
+_SAMPLER_FIELDS = [name for name in PreviewSettings.model_fields if name != "every"]
+_SHOWN = 4  # class images, under the node
 
-class ClassImages(io.ComfyNode):
+
+class ClassImages(DistributedNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
@@ -38,29 +41,29 @@ class ClassImages(io.ComfyNode):
                     default="regularisation",
                     tooltip="regularisation preserves the class. train gives Slider Prompts its pictures.",
                 ),
-                *widgets(
-                    PreviewSettings, *(name for name in PreviewSettings.model_fields if name != "every"), optional=True
-                ),
+                *widgets(PreviewSettings, *_SAMPLER_FIELDS, optional=True),
             ],
             outputs=[DATA.Output(display_name="data")],
         )
 
     @classmethod
-    def fingerprint_inputs(cls, **inputs: Any) -> int:
+    def fingerprint_inputs(cls, **inputs: object) -> int:
         return Cache.losses()
 
     @classmethod
     def execute(
-        cls, model: Any, clip: Any, vae: Any, count: int, role: Role, data: Data | None = None, **settings: Any
+        cls, model: ModelPatcher, clip: CLIP, vae: VAE, count: int, role: Role, data: Data | None = None, **settings: object
     ) -> io.NodeOutput:
-        draw = partial(
-            class_images, model, Previews.prepare(PreviewSettings(**settings), clip, vae), count, role, progress_bar()
-        )
-        TEAM.share(draw)
-        made = draw()
-        shown = decode(vae, [example.variants[0].visual.load()["latent"] for example in made.examples[:4]])
-        both = Data((*(data.examples if data else ()), *made.examples), keeps=(data, made))
-        return io.NodeOutput(both, ui=ui.PreviewImage(torch.cat([frames[:1] for frames in shown])))
+        previews = Previews.prepare(PreviewSettings.model_validate(settings), clip, vae)
+        draw = partial(class_images, model, previews, count, role, progress_bar())
+        cls.distributed.split_among_local_ranks(draw)
+        images = draw()  # under torchrun, all from the cache
+
+        earlier_examples = data.examples if data else ()
+        joined = Data((*earlier_examples, *images.examples), keeps=(data, images))
+        latents = [example.variants[0].visual.load()["latent"] for example in images.examples[:_SHOWN]]
+        first_frames = torch.cat([frames[:1] for frames in decode(vae, latents)])
+        return io.NodeOutput(joined, ui=ui.PreviewImage(first_frames))
 
 
 class SliderPrompts(io.ComfyNode):
@@ -89,14 +92,16 @@ class SliderPrompts(io.ComfyNode):
         )
 
     @classmethod
-    def execute(cls, data: Data, clip: Any, towards: str, away: str, distance: float) -> io.NodeOutput:
+    def execute(cls, data: Data, clip: CLIP, towards: str, away: str, distance: float) -> io.NodeOutput:
         if towards.split() == away.split():
             raise ValueError("`towards` and `away` are the same, so there is no direction between them.")
-        first, second = (encoded_prompt(encode_prompt(clip, prompt), prompt, clip) for prompt in (towards, away))
-        examples = (
-            replace(e, direction=(first, second, distance)) if e.role in ("train", "validation") else e
-            for e in data.examples
-        )
+        encoded_towards = encoded_prompt(encode_prompt(clip, towards), towards, clip)
+        encoded_away = encoded_prompt(encode_prompt(clip, away), away, clip)
+        direction = encoded_towards, encoded_away, distance
+        examples = [
+            replace(example, direction=direction) if example.role in ("train", "validation") else example
+            for example in data.examples
+        ]
         return io.NodeOutput(replace(data, examples=tuple(examples)))
 
 

@@ -1,18 +1,17 @@
 """The nodes that look at what a run has made."""
 
-from typing import Any
-
 from comfy_api.latest import io, ui
 
 from ..host.progress import progress_bar
-from ..runs.compare import apply_checkpoint, choose, grid
+from ..host.protocols import CLIP, ModelPatcher
+from ..runs.compare import apply_checkpoint, choose_checkpoints, compare_checkpoints
 from ..runs.folder import RunFolder
 from ..runs.store import RunStore
 from ..sampling.previews import Previews
 from .widgets import CATEGORY, as_image, socket
 
 
-def _run_input() -> Any:
+def _run_input() -> io.Input:
     return io.String.Input(
         "run", default="my_lora", tooltip="The run's folder under output/graft, or Train LoRA's `run`."
     )
@@ -22,10 +21,12 @@ def _folder(run: str) -> RunFolder:
     return RunStore().named(run.strip())
 
 
-def _fingerprint(run: str | None) -> Any:
-    """A linked name arrives as None, and then ComfyUI follows the node that gives it."""
+def _fingerprint(run: str | None) -> object:
+    """Changes when the run's checkpoints do, so that ComfyUI runs the node again."""
+    if not run:  # a linked name arrives as None, and then ComfyUI follows the node that gives it
+        return run
     try:
-        return run and [(step, path.stat().st_mtime_ns) for step, path in _folder(run).checkpoints().items()]
+        return [(step, path.stat().st_mtime_ns) for step, path in _folder(run).checkpoints().items()]
     except (OSError, ValueError):  # running the node reports it
         return float("nan")
 
@@ -49,12 +50,13 @@ class LoadCheckpoint(io.ComfyNode):
         )
 
     @classmethod
-    def fingerprint_inputs(cls, run: str | None, **others: Any) -> Any:
+    def fingerprint_inputs(cls, run: str | None, **others: object) -> object:
         return _fingerprint(run)
 
     @classmethod
-    def execute(cls, model: Any, run: str, checkpoint: str, strength: float, clip: Any = None) -> io.NodeOutput:
-        file, *others = choose(folder := _folder(run), checkpoint).values()
+    def execute(cls, model: ModelPatcher, run: str, checkpoint: str, strength: float, clip: CLIP | None = None) -> io.NodeOutput:
+        folder = _folder(run)
+        file, *others = choose_checkpoints(folder, checkpoint).values()
         if others:
             raise ValueError(f"`checkpoint` is {checkpoint!r}, which names {len(others) + 1} checkpoints. Name one.")
         return io.NodeOutput(*apply_checkpoint(model, clip, folder, file, strength))
@@ -80,12 +82,12 @@ class CompareCheckpoints(io.ComfyNode):
         )
 
     @classmethod
-    def fingerprint_inputs(cls, run: str | None, **others: Any) -> Any:
+    def fingerprint_inputs(cls, run: str | None, **others: object) -> object:
         return _fingerprint(run)
 
     @classmethod
-    def execute(cls, model: Any, previews: Previews, run: str, checkpoints: str, strengths: str) -> io.NodeOutput:
-        sheet = grid(model, previews, _folder(run), checkpoints, strengths, progress_bar())
+    def execute(cls, model: ModelPatcher, previews: Previews, run: str, checkpoints: str, strengths: str) -> io.NodeOutput:
+        sheet = compare_checkpoints(model, previews, _folder(run), checkpoints, strengths, progress_bar())
         image = as_image(sheet)
         return io.NodeOutput(image, ui=ui.PreviewImage(image))
 

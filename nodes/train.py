@@ -1,22 +1,25 @@
 """The node that trains."""
 
-from typing import Any
-
 from comfy_api.latest import io
 
 from ..dataset.data import Data
 from ..host.lora.loader import apply
+from ..host.protocols import ModelPatcher
 from ..runs.train import train
 from ..sampling.previews import Previews
 from ..training.settings import TrainSettings
 from ..training.text_encoder import TextTraining
+from .distributed import DistributedNode
 from .settings import NODES as SETTINGS_NODES
 from .widgets import CATEGORY, DATA, socket, widgets
 
 
-class TrainLora(io.ComfyNode):
+class TrainLora(DistributedNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
+        settings_inputs = [
+            socket(node.name).Input(node.name, optional=True, tooltip=node.settings.__doc__) for node in SETTINGS_NODES
+        ]
         return io.Schema(
             node_id="GraftTrainLora",
             display_name="Train LoRA (Graft)",
@@ -27,7 +30,7 @@ class TrainLora(io.ComfyNode):
                 io.Model.Input("model", tooltip="The model that you generate with. LoRAs on it stay on, frozen."),
                 DATA.Input("data", tooltip="From Encode Dataset or Dataset From Latents."),
                 *widgets(TrainSettings),
-                *(socket(n.name).Input(n.name, optional=True, tooltip=n.settings.__doc__) for n in SETTINGS_NODES),
+                *settings_inputs,
             ],
             outputs=[
                 io.Model.Output(display_name="model", tooltip="With the new adapter applied."),
@@ -41,10 +44,15 @@ class TrainLora(io.ComfyNode):
 
     @classmethod
     def execute(
-        cls, model: Any, data: Data, previews: Previews | None = None, text: TextTraining | None = None, **settings: Any
+        cls,
+        model: ModelPatcher,
+        data: Data,
+        previews: Previews | None = None,
+        text: TextTraining | None = None,
+        **settings: object,
     ) -> io.NodeOutput:
-        result = train(model, data, TrainSettings(**settings), previews=previews, text=text)
-        adapted, clip = apply(model, text and text.clip, result.tensors, result.embedding)
+        result = train(model, data, TrainSettings.model_validate(settings), previews, text, cls.distributed)
+        adapted, clip = apply(model, text.clip if text else None, result.tensors, result.embedding)
         saved = {"text": [f"{file.parent.name}/{file.name}" for file in result.files]}
         return io.NodeOutput(adapted, result.tensors, {"loss": result.losses}, result.steps, result.run, clip, ui=saved)
 

@@ -17,35 +17,38 @@ DATASET = io.Custom("GRAFT_DATASET")
 DATA = io.Custom("GRAFT_DATA")
 
 
-def socket(name: str) -> Any:
+def socket(name: str) -> io.ComfyTypeIO:
     """The type of a settings node's output."""
     return io.Custom(f"GRAFT_{name.upper()}")
 
 
-def clip_input() -> Any:
+def clip_input() -> io.Input:
     return io.Clip.Input("clip", tooltip="The text encoder that you generate with.")
 
 
-def vae_input() -> Any:
+def vae_input() -> io.Input:
     return io.Vae.Input("vae", tooltip="The VAE that you generate with.")
 
 
 def as_image(picture: Image.Image) -> torch.Tensor:
+    """An IMAGE: [1, height, width, channels] in 0..1."""
     return torch.from_numpy(np.array(picture))[None] / 255
 
 
 @cache
-def _fields(settings: Any) -> dict[str, Any]:
+def _fields(settings: type[BaseModel]) -> dict[str, Any]:
     return settings.model_json_schema()["properties"]
 
 
-def widgets(settings: type[BaseModel], *names: str, optional: bool = False) -> list[Any]:
+def widgets(settings: type[BaseModel], *names: str, optional: bool = False) -> list[io.Input]:
     """A widget for each of these fields, or for all. Advanced ones may be left out of an API workflow."""
     fields = _fields(settings)
-    return [_widget(name, fields[name], optional) for name in names or fields if "$ref" not in fields[name]]
+    names = names or tuple(name for name, field in fields.items() if "$ref" not in field)  # not nested settings
+    return [_widget(name, fields[name], optional) for name in names]
 
 
-def _widget(name: str, field: dict[str, Any], optional: bool) -> Any:
+def _widget(name: str, field: dict[str, Any], optional: bool) -> io.Input:
+    """`field` is a property of the settings' JSON schema."""
     advanced = field.get("advanced")
     common = {
         "default": field["default"],
@@ -53,8 +56,9 @@ def _widget(name: str, field: dict[str, Any], optional: bool) -> Any:
         "advanced": advanced,
         "optional": optional or bool(advanced),
     }
-    if users := [algorithm for algorithm, kind in ALGORITHMS.items() if name in kind.uses]:
-        common["extra_dict"] = {"algorithms": users}  # the editor hides it for the others
+    algorithms = [algorithm for algorithm, adapter_class in ALGORITHMS.items() if name in adapter_class.uses]
+    if algorithms:
+        common["extra_dict"] = {"algorithms": algorithms}  # the editor hides it for the others
     if "files" in field:
         return io.Combo.Input(name, options=[field["default"], *folders.files(field["files"])], **common)
     if "enum" in field:
@@ -66,5 +70,6 @@ def _widget(name: str, field: dict[str, Any], optional: bool) -> Any:
     common |= {"min": field["minimum"], "max": field["maximum"]}
     if field["type"] == "number":
         return io.Float.Input(name, step=field.get("step", 0.01), **common)
-    after = field.get("control_after_generate")
-    return io.Int.Input(name, control_after_generate=after and io.ControlAfterGenerate(after), **common)
+    if "control_after_generate" in field:
+        common["control_after_generate"] = io.ControlAfterGenerate(field["control_after_generate"])
+    return io.Int.Input(name, **common)

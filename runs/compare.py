@@ -1,99 +1,103 @@
-"""Picks a run's checkpoints, and draws them side by side."""
+"""Picks a run's checkpoints, applies them, and draws them side by side."""
 
 import re
-import textwrap
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image
 
 from ..adapters.export import AdapterFile
 from ..host.lora.loader import apply
+from ..host.protocols import CLIP, ModelPatcher
 from ..host.sampling import decode, sample_model
-from ..sampling.previews import Previews, pictures
-from . import metrics
+from ..sampling.grid import Row, draw_grid
+from ..sampling.previews import Previews, to_pictures
 from .folder import RunFolder
+from .metrics import best_checkpoint, read_records
 
-_SMALLEST, _GAP = 192, 6  # a tile's side, so that labels fit
-
-
-def _best(folder: RunFolder) -> int | None:
-    return metrics.best_checkpoint(folder, [record for record, _ in metrics.read(folder.metrics)])
+_BASE_MODEL = 0, 0.0  # in place of a step and a strength
 
 
-def choose(folder: RunFolder, choice: str) -> dict[int, Path]:
-    """Checkpoints by step, from words such as `best, 500, latest`."""
+def choose_checkpoints(folder: RunFolder, choice: str) -> dict[int, Path]:
+    """By step, from words such as `best, 500, latest` or `all`."""
     kept = folder.checkpoints()
-    chosen: dict[int, Path] = {}
     if not kept:
         raise ValueError(f"{folder.name} has no checkpoint yet.")
-    for word in re.findall(r"[^\s,;]+", choice.lower()) or ["latest"]:
-        step = int(word) if word.isdecimal() else {"latest": max(kept), "best": _best(folder)}.get(word)
+    steps: set[int] = set()
+    for word in _words(choice.lower()) or ["latest"]:
         if word == "all":
-            chosen |= kept
-        elif step is not None and step in kept:
-            chosen[step] = kept[step]
+            steps |= kept.keys()
+        elif word == "latest":
+            steps.add(max(kept))
         elif word == "best":
-            raise ValueError(f"{folder.name} had no validation data, so no checkpoint is best. Use `latest` or a step.")
+            steps.add(_required_best(folder))
+        elif word.isdecimal() and int(word) in kept:
+            steps.add(int(word))
         else:
             raise ValueError(f"{folder.name} has no checkpoint {word!r}. It has {', '.join(map(str, kept))}.")
-    return dict(sorted(chosen.items()))
+    return {step: kept[step] for step in sorted(steps)}
 
 
-def apply_checkpoint(model: Any, clip: Any, folder: RunFolder, file: Path, strength: float) -> tuple[Any, Any]:
-    embedding = AdapterFile.read(folder.embedding(file)) if folder.embedding(file).exists() else None
+def apply_checkpoint(
+    model: ModelPatcher, clip: CLIP | None, folder: RunFolder, file: Path, strength: float
+) -> tuple[ModelPatcher, CLIP | None]:
+    embedding_file = folder.embedding(file)
+    embedding = AdapterFile.read(embedding_file) if embedding_file.exists() else None
     return apply(model, clip, AdapterFile.read(file).tensors, embedding, strength)
 
 
-def _strengths(text: str) -> list[float]:
-    words = re.findall(r"[^\s,;]+", text) or ["1"]
-    if re.search(r"(?<![\d.])0,\d", text) or not all(re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)", word) for word in words):
-        raise ValueError(f"`strengths` is {text!r}. Write numbers with decimal points, such as 0.5, 1.")
-    return list(map(float, words))
-
-
-def grid(
-    model: Any, previews: Previews, folder: RunFolder, choice: str, strengths: str, progress: Callable[[int, int], None]
+def compare_checkpoints(
+    model: ModelPatcher,
+    previews: Previews,
+    folder: RunFolder,
+    choice: str,
+    strengths_text: str,
+    progress: Callable[[int, int], None],
 ) -> Image.Image:
-    """A column for the model alone and for each checkpoint, and a row for each prompt and strength."""
-    files, scales, best, prompts = choose(folder, choice), _strengths(strengths), _best(folder), previews.settings.lines
-    trained_text = "clip" in folder.settings()["identity"]
-    latents = {(0, scales[0]): [sample_model(model, recipe) for recipe in previews.recipes()]}
+    """A column for the base model and for each checkpoint, and a row for each prompt and strength."""
+    files = choose_checkpoints(folder, choice)
+    strengths = _parse_strengths(strengths_text)
+    trained_clip = previews.clip if "clip" in folder.settings()["identity"] else None
+
+    # For each step and strength, a latent for each prompt.
+    latents = {_BASE_MODEL: [sample_model(model, recipe) for recipe in previews.recipes()]}
     for step, file in files.items():
-        for scale in scales:
-            progress(len(latents), len(files) * len(scales) + 1)
-            patched, clip = apply_checkpoint(model, previews.clip if trained_text else None, folder, file, scale)
-            own = Previews.prepare(previews.settings, clip, previews.vae) if clip else previews
-            latents[step, scale] = [sample_model(patched, recipe) for recipe in own.recipes()]
-    clips = iter(decode(previews.vae, [latent for column in latents.values() for latent in column]))
-    tiles = {key: [pictures(clip)[len(clip) // 2] for _, clip in zip(prompts, clips, strict=False)] for key in latents}
-    rows = {
-        prompt + (f", strength {scale:g}" if scales != [1] else ""): [
-            tiles[key][index] for key in [(0, scales[0]), *((step, scale) for step in files)]
-        ]
-        for index, prompt in enumerate(prompts)
-        for scale in scales
-    }
-    return _lay_out(["No adapter", *(f"Step {step:,}{' (best)' * (step == best)}" for step in files)], rows)
+        for strength in strengths:
+            progress(len(latents), len(files) * len(strengths) + 1)
+            patched, clip = apply_checkpoint(model, trained_clip, folder, file, strength)
+            encoded = Previews.prepare(previews.settings, clip, previews.vae) if clip else previews
+            latents[step, strength] = [sample_model(patched, recipe) for recipe in encoded.recipes()]
+
+    # In one call, so that the VAE is loaded once.
+    clips = iter(decode(previews.vae, [latent for group in latents.values() for latent in group]))
+    middle_frames = (to_pictures(frames)[len(frames) // 2] for frames in clips)
+    pictures = {key: [next(middle_frames) for _ in group] for key, group in latents.items()}
+
+    rows = []
+    for index, prompt in enumerate(previews.settings.prompt_list):
+        for strength in dict.fromkeys(strengths):
+            columns = [_BASE_MODEL, *((step, strength) for step in files)]
+            suffix = "" if strengths == [1] else f", strength {strength:g}"
+            rows.append(Row(prompt, suffix, [pictures[key][index] for key in columns]))
+    best = best_checkpoint(folder, read_records(folder))
+    headings = [f"Step {step:,} (best)" if step == best else f"Step {step:,}" for step in files]
+    return draw_grid(["No adapter", *headings], rows)
 
 
-def _lay_out(headings: list[str], rows: dict[str, list[Image.Image]]) -> Image.Image:
-    first = next(iter(rows.values()))[0]
-    zoom = -(-_SMALLEST // first.width)
-    width, height = first.width * zoom, first.height * zoom
-    size = max(15, width // 24)
-    font, line = ImageFont.load_default(size), size + 2 * _GAP
-    sheet = Image.new(
-        "RGB", (len(headings) * (width + _GAP) + _GAP, line + len(rows) * (line + height) + _GAP), "white"
-    )
-    draw = ImageDraw.Draw(sheet)
-    for column, heading in enumerate(headings):
-        draw.text((_GAP + column * (width + _GAP) + width // 2, _GAP), heading, "black", font, "ma")
-    for row, (label, tiles) in enumerate(rows.items()):
-        top, (prompt, comma, strength) = line + row * (line + height), label.partition(", strength ")
-        text = textwrap.shorten(prompt, max(8, 2 * sheet.width // size - 24), placeholder="...") + comma + strength
-        draw.text((_GAP, top + _GAP), text, "#444", font)
-        for column, tile in enumerate(tiles):
-            sheet.paste(tile.resize((width, height)), (_GAP + column * (width + _GAP), top + line))
-    return sheet
+def _words(text: str) -> list[str]:
+    return re.findall(r"[^\s,;]+", text)
+
+
+def _required_best(folder: RunFolder) -> int:
+    best = best_checkpoint(folder, read_records(folder))
+    if best is None:
+        raise ValueError(f"{folder.name} had no validation data, so no checkpoint is best. Use `latest` or a step.")
+    return best
+
+
+def _parse_strengths(text: str) -> list[float]:
+    words = _words(text) or ["1"]
+    has_decimal_comma = re.search(r"(?<![\d.])0,\d", text)
+    if has_decimal_comma or not all(re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)", word) for word in words):
+        raise ValueError(f"`strengths` is {text!r}. Write numbers with decimal points, such as 0.5, 1.")
+    return [float(word) for word in words]

@@ -7,63 +7,77 @@ from torch import Tensor
 
 from ..adapters import export
 from ..adapters.export import AdapterFile
-from ..training.context import TrainingContext
+from ..training.model import TrainableModel
 from .folder import FORMAT_VERSION
 
 _DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32}
 
 
 @dataclass(frozen=True)
-class Final:
-    file: AdapterFile
+class FinalFiles:
+    adapter: AdapterFile
     for_diffusers: AdapterFile | None
     embedding: AdapterFile | None
-    note: str
+    reduction_error: float | None  # with `reduce_to_rank`: the share of the change to the weights that was lost
 
 
-class Saver:
-    def __init__(self, context: TrainingContext) -> None:
+class Exporter:
+    def __init__(self, model: TrainableModel) -> None:
         """Settings that cannot be met are refused here, before training."""
-        networks, settings = [network.adapters for network in context.networks], context.settings.adapter
-        self._networks, self._settings, self._text = networks, settings, context.text
-        self._dtype = _DTYPES.get(settings.file_dtype, context.compute)
-        self._asked = {
-            name
-            for name in ("reduce_to_rank", "for_diffusers")
-            if getattr(settings, name) and any(name in a.uses for adapters in networks for a in adapters.values())
-        }
-        if "for_diffusers" in self._asked and context.text and (parts := export.unnamed(context.text.network.adapters)):
-            raise ValueError(f"diffusers takes no adapter on {parts[0]}. Turn `for_diffusers` off, or train only CLIP.")
-        for name in self._asked:
-            if any(adapters.carried or any(name not in a.uses for a in adapters.values()) for adapters in networks):
-                raise ValueError(f"`{name}` needs a plain LoRA, and {settings.continue_from} holds more. Turn it off.")
+        self._settings = model.settings.adapter
+        self._dtype = _DTYPES.get(self._settings.file_dtype, model.context.dtype)
+        self._adapter_sets = [network.adapters for network in model.networks]
+        self._token = model.text_encoder.token if model.text_encoder else None
+        self._for_diffusers = self._applies("for_diffusers")
+        self._reduces_rank = self._applies("reduce_to_rank")
+
+        if self._for_diffusers and model.text_encoder:
+            unnamed = export.unnamed(model.text_encoder.network.adapters)
+            if unnamed:
+                raise ValueError(
+                    f"diffusers takes no adapter on {unnamed[0]}. Turn `for_diffusers` off, or train only CLIP."
+                )
+
+    def _applies(self, setting: str) -> bool:
+        """Whether this setting is on, and the algorithm has it. Raises if only some of a continued file's have it."""
+        has_it = [setting in adapter.uses for adapters in self._adapter_sets for adapter in adapters.values()]
+        if not getattr(self._settings, setting) or not any(has_it):
+            return False
+        if not all(has_it) or any(adapters.carried for adapters in self._adapter_sets):
+            file = self._settings.continue_from
+            raise ValueError(f"`{setting}` needs a plain LoRA, and {file} holds more. Turn it off.")
+        return True
 
     def checkpoint(self, metadata: dict[str, str]) -> AdapterFile:
-        tensors = {key: t for adapters in self._networks for key, t in export.export(adapters, self._dtype).items()}
+        tensors: dict[str, Tensor] = {}
+        for adapters in self._adapter_sets:
+            tensors |= export.export(adapters, self._dtype)
         return AdapterFile(tensors, metadata)
 
     def embedding(self) -> AdapterFile | None:
-        if not (self._text and self._text.trigger):
+        if self._token is None:
             return None
-        vectors = {name: tensor.detach().cpu() for name, tensor in self._text.vectors().items()}
-        return AdapterFile(vectors, {"graft_version": str(FORMAT_VERSION), "trigger": self._text.trigger})
+        vectors = {name: tensor.detach().to("cpu", copy=True) for name, tensor in self._token.vectors().items()}
+        return AdapterFile(vectors, {"graft_version": str(FORMAT_VERSION), "trigger": self._token.trigger})
 
-    def final(self, metadata: dict[str, str]) -> Final:
-        own: dict[str, Tensor] = {}
-        theirs: dict[str, Tensor] = {}
-        errors, rank = [], self._settings.reduce_to_rank
-        for adapters in self._networks:
-            found = export.entries(adapters)
-            if "reduce_to_rank" in self._asked:
-                found, error = export.reduced(found, rank)
+    def final(self, metadata: dict[str, str]) -> FinalFiles:
+        rank = self._settings.reduce_to_rank
+        for_comfyui: dict[str, Tensor] = {}
+        for_diffusers: dict[str, Tensor] = {}
+        errors = []
+        for adapters in self._adapter_sets:
+            entries = export.entries(adapters)
+            if self._reduces_rank:
+                entries, error = export.reduced(entries, rank)
                 errors.append(error)
-            own |= export.for_comfyui(adapters, found, self._dtype)
-            if "for_diffusers" in self._asked:
-                theirs |= export.for_diffusers(adapters, found, self._dtype)
-        note = ""
-        if errors:
-            note = f" Reduced to rank {rank}, its change to the weights is {max(errors):.1%} off."
+            for_comfyui |= export.for_comfyui(adapters, entries, self._dtype)
+            if self._for_diffusers:
+                for_diffusers |= export.for_diffusers(adapters, entries, self._dtype)
+        if self._reduces_rank:
             metadata = metadata | {"ss_network_dim": str(rank), "ss_network_alpha": str(rank)}
-        return Final(
-            AdapterFile(own, metadata), AdapterFile(theirs, metadata) if theirs else None, self.embedding(), note
+        return FinalFiles(
+            adapter=AdapterFile(for_comfyui, metadata),
+            for_diffusers=AdapterFile(for_diffusers, metadata) if for_diffusers else None,
+            embedding=self.embedding(),
+            reduction_error=max(errors, default=None),
         )

@@ -6,29 +6,40 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from ..storage import retrying
 
 FORMAT_VERSION = 1
+_LONGEST_NAME = 100  # bytes
+
+
+class StoredSettings(TypedDict):
+    """A run's settings.json."""
+
+    version: int
+    name: str  # as the user typed it; the folder's may have a number added
+    steps: int
+    ranks: int  # that the run was started on
+    identity: dict[str, object]
 
 
 def file_name(name: str) -> str:
     """The user's text as one file name that Windows, macOS and Linux all accept."""
-    name = re.sub(r'[<>:"/\\|?*\x00-\x1f]', "_", name.strip().removesuffix(".safetensors"))
-    name = name.encode(errors="replace")[:100].decode(errors="ignore").strip(". ")
+    name = name.strip().removesuffix(".safetensors")
+    name = re.sub(r'[<>:"/\\|?*\x00-\x1f]', "_", name)
+    name = name.encode(errors="replace")[:_LONGEST_NAME].decode(errors="ignore").strip(". ")
     if not name:
         raise ValueError("Type a name for the adapter in Train LoRA's `name`.")
-    return f"_{name}" if re.match(r"(con|prn|aux|nul|com\d|lpt\d) *(\.|$)", name, re.IGNORECASE) else name
+    is_reserved = re.match(r"(con|prn|aux|nul|com\d|lpt\d) *(\.|$)", name, re.IGNORECASE)
+    return f"_{name}" if is_reserved else name
 
 
 def numbered(name: str) -> Iterator[str]:
-    return itertools.chain([name], (f"{name}_{number}" for number in itertools.count(2)))
-
-
-def _by_step(folder: Path) -> dict[int, Path]:
-    matches = ((re.search(r"(?:^|_)(\d{6,})$", path.stem), path) for path in folder.glob("*.safetensors"))
-    return dict(sorted((int(match[1]), path) for match, path in matches if match and path.name[0] != "."))
+    """name, name_2, name_3 and so on."""
+    yield name
+    for number in itertools.count(2):
+        yield f"{name}_{number}"
 
 
 @dataclass(frozen=True)
@@ -40,6 +51,10 @@ class RunFolder:
         return self.path.name
 
     @property
+    def settings_file(self) -> Path:
+        return self.path / "settings.json"
+
+    @property
     def metrics(self) -> Path:
         return self.path / "metrics.jsonl"
 
@@ -48,29 +63,42 @@ class RunFolder:
         return self.path / "previews"
 
     def checkpoint(self, step: int) -> Path:
+        """The adapter at this step, as Load LoRA takes it."""
         return self.path / "checkpoints" / f"{self.name}_{step:06}.safetensors"
 
     def checkpoints(self) -> dict[int, Path]:
-        return _by_step(self.path / "checkpoints")
+        return _files_by_step(self.path / "checkpoints")
 
     def embedding(self, checkpoint: Path) -> Path:
+        """The trained token that goes with a checkpoint."""
         return self.path / "embeddings" / checkpoint.name
 
     def state(self, step: int) -> Path:
+        """All that it takes to continue from this step."""
         return self.path / "resume" / f"{step:06}.safetensors"
 
     def states(self) -> dict[int, Path]:
-        return _by_step(self.path / "resume")
+        return _files_by_step(self.path / "resume")
 
-    def settings(self) -> dict[str, Any]:
-        """Empty for a folder that holds no run."""
-        path = self.path / "settings.json"
+    def holds_a_run(self) -> bool:
+        return self.settings_file.is_file()
+
+    def settings(self) -> StoredSettings:
+        path = self.settings_file
         try:
-            stored = json.loads(retrying(path.read_bytes))
-        except FileNotFoundError:
-            return {}
+            stored: StoredSettings = json.loads(retrying(path.read_bytes))
         except ValueError as error:
             raise ValueError(f"{path} is damaged ({error}). Mend it, or train under another name.") from None
         if stored["version"] != FORMAT_VERSION:
             raise ValueError(f"{path} is from a newer Graft. Update Graft, or train under another name.")
         return stored
+
+
+def _files_by_step(folder: Path) -> dict[int, Path]:
+    """In the order of their steps."""
+    files = {}
+    for path in sorted(folder.glob("*.safetensors")):
+        match = re.search(r"(?:^|_)(\d{6,})$", path.stem)
+        if match and not path.name.startswith("."):
+            files[int(match[1])] = path
+    return dict(sorted(files.items()))

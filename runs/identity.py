@@ -1,49 +1,104 @@
-"""What makes a run the same run: the model, the data, and the settings that change what is learnt."""
+"""What makes a run the same run: the model, the data, and the settings that change what is learnt.
 
-from typing import Any
+An identity is stored with the run, so its keys and the making of its values are part of the stored format. Settings
+go in under the names of their widgets.
+"""
 
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+from ..adapters.settings import AdapterSettings
 from ..dataset.data import Data, Example
+from ..host.identity import clip_identity, fingerprint
 from ..storage import digest
-from ..training.settings import TrainSettings
+from ..training.context import TrainingContext
+from ..training.settings import TextSettings, TrainSettings
+from ..training.text_encoder import TextTraining
 
-type Identity = dict[str, Any]
+type Identity = dict[str, object]  # flat, with keys such as `optimizer.ema`
+
+# Settings that release 0.1.0 did not have, each with the value that does what that release did.
+_ADDED_SETTINGS: Identity = {"adapter.conv_alpha": 0}
+
+_EXPLANATIONS = {
+    "model": "the model or a patch on it changed",
+    "clip": "the text encoder or a patch on it changed",
+    "data": "the VAE, the text encoder, the pictures, their captions or their preparation changed",
+    "adapter.continue_from": "it continues from another file",
+    "adapter.helper": "the helper LoRA changed",
+}
 
 
-def _flat(values: dict[str, Any], prefix: str = "") -> Identity:
-    flat: Identity = {}
-    for key, value in values.items():
-        flat |= _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
-    return flat
+@dataclass(frozen=True)
+class Sources:
+    """What a run is made from besides its data and Train LoRA's settings. Models and files stand as digests."""
+
+    model: str
+    adapter_files: Mapping[str, str]  # by the widget that names each
+    clip: str | None  # these two only if the text encoder trains
+    text_settings: TextSettings | None
+
+    @classmethod
+    def of(cls, context: TrainingContext, text: TextTraining | None) -> Self:
+        files = {"continue_from": context.continued_file, "helper": context.helper_file}
+        return cls(
+            model=fingerprint(context.denoiser.patcher),
+            adapter_files={widget: file.digest for widget, file in files.items() if file},
+            clip=clip_identity(text.clip) if text else None,
+            text_settings=text.settings if text else None,
+        )
 
 
-def _content(example: Example) -> Any:
-    keys = [[variant.visual.key, *(text.key for text in variant.all_texts)] for variant in example.variants]
-    direction = example.direction and (example.direction[0].key, example.direction[1].key, example.direction[2])
-    return example.role, example.repeats, example.caption_dropout, example.bucket, keys, direction
-
-
-def identify(data: Data, settings: TrainSettings, sources: dict[str, Any]) -> Identity:
-    """`sources` has the digests of the models and files, and the text settings."""
-    content: Identity = {
+def identify(data: Data, settings: TrainSettings, sources: Sources) -> Identity:
+    identity: Identity = {
         "data": digest(repr([_content(example) for example in data.examples])),
         "examples": len(data.examples),
     }
-    if sources.get("text", {}).get("token"):
-        content["trigger"] = sorted({e.options.trigger.strip() for e in data.with_role("train") if e.options})
-    return content | _flat(settings.learning()) | _flat(sources)
+    if sources.text_settings and sources.text_settings.token:
+        triggers = {example.options.trigger.strip() for example in data.with_role("train") if example.options}
+        identity["trigger"] = sorted(triggers)
+    identity |= _flattened(_settings_that_change_learning(settings))
+    identity["model"] = sources.model
+    identity |= _flattened(sources.adapter_files, "adapter.")  # in place of their names
+    if sources.text_settings:
+        identity["clip"] = sources.clip
+        identity |= _flattened(sources.text_settings.model_dump(), "text.")
+    return identity
 
 
 def differences(old: Identity, new: Identity) -> list[str]:
-    """A setting that an earlier release did not have counts as its default."""
-    old = _flat(TrainSettings().learning()) | old
-    words = {
-        "model": "the model or a patch on it changed",
-        "clip": "the text encoder or a patch on it changed",
-        "data": "the VAE, the text encoder, the pictures, their captions or their preparation changed",
-        "adapter.continue_from": "it continues from another file",
-        "adapter.helper": "the helper LoRA changed",
-    }
+    """In words. With none, they are the same run."""
     if ("clip" in old) != ("clip" in new):
         return ["Text Settings were connected or removed"]
-    changed = (key for key in new if old.get(key) != new[key])
-    return [words.get(key, f"{key} was {old.get(key)!r} and is {new[key]!r}") for key in changed]
+    old = _ADDED_SETTINGS | old
+    changed = [key for key in new if old.get(key) != new[key]]
+    return [_EXPLANATIONS.get(key, f"{key} was {old.get(key)!r} and is {new[key]!r}") for key in changed]
+
+
+def _settings_that_change_learning(settings: TrainSettings) -> dict[str, object]:
+    values = settings.model_dump(mode="json", exclude={"name", "steps", "save_every", "keep_checkpoints", "performance"})
+    for name in AdapterSettings.SAVING:
+        del values["adapter"][name]
+    del values["optimizer"]["epochs"]  # another way to give `steps`
+    return values
+
+
+def _content(example: Example) -> tuple[object, ...]:
+    """Only tuples, lists, strings and numbers, since its `repr` is what counts."""
+    keys = [[variant.visual.key, *(text.key for text in variant.all_texts)] for variant in example.variants]
+    direction = None
+    if example.direction:
+        towards, away, distance = example.direction
+        direction = towards.key, away.key, distance
+    return example.role, example.repeats, example.caption_dropout, tuple(example.bucket), keys, direction
+
+
+def _flattened(values: Mapping[str, object], prefix: str = "") -> Identity:
+    flat: Identity = {}
+    for key, value in values.items():
+        if isinstance(value, dict):
+            flat |= _flattened(value, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = value
+    return flat

@@ -1,4 +1,4 @@
-"""The runs that are training in this process, and the buttons that have been pressed for them."""
+"""The runs that are training in this process, and the panel's buttons that have been pressed for them."""
 
 import uuid
 from collections.abc import Iterator
@@ -6,29 +6,34 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal
 
-Command = Literal["save", "preview", "finish"]
+type Button = Literal["save", "preview", "finish"]
 
 
 @dataclass(frozen=True)
-class Live:
-    offered: tuple[Command, ...]
-    pressed: set[Command] = field(default_factory=set)
-    token: str = field(default_factory=lambda: uuid.uuid4().hex)  # a new one means that metrics may have been cut
+class LiveRun:
+    offered: tuple[Button, ...]
+    pressed: set[Button] = field(default_factory=set)
+    # A new token tells the panel to read the metrics from their start, since they may have been cut back.
+    token: str = field(default_factory=lambda: uuid.uuid4().hex)
 
-    def take(self, command: Command) -> bool:
-        if pressed := command in self.pressed:
-            self.pressed.discard(command)
-        return pressed
+    def take(self, button: Button) -> bool:
+        """Whether the button has been pressed since the last call."""
+        if button not in self.pressed:
+            return False
+        self.pressed.discard(button)
+        return True
 
 
-RUNNING: dict[str, Live] = {}  # by the run's name
-LATEST: dict[str | None, str] = {}  # the name of each node's latest run
+RUNNING: dict[str, LiveRun] = {}  # by the run's name
+LATEST: dict[str | None, str] = {}  # the name of each node's latest run, by the node's id
 
 
 @contextmanager
-def announced(name: str, node: str | None, live: Live) -> Iterator[Live]:
-    RUNNING[name], LATEST[node] = live, name
+def announced(name: str, node: str | None, live: LiveRun) -> Iterator[None]:
+    """Lets the panel's routes find the run meanwhile."""
+    RUNNING[name] = live
+    LATEST[node] = name
     try:
-        yield live
+        yield
     finally:
         del RUNNING[name]

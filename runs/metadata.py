@@ -1,41 +1,36 @@
-"""What a file says about its training. Files get published, so no path or file name goes in."""
+"""What a file says about its training, in kohya's and ModelSpec's keys.
+
+Files get published, so no path or file name goes in.
+"""
 
 import json
 from collections import Counter
-from typing import Any
+from collections.abc import Sequence
 
-from ..dataset.data import Data
+from ..adapters.settings import NO_FILE
+from ..dataset.data import Data, Example
 from ..training.families import family_of
 from ..training.settings import TrainSettings
+from ..training.trainer import Trainer
 from .folder import FORMAT_VERSION
+from .identity import Sources
+
+_MOST_TAGS = 1000
+_USUAL_STRIDE = 8  # pixels for each position of a latent
 
 
-def _settings(data: Data, settings: TrainSettings, sources: dict[str, Any]) -> dict[str, Any]:
-    values = settings.model_dump(mode="json", exclude={"name", "performance", "save_every", "keep_checkpoints"})
-    values["adapter"] |= sources["adapter"]
-    values["text"] = sources.get("text")
-    private = {"control_folder"} | (set() if settings.adapter.save_tags else {"class_words"})
-    groups = Counter(example.options for example in data.examples if example.options)
-    return values | {"datasets": [o.model_dump(exclude=private) | {"samples": n} for o, n in groups.items()]}
+def metadata(name: str, trainer: Trainer, data: Data, sources: Sources) -> dict[str, str]:
+    settings = trainer.settings
+    denoiser = trainer.model.context.denoiser
+    version, architecture = family_of(denoiser.lineage).published_as or (denoiser.name.lower(), denoiser.name.lower())
 
-
-def metadata(
-    name: str,
-    lineage: tuple[str, ...],
-    data: Data,
-    settings: TrainSettings,
-    sources: dict[str, Any],
-    rate: float | None,
-) -> dict[str, str]:
-    """`sources` has a digest in place of each file that the settings name."""
-    family, examples = family_of(lineage), data.with_role("train")
-    version, architecture = family.published_as or (lineage[0].lower(), lineage[0].lower())
-    triggers = list(dict.fromkeys(e.options.trigger for e in examples if e.options and e.options.trigger))
-    # Latents from other nodes have no size in pixels, so the usual stride of 8 is assumed.
-    sizes = Counter((e.bucket[0], e.bucket[1]) if e.options else (8 * e.bucket[-1], 8 * e.bucket[-2]) for e in examples)
+    examples = data.with_role("train")
+    sizes = Counter(map(_size_in_pixels, examples))
     width, height = max(sizes, key=lambda size: (sizes[size], size))
-    tags = Counter(tag for e in examples for part in e.caption.split(",") if (tag := part.strip()))
-    buckets = {str(i): {"resolution": size, "count": count} for i, (size, count) in enumerate(sorted(sizes.items()))}
+    buckets = [{"resolution": size, "count": count} for size, count in sorted(sizes.items())]
+    triggers = dict.fromkeys(example.options.trigger for example in examples if example.options)
+    tags = _tag_counts(examples) if settings.adapter.save_tags else {}
+
     values = {
         "graft_version": FORMAT_VERSION,
         "graft_settings": _settings(data, settings, sources),
@@ -43,23 +38,52 @@ def metadata(
         "ss_base_model_version": version,
         "ss_v2": str(version == "sd_v2"),
         "ss_resolution": str((width, height)),
-        "ss_bucket_info": {"buckets": buckets},
-        "ss_num_train_images": sum(e.repeats for e in examples),
-        "ss_num_reg_images": sum(e.repeats for e in data.with_role("regularisation")),
+        "ss_bucket_info": {"buckets": dict(enumerate(buckets))},
+        "ss_num_train_images": sum(example.repeats for example in examples),
+        "ss_num_reg_images": sum(example.repeats for example in data.with_role("regularisation")),
         "ss_dataset_dirs": {"dataset": {"n_repeats": examples[0].repeats, "img_count": len(examples)}},
-        "ss_tag_frequency": {"dataset": dict(tags.most_common(1000))} if settings.adapter.save_tags and tags else None,
-        "ss_learning_rate": rate,
+        "ss_tag_frequency": {"dataset": tags} if tags else None,
+        "ss_learning_rate": trainer.optimizers.learning_rate,
         "ss_batch_size_per_device": settings.batch_size,
         "ss_seed": settings.seed,
+        "ss_steps": trainer.steps_done,
         "modelspec.sai_model_spec": "1.0.1",
         "modelspec.architecture": f"{architecture}/lora",
         "modelspec.implementation": "sgm" if version.startswith("sd") else "comfyui",
         "modelspec.title": name,
         "modelspec.resolution": f"{width}x{height}",
-        "modelspec.trigger_phrase": ", ".join(triggers) or None,
+        "modelspec.trigger_phrase": ", ".join(filter(None, triggers)) or None,
     }
-    if settings.adapter.continue_from == "none":
-        values |= {"ss_network_dim": settings.rank, "ss_network_alpha": settings.adapter.alpha_at(settings.rank)}
-    return {
-        k: v if isinstance(v, str) else json.dumps(v, ensure_ascii=False) for k, v in values.items() if v is not None
-    }
+    if settings.adapter.continue_from == NO_FILE:
+        values["ss_network_dim"] = settings.rank
+        values["ss_network_alpha"] = settings.adapter.alpha_at(settings.rank)
+    return {key: _as_text(value) for key, value in values.items() if value is not None}
+
+
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _size_in_pixels(example: Example) -> tuple[int, int]:
+    """Width and height. A latent from another node has only its own shape as its bucket."""
+    if example.options:
+        return example.bucket[0], example.bucket[1]
+    return _USUAL_STRIDE * example.bucket[-1], _USUAL_STRIDE * example.bucket[-2]
+
+
+def _tag_counts(examples: Sequence[Example]) -> dict[str, int]:
+    tags = (tag.strip() for example in examples for tag in example.caption.split(","))
+    return dict(Counter(filter(None, tags)).most_common(_MOST_TAGS))
+
+
+def _settings(data: Data, settings: TrainSettings, sources: Sources) -> dict[str, object]:
+    values = settings.model_dump(mode="json", exclude={"name", "performance", "save_every", "keep_checkpoints"})
+    values["adapter"] |= sources.adapter_files  # digests, in place of the files' names
+    values["text"] = sources.text_settings.model_dump() if sources.text_settings else None
+
+    private = {"control_folder"} if settings.adapter.save_tags else {"control_folder", "class_words"}
+    datasets = Counter(example.options for example in data.examples if example.options)
+    values["datasets"] = [
+        options.model_dump(exclude=private) | {"samples": count} for options, count in datasets.items()
+    ]
+    return values

@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 
 from ..host import folders
 from ..storage import header, write_whole
-from .folder import FORMAT_VERSION, RunFolder, numbered
+from .folder import FORMAT_VERSION, RunFolder, StoredSettings, numbered
 from .identity import Identity, differences
 
 
@@ -23,37 +23,41 @@ class RunStore:
         self._root = self._output / "graft"
 
     def named(self, name: str) -> RunFolder:
-        """The run of exactly this name, which may come from anywhere."""
-        found = {path.name: path for path in self._root.glob("*") if (path / "settings.json").is_file()}
-        if name not in found:
-            raise ValueError(f"There is no run named {name!r} in {self._root}. It has: {', '.join(sorted(found))}.")
-        return RunFolder(found[name])
+        """The run of exactly this name. The name is only compared, so it may come from a request."""
+        runs = {path.name: RunFolder(path) for path in self._root.glob("*") if RunFolder(path).holds_a_run()}
+        if name not in runs:
+            raise ValueError(f"There is no run named {name!r} in {self._root}. It has: {', '.join(sorted(runs))}.")
+        return runs[name]
 
     def under(self, name: str) -> list[RunFolder]:
         """The runs of this name, numbered or not, the most recently opened first."""
         pattern = glob.escape(name)
-        others = (p for p in self._root.glob(f"{pattern}_*/settings.json") if p.parent.name[len(name) + 1 :].isdigit())
-        files = [*self._root.glob(f"{pattern}/settings.json"), *others]
-        runs = [RunFolder(file.parent) for file in sorted(files, key=lambda file: -file.stat().st_mtime_ns)]
+        files = list(self._root.glob(f"{pattern}/settings.json"))
+        for file in self._root.glob(f"{pattern}_*/settings.json"):
+            if file.parent.name[len(name) + 1 :].isdigit():
+                files.append(file)
+        files.sort(key=lambda file: -file.stat().st_mtime_ns)
+        runs = [RunFolder(file.parent) for file in files]
         # face_512 is a run of face only if Graft gave it that number.
         return [run for run in runs if name.casefold() in (run.name.casefold(), run.settings()["name"].casefold())]
 
-    def ranks(self, name: str, identity: Identity) -> int | None:
-        """How many the run was started on. That fixes its samples a step, however many go on with it."""
-        same = (
-            f.settings() for f in self.under(name) if f.states() and not differences(f.settings()["identity"], identity)
-        )
-        return next((settings["ranks"] for settings in same), None)
+    def ranks_at_start(self, name: str, identity: Identity) -> int | None:
+        """How many ranks this run was started on, or None if it has not been."""
+        for folder in self.under(name):
+            settings = folder.settings()
+            if folder.states() and not differences(settings["identity"], identity):
+                return settings["ranks"]
+        return None
 
     @contextmanager
     def claim(self, name: str, identity: Identity, steps: int, ranks: int) -> Iterator[tuple[RunFolder, str]]:
-        """This process's own run folder and, if it is a new one beside others, the reason."""
+        """Locks the run's folder for this process. Also gives the reason, if that is a new one beside others."""
         self._root.mkdir(parents=True, exist_ok=True)
-        with self._naming():
+        with self._naming_lock():
             folder, reason = self._choose(name, identity, steps)
-            for part in ("checkpoints", "resume"):
-                (folder.path / part).mkdir(parents=True, exist_ok=True)
-            lock = FileLock(folder.path / ".lock", timeout=0)
+            for subfolder in ("checkpoints", "resume"):
+                (folder.path / subfolder).mkdir(parents=True, exist_ok=True)
+            lock = _run_lock(folder.path)
             try:
                 lock.acquire()
             except Timeout:
@@ -61,67 +65,76 @@ class RunStore:
                     f"Another ComfyUI is training {folder.name} now. Wait for it, or train under another name."
                 ) from None
         try:
-            typed = folder.settings().get("name", name)
-            content = {"version": FORMAT_VERSION, "name": typed, "steps": steps, "ranks": ranks, "identity": identity}
-            write_whole(folder.path / "settings.json", json.dumps(content, indent=2).encode())
+            typed_name = folder.settings()["name"] if folder.holds_a_run() else name
+            settings = StoredSettings(
+                version=FORMAT_VERSION, name=typed_name, steps=steps, ranks=ranks, identity=identity
+            )
+            write_whole(folder.settings_file, json.dumps(settings, indent=2).encode())
             yield folder, reason
         finally:
             lock.release()
 
-    def _naming(self) -> FileLock:
-        return FileLock(self._root / ".lock")
-
-    def _choose(self, name: str, identity: Identity, steps: int) -> tuple[RunFolder, str]:
-        reasons = []
-        for folder in self.under(name):
-            changed = differences(folder.settings()["identity"], identity)
-            if (done := max(folder.states(), default=0)) > steps:
-                changed.append(f"it is past `steps`, at {done}")
-            if folder.checkpoints() and not folder.states():
-                changed.append("its resume folder was emptied")
-            if not changed:
-                return folder, ""
-            reasons.append(f"This is a new run, because it differs from {folder.name}: {'; '.join(changed)}.")
-        free = next(
-            n
-            for n in numbered(name)
-            if not (
-                folders.listed("loras", f"{n}.safetensors")
-                or self._file("loras", n).exists()
-                or self._in_use(self._root / n)
-            )
-        )
-        return RunFolder(self._root / free), next(iter(reasons), "")
-
-    @staticmethod
-    def _in_use(path: Path) -> bool:
-        """A folder that a kill left with no file in it is free, unless its owner lives."""
-        if not path.exists():
-            return False
-        if path.is_file() or any(file.is_file() and file.name[0] != "." for file in path.rglob("*")):
-            return True
-        try:
-            with FileLock(path / ".lock", timeout=0):
-                return False
-        except Timeout:
-            return True
-
-    def _file(self, kind: str, name: str) -> Path:
-        return self._output / kind / f"{name}.safetensors"
-
     def publish(self, kind: str, name: str, content: bytes) -> Path:
-        """Put a file where ComfyUI lists its kind, unless this very file is there already."""
+        """Puts a file where ComfyUI lists its kind, such as `loras`, unless this very file is there already."""
         (self._output / kind).mkdir(exist_ok=True)
-        with self._naming():
-            for path in (self._file(kind, free) for free in numbered(name)):
-                # One of this name in the models folder would be loaded in its place.
-                if all(_holds(other, content) for other in (path, *folders.listed(kind, path.name)) if other.exists()):
+        with self._naming_lock():
+            for candidate in numbered(name):
+                path = self._published_file(kind, candidate)
+                # A file of this name in the models folder would be loaded in its place.
+                namesakes = [file for file in (path, *folders.listed(kind, path.name)) if file.exists()]
+                if all(_has_content(file, content) for file in namesakes):
                     break
             if not path.exists():
                 write_whole(path, content)
         return path
 
+    def _naming_lock(self) -> FileLock:
+        return FileLock(self._root / ".lock")
 
-def _holds(path: Path, content: bytes) -> bool:
+    def _published_file(self, kind: str, name: str) -> Path:
+        return self._output / kind / f"{name}.safetensors"
+
+    def _choose(self, name: str, identity: Identity, steps: int) -> tuple[RunFolder, str]:
+        reason = ""
+        for folder in self.under(name):
+            obstacles = _reasons_not_to_continue(folder, identity, steps)
+            if not obstacles:
+                return folder, ""
+            reason = reason or f"This is a new run, because it differs from {folder.name}: {'; '.join(obstacles)}."
+        return RunFolder(self._root / next(filter(self._is_free, numbered(name)))), reason
+
+    def _is_free(self, name: str) -> bool:
+        has_adapter = folders.listed("loras", f"{name}.safetensors") or self._published_file("loras", name).exists()
+        return not has_adapter and not _is_in_use(self._root / name)
+
+
+def _run_lock(path: Path) -> FileLock:
+    return FileLock(path / ".lock", timeout=0)
+
+
+def _reasons_not_to_continue(folder: RunFolder, identity: Identity, steps: int) -> list[str]:
+    reasons = differences(folder.settings()["identity"], identity)
+    steps_done = max(folder.states(), default=0)
+    if steps_done > steps:
+        reasons.append(f"it is past `steps`, at {steps_done}")
+    if folder.checkpoints() and not folder.states():
+        reasons.append("its resume folder was emptied")
+    return reasons
+
+
+def _is_in_use(path: Path) -> bool:
+    """A folder that a kill left with no file in it is free, unless its owner lives."""
+    if not path.exists():
+        return False
+    if path.is_file() or any(file.is_file() and not file.name.startswith(".") for file in path.rglob("*")):
+        return True
+    try:
+        with _run_lock(path):
+            return False
+    except Timeout:
+        return True
+
+
+def _has_content(path: Path, content: bytes) -> bool:
     with path.open("rb") as file:  # the header has a hash of the tensors
         return path.stat().st_size == len(content) and header(file) == header(io.BytesIO(content))

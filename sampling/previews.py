@@ -1,67 +1,95 @@
 """Pictures and clips of the adapter as it is now."""
 
 import io
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Self
 
 import torch
 from PIL import Image
 from torch import Tensor
 
+from ..host.protocols import CLIP, VAE, Conditioning
 from ..host.sampling import Recipe, decode, encode_prompt, sample_view
 from ..storage import digest, write_whole
-from ..training.context import TrainingContext
-from ..training.settings import PreviewSettings
+from ..training.memory import MemoryManager
+from ..training.model import TrainableModel
+from .settings import PreviewSettings
+
+_FRAMES_PER_SECOND = 16
 
 
 @dataclass(frozen=True, eq=False)
 class Previews:
-    """What the Preview Settings node gives. Its prompts are encoded, so that the CLIP can stay off the card."""
+    """What the Preview Settings node gives. Its prompts are encoded, so that the CLIP can stay off the GPU."""
 
     settings: PreviewSettings
-    clip: Any
-    vae: Any
-    conditioning: dict[str, Any]  # by prompt
+    clip: CLIP
+    vae: VAE
+    conditioning: Mapping[str, Conditioning]  # by prompt, the negative one included
 
     @classmethod
-    def prepare(cls, settings: PreviewSettings, clip: Any, vae: Any) -> "Previews":
-        if not settings.lines:
+    def prepare(cls, settings: PreviewSettings, clip: CLIP, vae: VAE) -> Self:
+        if not settings.prompt_list:
             raise ValueError("Type at least one prompt into `prompts`.")
-        return cls(
-            settings, clip, vae, {text: encode_prompt(clip, text) for text in (*settings.lines, settings.negative)}
-        )
+        prompts = *settings.prompt_list, settings.negative
+        return cls(settings, clip, vae, {prompt: encode_prompt(clip, prompt) for prompt in prompts})
 
     @property
     def key(self) -> str:
+        """Differs whenever the pictures would."""
         return digest(self.settings.model_dump(exclude={"every"}))[:8]
 
     def recipes(self) -> list[Recipe]:
-        s, negative = self.settings, self.conditioning[self.settings.negative]
-        common = self.vae, (s.width, s.height, s.frames), s.seed, s.steps, s.cfg, s.sampler, s.scheduler
-        return [Recipe(self.conditioning[prompt], negative, *common) for prompt in s.lines]
+        """One for each prompt."""
+        settings = self.settings
+        return [
+            Recipe(
+                positive=self.conditioning[prompt],
+                negative=self.conditioning[settings.negative],
+                vae=self.vae,
+                size=(settings.width, settings.height, settings.frames),
+                seed=settings.seed,
+                steps=settings.steps,
+                cfg=settings.cfg,
+                sampler=settings.sampler,
+                scheduler=settings.scheduler,
+            )
+            for prompt in settings.prompt_list
+        ]
 
 
-def pictures(frames: Tensor) -> list[Image.Image]:
-    return [Image.fromarray(frame.numpy()) for frame in (frames[..., :3].float().cpu() * 255).round().byte()]
+def render(model: TrainableModel, memory: MemoryManager, previews: Previews, folder: Path, step: int) -> dict[str, Path]:
+    """Samples from the model in mid-run, and writes a file for each prompt."""
+    with torch.no_grad(), model.network.without_helper():
+        if model.text_encoder:
+            encoded = {prompt: [model.text_encoder.encode(prompt)] for prompt in previews.conditioning}
+            previews = replace(previews, conditioning=encoded)
+        latents = [memory.between_steps(sample_view, model.context.denoiser, recipe) for recipe in previews.recipes()]
+    clips = memory.between_steps(decode, previews.vae, latents)
 
-
-def render(context: TrainingContext, previews: Previews, folder: Path, step: int) -> list[dict[str, str]]:
-    """Write a file for each prompt, and return their names with the prompts."""
-    with torch.no_grad(), context.network.without_helper():
-        if text := context.text:
-            previews = replace(previews, conditioning={p: [list(text.encode(p))] for p in previews.conditioning})
-        latents = [context.memory.with_room(sample_view, context.denoiser, recipe) for recipe in previews.recipes()]
-    clips = context.memory.with_room(decode, previews.vae, latents)
     folder.mkdir(exist_ok=True)
-    made = []
-    for number, (prompt, frames) in enumerate(zip(previews.settings.lines, clips, strict=True)):
-        (first, *rest), content = pictures(frames), io.BytesIO()
-        if rest:
-            first.save(content, "webp", save_all=True, append_images=rest, duration=1000 // 16, quality=90)
-        else:
-            first.save(content, "png", compress_level=3)
-        name = f"{step:06}_{number}_{previews.key}.{'webp' if rest else 'png'}"
-        write_whole(folder / name, content.getvalue(), durable=False)
-        made.append({"file": name, "prompt": prompt})
-    return made
+    files = {}
+    for number, (prompt, frames) in enumerate(zip(previews.settings.prompt_list, clips, strict=True)):
+        extension, content = _encode_file(to_pictures(frames))
+        files[prompt] = folder / f"{step:06}_{number}_{previews.key}.{extension}"
+        write_whole(files[prompt], content, durable=False)
+    return files
+
+
+def to_pictures(frames: Tensor) -> list[Image.Image]:
+    """From [frames, height, width, channels] in 0..1."""
+    pixels = (frames[..., :3].float().cpu() * 255).round().byte()
+    return [Image.fromarray(frame.numpy()) for frame in pixels]
+
+
+def _encode_file(pictures: list[Image.Image]) -> tuple[str, bytes]:
+    """A PNG, or for a clip an animated WebP."""
+    first, *rest = pictures
+    content = io.BytesIO()
+    if not rest:
+        first.save(content, "png", compress_level=3)
+        return "png", content.getvalue()
+    first.save(content, "webp", save_all=True, append_images=rest, duration=1000 // _FRAMES_PER_SECOND, quality=90)
+    return "webp", content.getvalue()

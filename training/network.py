@@ -10,7 +10,8 @@ from ..adapters import default_learning_rate
 from ..adapters.lora import LoRA, whole_up
 from ..adapters.network import Adapters
 from ..host import layers as host_layers
-from ..host.keys import Contents, KeyMap, LoraFile
+from ..host.lora.file import Contents, LoraFile
+from ..host.lora.keys import KeyMap
 from ..host.protocols import ModelPatcher
 from ..host.view import release, without_position
 from ..offload.blocks import find_blocks

@@ -9,13 +9,14 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from ..adapters.export import export
 from ..adapters.settings import AdapterSettings
 from ..adapters.targets import choose
 from ..dataset.cache import Cache, key_of
 from ..dataset.captions import trigger_pattern
 from ..dataset.data import ConditioningEntry, Data, Sample
 from ..host import folders
-from ..host import text as host_text
+from ..host.encoding import text as host_text
 from ..host.identity import clip_identity
 from ..host.progress import progress_bar
 from ..host.protocols import CLIP
@@ -138,8 +139,7 @@ class TextEncoder:
     def unload(self) -> None:
         """Encodes every prompt one last time into the cache, and takes the encoders off the device."""
         token = (self.token.trigger, self.token.vectors()) if self.token else None
-        continued = self.network.continued
-        trained = digest(self.network.adapters.named_parameters(), continued.others, token)
+        trained = digest(export(self.network.adapters, torch.float32), token)
         keys = {prompt: key_of(self._identity, trained, prompt) for prompt in self._prompts}
 
         def store(prompt: str) -> None:

@@ -1,0 +1,19 @@
+"""All that watches a run on rank 0.
+
+To add a callback, write a subclass of `RunCallback` in a file of its own, and import that file here.
+"""
+
+# Each registers itself on import, and they are called in this order.
+# isort: off
+from . import messages as messages
+from . import triggers as triggers  # sets `run.control` for those below
+from . import validation as validation  # before saving, which keeps the checkpoint with the best score
+from . import checkpointing as checkpointing
+from . import publishing as publishing  # before the last preview, so that Cancel during that loses nothing
+from . import previews as previews
+from . import reporting as reporting
+
+# isort: on
+from .base import RUN_CALLBACKS
+
+__all__ = ["RUN_CALLBACKS"]

@@ -1,0 +1,49 @@
+"""Records each step's loss, and tells the user what Graft has chosen or had to change."""
+
+from ...host.progress import log
+from ...offload.plan import ExecutionPlan
+from ...training.loop import Step
+from ...training.trainer import Trainer
+from ..run import Run
+from .base import RunCallback
+
+
+class Messages(RunCallback):
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self._described_plan: ExecutionPlan | None = None
+        self._knows_cudnn_is_off = run.job.trainer.model.context.cudnn_attention_disabled
+
+    def on_start(self, trainer: Trainer) -> None:
+        self._describe_plan(trainer)
+        if self.run.opening_note:
+            self.run.notify(self.run.opening_note)
+
+    def on_step(self, trainer: Trainer, step: Step) -> None:
+        run = self.run
+        run.metrics.add(step.number, loss=step.loss, seconds=round(step.seconds, 4))
+        if trainer.model.context.cudnn_attention_disabled and not self._knows_cudnn_is_off:
+            self._knows_cudnn_is_off = True
+            run.notify("cuDNN's attention gave values that are not finite, so the run goes on without it.")
+        if trainer.skipped_on:
+            run.notify(
+                f"Step {step.number:,} was skipped, because the loss or its gradient was not finite on "
+                f"{trainer.skipped_on}."
+            )
+        self._describe_plan(trainer)
+
+    def _describe_plan(self, trainer: Trainer) -> None:
+        """At the start, and again whenever the plan has changed."""
+        model = trainer.model
+        plan = model.network.executor.plan
+        if plan == self._described_plan:
+            return
+        self._described_plan = plan
+
+        rate = trainer.optimizers.learning_rate
+        rate_text = f"{rate:.2g}" if rate else "a rate set by the first gradient"
+        summary = f"{model.describe()}, {trainer.settings.optimizer.optimizer} at {rate_text}."
+        if model.context.sampling_patches:
+            summary += f" Left out, as for sampling only: {', '.join(model.context.sampling_patches)}."
+        log(summary)
+        self.run.metrics.add(trainer.steps_done, steps=trainer.settings.steps, summary=summary)

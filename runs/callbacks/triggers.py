@@ -1,0 +1,20 @@
+"""Decides after each step whether to save, preview or stop: by the intervals, and by the panel's buttons."""
+
+from ...training.loop import Step
+from ...training.trainer import Trainer
+from .base import RunCallback
+
+
+class Triggers(RunCallback):
+    def on_step(self, trainer: Trainer, step: Step) -> None:
+        run = self.run
+        save_every = trainer.settings.save_every
+        preview_every = run.job.previews.settings.every if run.job.previews else 0
+        run.control.should_save = run.live.take("save") or _is_due(step, save_every)
+        run.control.should_preview = run.live.take("preview") or _is_due(step, preview_every or save_every)
+        if run.live.take("finish"):
+            run.control.should_stop = True
+
+
+def _is_due(step: Step, interval: int) -> bool:
+    return interval > 0 and step.number % interval == 0

@@ -1,0 +1,98 @@
+"""From Train LoRA's inputs to a trainer that is ready for its first step. Every rank does this alike."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..dataset.data import Data
+from ..host.progress import log
+from ..sampling.previews import Previews
+from ..training.batches import Batches
+from ..training.context import TrainingContext
+from ..training.distributed import DistributedState
+from ..training.model import build_model
+from ..training.optimizers import OPTIMIZERS, optimizer_problem
+from ..training.settings import TrainSettings
+from ..training.text_encoder import TextTraining
+from ..training.trainer import Trainer
+from ..training.tuning.probe import Probe
+from .export import Exporter
+from .folder import file_name
+from .identity import Identity, Sources, differences, identify
+from .store import RunStore
+
+
+@dataclass(frozen=True)
+class Job:
+    """A run that has passed every check, and has written nothing yet."""
+
+    trainer: Trainer
+    batches: Batches
+    probe: Probe
+    exporter: Exporter
+    data: Data
+    previews: Previews | None
+    sources: Sources
+    identity: Identity
+    ranks: int  # that the run was started on. That fixes its samples a step, however many ranks go on with it.
+
+
+def check_inputs(data: Data, settings: TrainSettings, text: TextTraining | None) -> None:
+    """Refuses all that can be refused without the model."""
+    file_name(settings.name)
+    problem = optimizer_problem(settings.optimizer.optimizer)
+    if problem:
+        raise RuntimeError(problem)
+    recipe = OPTIMIZERS[settings.optimizer.optimizer]
+    recipe.check_rate("learning_rate", settings.learning_rate)
+    if text and text.settings.adapter:
+        recipe.check_rate("adapter_learning_rate", text.settings.adapter_learning_rate)
+    if text and text.settings.token:
+        recipe.check_rate("token_learning_rate", text.settings.token_learning_rate)
+    if not data.with_role("train"):
+        raise ValueError("There is nothing to learn from: no dataset that reaches Train LoRA has the role `train`.")
+
+
+def prepare_job(
+    context: TrainingContext,
+    data: Data,
+    settings: TrainSettings,
+    previews: Previews | None,
+    text: TextTraining | None,
+    distributed: DistributedState,
+) -> Job:
+    sources = Sources.of(context, text)
+    identity = identify(data, settings, sources)
+    ranks = _ranks_at_start(settings, identity, distributed)
+    batch_size = settings.samples_per_step * ranks
+    settings = _with_epochs_as_steps(settings, data, batch_size)
+
+    model = build_model(context, settings, data, text, previews.conditioning if previews else ())
+    batches = Batches(data, model.objective, batch_size, settings.seed, distributed.rank, distributed.world_size)
+
+    largest = model.objective.noised(data.largest(), np.random.default_rng(0), weight=1)
+    accumulates = len(batches(0)) > 1 or distributed.world_size > 1
+    probe = Probe(model, largest, settings.batch_size, accumulates)
+    trainer = Trainer(model, probe.plan_memory(), distributed)
+    return Job(trainer, batches, probe, Exporter(model), data, previews, sources, identity, ranks)
+
+
+def _ranks_at_start(settings: TrainSettings, identity: Identity, distributed: DistributedState) -> int:
+    """Also checks that every rank is in the same run."""
+    stored = RunStore().ranks_at_start(file_name(settings.name), identity) if distributed.rank == 0 else None
+    identity_on_rank_0, ranks = distributed.broadcast((identity, stored or distributed.world_size))
+    changed = differences(identity_on_rank_0, identity)
+    if changed:
+        raise ValueError(f"Rank {distributed.rank} differs from rank 0: {'; '.join(changed)}.")
+    if ranks != distributed.world_size:
+        samples = settings.samples_per_step * ranks
+        log(f"This run was started on {ranks} ranks, so its {samples} samples a step are shared among these.")
+    return ranks
+
+
+def _with_epochs_as_steps(settings: TrainSettings, data: Data, batch_size: int) -> TrainSettings:
+    if not settings.optimizer.epochs:
+        return settings
+    samples = sum(example.repeats for example in data.with_role("train"))
+    return settings.model_copy(update={"steps": settings.optimizer.epochs * math.ceil(samples / batch_size)})

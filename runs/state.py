@@ -1,0 +1,56 @@
+"""Resume state: the trainer's own, and the choices of the execution plan. Its keys are part of the stored format."""
+
+import torch
+
+from ..host.progress import log
+from ..offload.plan import ExecutionPlan
+from ..storage import unpack
+from ..training.model import TrainableModel
+from ..training.trainer import StateDict, Trainer
+from .folder import FORMAT_VERSION, RunFolder
+
+
+def capture_state(trainer: Trainer) -> StateDict:
+    plan = trainer.model.network.executor.plan
+    eight_bit = None
+    if plan.eight_bit is not None:
+        eight_bit = {path: str(dtype).removeprefix("torch.") for path, dtype in plan.eight_bit.items()}
+    return trainer.state_dict() | {"compiled": plan.compiled, "eight_bit": eight_bit}
+
+
+def restore_state(trainer: Trainer, state: StateDict | None) -> ExecutionPlan:
+    """Returns the plan that the run has stored, for the tuner to follow. A new run has no state, and an empty plan."""
+    if state is None:
+        return ExecutionPlan()
+    if "alphas" not in state:
+        state = _upgraded_from_0_1_0(state, trainer.model)
+    trainer.load_state_dict(state)
+    eight_bit = None
+    if state["eight_bit"] is not None:
+        eight_bit = {path: getattr(torch, name) for path, name in state["eight_bit"].items()}
+    return ExecutionPlan(compiled=state["compiled"], eight_bit=eight_bit)
+
+
+def latest_state(folder: RunFolder) -> StateDict | None:
+    """The latest that is not damaged. None if there has never been one."""
+    problems = []
+    for path in reversed(folder.states().values()):
+        try:
+            return unpack(path.read_bytes(), FORMAT_VERSION)
+        except ValueError as error:
+            problems.append(f"Graft cannot resume from {path}: {error}.")
+            log(problems[-1])
+    if problems:
+        raise RuntimeError(f"{problems[0]} Train under another name, or delete its folder to start this run again.")
+    return None
+
+
+def _upgraded_from_0_1_0(state: StateDict, model: TrainableModel) -> StateDict:
+    """That release stored no alphas. It gave a new adapter the same alpha at every rank, and a file's its own."""
+    settings = model.settings.adapter
+    alphas = []
+    for network in model.networks:
+        new_adapters = {} if network.continued.entries else network.adapters
+        ranks = {str(part): adapter.rank for part, adapter in new_adapters.items()}
+        alphas.append({part: settings.alpha_at(rank) for part, rank in ranks.items() if rank})
+    return {**state, "alphas": alphas, "eight_bit": None, "dropped_cudnn": False}

@@ -1,0 +1,44 @@
+"""Lays pictures out as a labelled grid."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from PIL import Image, ImageDraw, ImageFont
+
+_NARROWEST_TILE = 192  # pixels. Smaller pictures are enlarged, so that labels fit.
+_GAP = 6
+
+
+@dataclass(frozen=True)
+class Row:
+    label: str  # shortened to fit
+    suffix: str  # always shown whole
+    pictures: Sequence[Image.Image]
+
+
+def draw_grid(headings: Sequence[str], rows: Sequence[Row]) -> Image.Image:
+    """All pictures have one size."""
+    first = rows[0].pictures[0]
+    zoom = math.ceil(_NARROWEST_TILE / first.width)
+    width = first.width * zoom
+    height = first.height * zoom
+    font_size = max(15, width // 24)
+    font = ImageFont.load_default(font_size)
+    line = font_size + 2 * _GAP
+
+    lefts = [_GAP + column * (width + _GAP) for column in range(len(headings))]
+    sheet = Image.new("RGB", (lefts[-1] + width + _GAP, line + len(rows) * (line + height) + _GAP), "white")
+    draw = ImageDraw.Draw(sheet)
+    for left, heading in zip(lefts, headings, strict=True):
+        draw.text((left + width // 2, _GAP), heading, "black", font, anchor="ma")
+
+    most_characters = max(8, 2 * sheet.width // font_size - 24)
+    for index, row in enumerate(rows):
+        top = line + index * (line + height)
+        label = textwrap.shorten(row.label, most_characters, placeholder="...") + row.suffix
+        draw.text((_GAP, top + _GAP), label, "#444", font)
+        for left, picture in zip(lefts, row.pictures, strict=True):
+            sheet.paste(picture.resize((width, height)), (left, top + line))
+    return sheet
