@@ -1,16 +1,19 @@
 """What Graft uses of ComfyUI's internals, and whether the installed ComfyUI still has it.
 
-An entry is a name, or a call as Graft makes it: positional arguments by their names, and keywords with `=`.
+An entry of `NEEDS` is a name, or a call as Graft makes it: positional arguments by their names, and keywords with
+`=`. Add an entry whenever `host/` starts to use something new. This module must import whatever ComfyUI has changed,
+so it looks ComfyUI's modules up only by name.
 """
 
 import inspect
 import pkgutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
-from typing import Any, Literal
+from typing import Literal
 
 from .version import NEWEST_TESTED, OLDEST, comfyui_version, dotted
 
+# A change in ComfyUI stops only the feature that needs it. Every feature needs what "everything" lists.
 Feature = Literal["everything", "training", "sampling", "encoding", "practice"]
 
 NEEDS: dict[Feature, dict[str, list[str]]] = {
@@ -144,16 +147,30 @@ NEEDS: dict[Feature, dict[str, list[str]]] = {
 }
 
 
-def _takes(function: Any, arguments: list[str]) -> bool:
-    """An argument may be renamed, as packs that wrap a function do. It may not have moved."""
-    positional = [name for name in arguments if not name.endswith("=")]
-    signature = inspect.signature(function)
-    try:
-        signature.bind(*positional, **{name[:-1]: None for name in arguments if name.endswith("=")})
-    except TypeError:
-        return False
-    found = list(signature.parameters)
-    return all(found.index(name) == place for place, name in enumerate(positional) if name in found)
+def require(feature: Feature) -> None:
+    """Raise, with a message for the user, if ComfyUI has changed anything that the feature needs."""
+    found = [*changes()["everything"], *changes()[feature]]
+    if found:
+        raise RuntimeError(explain(found))
+
+
+@cache
+def changes() -> dict[Feature, list[str]]:
+    """For each feature, a phrase for each entry that the installed ComfyUI no longer fits."""
+    found: dict[Feature, list[str]] = {}
+    for feature, modules in NEEDS.items():
+        found[feature] = []
+        for module, entries in modules.items():
+            found[feature] += _changes_in(module, entries)
+    return found
+
+
+def explain(found: list[str]) -> str:
+    listed = "; ".join(dict.fromkeys(found))  # two features may need the same thing
+    return (
+        f"ComfyUI {comfyui_version()} has changed what Graft depends on: {listed}. This Graft was tested on ComfyUI "
+        f"{dotted(OLDEST)} to {dotted(NEWEST_TESTED)}. Update Graft, or go back to an earlier ComfyUI."
+    )
 
 
 def _changes_in(module: str, entries: list[str]) -> Iterator[str]:
@@ -164,26 +181,21 @@ def _changes_in(module: str, entries: list[str]) -> Iterator[str]:
         except (ImportError, AttributeError):
             yield f"{module}.{name} is gone"
             continue
-        if is_call and not _takes(found, arguments.replace(",", " ").split()):
+        if is_call and not _accepts(found, arguments.replace(",", " ").split()):
             yield f"{module}.{name} takes other arguments"
 
 
-@cache
-def changes() -> dict[Feature, list[str]]:
-    return {
-        feature: [change for module, entries in modules.items() for change in _changes_in(module, entries)]
-        for feature, modules in NEEDS.items()
-    }
+def _accepts(function: Callable[..., object], arguments: list[str]) -> bool:
+    """Whether a call with these arguments still fits the function.
 
-
-def explain(found: list[str]) -> str:
-    return (
-        f"ComfyUI {comfyui_version()} has changed what Graft depends on: {'; '.join(dict.fromkeys(found))}. This Graft "
-        f"was tested on ComfyUI {dotted(OLDEST)} to {dotted(NEWEST_TESTED)}. Update Graft, or go back to an earlier "
-        "ComfyUI."
-    )
-
-
-def require(feature: Feature) -> None:
-    if found := [*changes()["everything"], *changes()[feature]]:
-        raise RuntimeError(explain(found))
+    A positional parameter may have another name, as when a pack wraps the function. It may not have moved.
+    """
+    positional = [name for name in arguments if not name.endswith("=")]
+    keywords = [name.removesuffix("=") for name in arguments if name.endswith("=")]
+    signature = inspect.signature(function)
+    try:
+        signature.bind(*positional, **dict.fromkeys(keywords))
+    except TypeError:
+        return False
+    parameters = list(signature.parameters)
+    return all(parameters.index(name) == position for position, name in enumerate(positional) if name in parameters)

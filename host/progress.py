@@ -1,4 +1,4 @@
-"""The editor: progress, messages, its Cancel button, and routes for it to call."""
+"""Talks to ComfyUI's editor: progress bars, messages, the Cancel button, and HTTP routes for the editor to call."""
 
 import logging
 import sys
@@ -11,7 +11,7 @@ from comfy_execution.utils import get_executing_context
 
 
 def progress_bar() -> Callable[[int, int], None]:
-    """A function of (done, total), which raises if the user has cancelled."""
+    """A function of (done, total) that moves the running node's bar, and raises if the user has cancelled."""
     bar = comfy.utils.ProgressBar(1)
 
     def update(done: int, total: int) -> None:
@@ -22,20 +22,30 @@ def progress_bar() -> Callable[[int, int], None]:
 
 
 def cancel() -> None:
+    """Stop the workflow as the Cancel button does."""
     raise management.InterruptProcessingException
 
 
 def _server() -> Any:
-    return getattr(getattr(sys.modules.get("server"), "PromptServer", None), "instance", None)
+    """ComfyUI's `PromptServer`, or None where no server has been made, as in tests and scripts."""
+    server_class = getattr(sys.modules.get("server"), "PromptServer", None)
+    return getattr(server_class, "instance", None)
 
 
 def add_routes(routes: Iterable[Any]) -> None:
-    for route in routes if _server() else ():
-        _server().routes.route(route.method, route.path)(route.handler)
+    """Add the routes of an aiohttp `RouteTableDef` to the server, if there is one."""
+    server = _server()
+    if not server:
+        return
+    for route in routes:
+        register = server.routes.route(route.method, route.path)
+        register(route.handler)
 
 
 def running_node() -> str | None:
-    return (running := get_executing_context()) and running.node_id
+    """The id of the node that ComfyUI is executing."""
+    context = get_executing_context()
+    return context.node_id if context else None
 
 
 def log(text: str) -> None:
@@ -45,5 +55,7 @@ def log(text: str) -> None:
 def say(text: str) -> None:
     """Write to the log, and under the running node if there is an editor."""
     log(text)
-    if _server() and (node := running_node()):
-        _server().send_progress_text(text, node)
+    server = _server()
+    node = running_node()
+    if server and node:
+        server.send_progress_text(text, node)

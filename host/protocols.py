@@ -128,7 +128,7 @@ class ModelPatcher(Protocol):
     offload_device: torch.device
 
     patches: dict[str, list[WeightPatch]]  # by the weight's key. Load LoRA adds to these.
-    object_patches: dict[str, object]  # replacements for attributes of `model`, by dotted path
+    object_patches: dict[str, Any]  # replacements for attributes of `model`, by dotted path
     model_options: dict[str, Any]  # for samplers. "transformer_options" is passed on to the network.
 
     # Four ways in which a node can attach code to the model.

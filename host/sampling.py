@@ -1,4 +1,4 @@
-"""Generates with ComfyUI's own samplers: from a MODEL, or from the private view in mid-run."""
+"""Generates with ComfyUI's own samplers: from a MODEL, or from the private view in the middle of a run."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,17 +17,21 @@ from ..runtime.tree import map_leaves
 from .denoiser import Denoiser
 from .encoding.encoders import require_clip
 from .interfaces import require
+from .protocols import CLIP, VAE, Conditioning, ModelPatcher, TextEmbedding
 from .schedule import Schedule
 from .view import usable
 
-SAMPLERS, SCHEDULERS = comfy.samplers.KSampler.SAMPLERS, comfy.samplers.KSampler.SCHEDULERS
+SAMPLERS = comfy.samplers.KSampler.SAMPLERS
+SCHEDULERS = comfy.samplers.KSampler.SCHEDULERS
 
 
 @dataclass(frozen=True)
 class Recipe:
-    positive: Any
-    negative: Any
-    vae: Any
+    """The inputs of a KSampler and of its empty latent, for one picture or video clip."""
+
+    positive: Conditioning
+    negative: Conditioning
+    vae: VAE
     size: tuple[int, int, int]  # width, height, frames
     seed: int
     steps: int
@@ -35,70 +39,123 @@ class Recipe:
     sampler: str
     scheduler: str
 
-    def shape(self, patcher: Any) -> tuple[int, ...]:
-        (width, height, frames), form = self.size, patcher.get_model_object("latent_format")
-        stride, ratio = round(self.vae.spacial_compression_encode()), self.vae.downscale_ratio
-        time = [ratio[0](frames) if isinstance(ratio, tuple) else 1] if form.latent_dimensions == 3 else []
-        return 1, form.latent_channels, *time, height // stride, width // stride
+    def shape(self, patcher: ModelPatcher) -> tuple[int, ...]:
+        """The latent's shape: [1, channels, height, width], or [1, channels, time, height, width]."""
+        width, height, frames = self.size
+        latent_format = patcher.get_model_object("latent_format")
+        stride = round(self.vae.spacial_compression_encode())
+        space = (height // stride, width // stride)
+        if latent_format.latent_dimensions != 3:
+            return 1, latent_format.latent_channels, *space
+        ratio = self.vae.downscale_ratio
+        time = ratio[0](frames) if isinstance(ratio, tuple) else 1
+        return 1, latent_format.latent_channels, time, *space
 
-    def noise(self, patcher: Any) -> Tensor:
-        """As KSampler draws it."""
+    def noise(self, patcher: ModelPatcher) -> Tensor:
+        """The noise that KSampler draws for this seed."""
         return torch.randn(self.shape(patcher), generator=torch.Generator().manual_seed(self.seed))
 
 
-def encode_prompt(clip: Any, text: str) -> Any:
+def encode_prompt(clip: CLIP, text: str) -> list[TextEmbedding]:
+    """What CLIP Text Encode gives."""
     require_clip(clip)
     return clip.encode_from_tokens_scheduled(clip.tokenize(text))
 
 
-class _Guider(comfy.samplers.CFGGuider):
-    """Runs the view as it is placed, one prompt at a time, where the stock guider would load the model."""
+class _ViewGuider(comfy.samplers.CFGGuider):
+    """Classifier-free guidance on the private view, one prompt at a time.
+
+    The stock guider would load the whole model onto the GPU. This one leaves the weights where training has put them.
+    """
 
     def __init__(self, denoiser: Denoiser, recipe: Recipe) -> None:
         super().__init__(denoiser.patcher)
-        self._denoiser, self.inner_model, self.cfg = denoiser, denoiser.view, recipe.cfg
-        sides = {"positive": recipe.positive, "negative": recipe.negative}
-        self.conds = {k: comfy.sampler_helpers.convert_cond(map_leaves(v, Tensor, usable)) for k, v in sides.items()}
+        self._denoiser = denoiser
+        self.inner_model = denoiser.view
+        self.cfg = recipe.cfg
+        self.conds = {
+            "positive": comfy.sampler_helpers.convert_cond(map_leaves(recipe.positive, Tensor, usable)),
+            "negative": comfy.sampler_helpers.convert_cond(map_leaves(recipe.negative, Tensor, usable)),
+        }
 
-    def predict_noise(self, x: Tensor, timestep: Tensor, model_options: Any = None, seed: Any = None) -> Tensor:
-        def denoised(side: str) -> Tensor:
-            conds = self.conds[side][0]["model_conds"]
-            conditions = {key: cond.process_cond(batch_size=1, area=None) for key, cond in conds.items()}
-            schedule = model_options["transformer_options"]["sample_sigmas"]
-            return self._denoiser.denoise(x, timestep, [conditions], schedule)
-
+    def predict_noise(
+        self, x: Tensor, timestep: Tensor, model_options: dict[str, Any], seed: int | None = None
+    ) -> Tensor:
+        """Despite ComfyUI's names, this takes a sigma and returns the denoised latent."""
         management.throw_exception_if_processing_interrupted()
-        guided = self.cfg != 1 or model_options.get("disable_cfg1_optimization")
-        pair = denoised("positive"), denoised("negative") if guided else torch.zeros_like(x)
-        sides = self.conds["positive"], self.conds["negative"]
-        return comfy.samplers.cfg_function(self.inner_model, *pair, self.cfg, x, timestep, model_options, *sides)
+        sample_sigmas = model_options["transformer_options"]["sample_sigmas"]
+        positive = self._denoise("positive", x, timestep, sample_sigmas)
+        if self.cfg != 1 or model_options.get("disable_cfg1_optimization"):
+            negative = self._denoise("negative", x, timestep, sample_sigmas)
+        else:
+            negative = torch.zeros_like(x)
+        return comfy.samplers.cfg_function(
+            self.inner_model,
+            positive,
+            negative,
+            self.cfg,
+            x,
+            timestep,
+            model_options,
+            self.conds["positive"],
+            self.conds["negative"],
+        )
+
+    def _denoise(self, prompt: str, x: Tensor, sigma: Tensor, sample_sigmas: Tensor) -> Tensor:
+        model_conds = self.conds[prompt][0]["model_conds"]
+        conditions = {key: cond.process_cond(batch_size=1, area=None) for key, cond in model_conds.items()}
+        return self._denoiser.denoise(x, sigma, [conditions], sample_sigmas)
 
 
 def sample_view(denoiser: Denoiser, recipe: Recipe) -> Tensor:
+    """Generate a latent from the model that is being trained, with its adapters as they are now."""
     require("sampling")
-    patcher, device = denoiser.patcher, denoiser.device
-    sigmas = comfy.samplers.KSampler(patcher, recipe.steps, device, recipe.sampler, recipe.scheduler, 1.0).sigmas
-    sigmas = sigmas.to(device)
-    noise, sampler = recipe.noise(patcher).to(device), comfy.samplers.sampler_object(recipe.sampler)
-    arguments = torch.zeros_like(noise), device, sampler, sigmas, None, None, True, recipe.seed, [noise.shape]
-    return _Guider(denoiser, recipe).inner_sample(noise, *arguments).cpu()
+    device = denoiser.device
+    ksampler = comfy.samplers.KSampler(denoiser.patcher, recipe.steps, device, recipe.sampler, recipe.scheduler, 1.0)
+    noise = recipe.noise(denoiser.patcher).to(device)
+    # By position, because a pack that wraps this method may give the parameters other names.
+    latent = _ViewGuider(denoiser, recipe).inner_sample(
+        noise,
+        torch.zeros_like(noise),  # latent_image
+        device,
+        comfy.samplers.sampler_object(recipe.sampler),
+        ksampler.sigmas.to(device),
+        None,  # denoise_mask
+        None,  # callback
+        True,  # disable_pbar
+        recipe.seed,
+        [noise.shape],  # latent_shapes
+    )
+    return latent.cpu()
 
 
-def sample_model(patcher: Any, recipe: Recipe) -> Tensor:
+def sample_model(patcher: ModelPatcher, recipe: Recipe) -> Tensor:
+    """Generate a latent from a MODEL, as KSampler does."""
     require("sampling")
-    noise, sides = recipe.noise(patcher), (recipe.positive, recipe.negative)
-    choices = recipe.steps, recipe.cfg, recipe.sampler, recipe.scheduler
+    noise = recipe.noise(patcher)
     return comfy.sample.sample(
-        patcher, noise, *choices, *sides, torch.zeros_like(noise), seed=recipe.seed, disable_pbar=True
+        patcher,
+        noise,
+        recipe.steps,
+        recipe.cfg,
+        recipe.sampler,
+        recipe.scheduler,
+        recipe.positive,
+        recipe.negative,
+        torch.zeros_like(noise),  # latent_image
+        seed=recipe.seed,
+        disable_pbar=True,
     )
 
 
 @torch.inference_mode()
-def denoise_model(patcher: Any, sample: Sample, noisy: Tensor, sigma: float, guidance: float) -> Tensor:
-    """One prediction, with the MODEL loaded and run as a sampler does it. The model leaves the card afterwards."""
-    device, (text, extras) = patcher.load_device, sample.conditioning
-    shapes, noisy = list(sample.streams or [noisy.shape]), noisy.to(device)
-    conds = {"positive": comfy.sampler_helpers.convert_cond([[text, {"guidance": guidance, **extras}]])}
+def denoise_model(patcher: ModelPatcher, sample: Sample, noisy: Tensor, sigma: float, guidance: float) -> Tensor:
+    """One prediction of the clean latent, with the MODEL loaded and run as by a sampler, and then unloaded."""
+    device = patcher.load_device
+    noisy = noisy.to(device)
+    shapes = list(sample.streams or [noisy.shape])
+    embedding, extras = sample.conditioning
+    conds = {"positive": comfy.sampler_helpers.convert_cond([[embedding, {"guidance": guidance, **extras}]])}
     options = comfy.model_patcher.create_model_options_clone(patcher.model_options)
     options["transformer_options"]["sample_sigmas"] = Schedule(patcher).sigmas.flip(0).to(device)
     try:
@@ -108,16 +165,17 @@ def denoise_model(patcher: Any, sample: Sample, noisy: Tensor, sigma: float, gui
         conds = comfy.samplers.process_conds(
             patcher.model, noisy, conds, device, torch.zeros_like(noisy), None, seed=0, latent_shapes=shapes
         )
-        level = torch.tensor([sigma], device=device)
-        return comfy.samplers.calc_cond_batch(patcher.model, [conds["positive"]], noisy, level, options)[0].cpu()
+        sigmas = torch.tensor([sigma], device=device)
+        denoised = comfy.samplers.calc_cond_batch(patcher.model, [conds["positive"]], noisy, sigmas, options)[0]
+        return denoised.cpu()
     finally:
         patcher.cleanup()
         management.unload_all_models()
 
 
 @torch.inference_mode()
-def decode(vae: Any, latents: Sequence[Tensor]) -> list[Tensor]:
-    """[frames, height, width, channels] for each. The VAE leaves the card afterwards."""
+def decode(vae: VAE, latents: Sequence[Tensor]) -> list[Tensor]:
+    """Pixels [frames, height, width, channels] for each latent. The VAE leaves the GPU afterwards."""
     try:
         return [vae.decode(latent).flatten(0, -4) for latent in latents]
     finally:

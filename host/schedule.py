@@ -1,37 +1,58 @@
-"""What a MODEL says about its noise levels."""
+"""A MODEL's noise schedule, and the other facts about the model that the choice of sigmas depends on."""
 
 import math
-from typing import Any, Literal
+from typing import Literal
 
 import comfy.model_sampling as sampling
 import torch
 from torch import Tensor
 
+from .protocols import ModelConfig, ModelPatcher
+
 
 class Schedule:
-    def __init__(self, patcher: Any) -> None:
-        self._sampling, config = patcher.get_model_object("model_sampling"), patcher.model.model_config
-        self.lineage = tuple(kind.__name__ for kind in type(config).__mro__)
+    """Read from the MODEL as it is patched, so a ModelSampling node before Train LoRA counts."""
+
+    def __init__(self, patcher: ModelPatcher) -> None:
+        self._sampling = patcher.get_model_object("model_sampling")
+        self.sigmas: Tensor = self._sampling.sigmas.cpu().clone()  # [timesteps], ascending
         self.has_sampling_node = "model_sampling" in patcher.object_patches
-        self.sigmas: Tensor = self._sampling.sigmas.cpu().clone()
-        form = patcher.get_model_object("latent_format")
-        self.stride: int = form.spacial_downscale_ratio
-        self.takes_a_picture = config.unet_config.get("in_dim", 0) > form.latent_channels  # as Wan's image-to-video
+
+        config: ModelConfig = patcher.model.model_config
+        # The model's family and the families that it derives from, such as ("FluxSchnell", "Flux", ...).
+        self.lineage = tuple(family.__name__ for family in type(config).__mro__)
+
+        latent_format = patcher.get_model_object("latent_format")
+        self.stride = latent_format.spacial_downscale_ratio
+        # Wan's image-to-video models take the first frame in extra input channels.
+        self.takes_a_picture: bool = config.unet_config.get("in_dim", 0) > latent_format.latent_channels
 
     @property
     def kind(self) -> Literal["flow", "discrete", "continuous"]:
         if isinstance(self._sampling, sampling.CONST):
             return "flow"
-        return "discrete" if isinstance(self._sampling, sampling.ModelSamplingDiscrete) else "continuous"
+        if isinstance(self._sampling, sampling.ModelSamplingDiscrete):
+            return "discrete"
+        return "continuous"
 
     @property
     def log_shift(self) -> float:
-        """A flow model's own shift, read off its schedule: some store it as a logarithm and some do not."""
+        """The logarithm of a flow model's shift.
+
+        Some models store the shift and some its logarithm, so it is read off the schedule: halfway through, the
+        sigma is shift / (1 + shift).
+        """
         middle = self._sampling.percent_to_sigma(0.5)
         return math.log(middle / (1 - middle))
 
     def min_snr_weight(self, sigma: float, gamma: float) -> float:
-        """Turns the native loss into min(SNR, gamma) times the error of the denoised sample."""
-        level, one, zero = torch.tensor([sigma]), torch.ones(1), torch.zeros(1)
-        ratio = self._sampling.noise_scaling(level, zero, one) / self._sampling.noise_scaling(level, one, zero)
-        return float(ratio.square().clamp(max=gamma) * self._sampling.calculate_denoised(level, one, zero).square())
+        """The weight that turns the model's own loss into min(SNR, gamma) times the error of the denoised sample."""
+        sigmas = torch.tensor([sigma])
+        one = torch.ones(1)
+        zero = torch.zeros(1)
+        # Both functions are linear, so ones and zeros read off their coefficients for any kind of model.
+        signal_scale = self._sampling.noise_scaling(sigmas, zero, one)
+        noise_scale = self._sampling.noise_scaling(sigmas, one, zero)
+        output_scale = self._sampling.calculate_denoised(sigmas, one, zero)
+        snr = (signal_scale / noise_scale).square()
+        return float(snr.clamp(max=gamma) * output_scale.square())

@@ -1,4 +1,7 @@
-"""A private view of a MODEL: a module tree of our own, on the memory of the user's weights."""
+"""A private view of a model: a module tree of Graft's own, on the same memory as the user's weights.
+
+Training can replace a view's layers and move its tensors without any effect on the MODEL that other nodes share.
+"""
 
 import copy
 import re
@@ -13,78 +16,21 @@ import torch
 from torch import Tensor, nn
 
 from ..runtime.tree import map_leaves
+from .protocols import ModelPatcher, Module
 from .weights import is_gguf, materialised, release_pages_after_node
 
-# What ComfyUI's patchers leave on a module, all of it about the source's place in memory.
+# Attributes that ComfyUI's patchers leave on a module. They say where the original's weights are, so a view omits them.
 _PATCHER_STATE = re.compile(r"_v(_.*)?|_prefetch|_pin.*|dynamic_(vbars|pins|patchers)|.*_lowvram_function")
-
-
-def alias(tensor: Tensor) -> Tensor:
-    """A normal tensor on the same memory. Nodes make inference tensors, which autograd cannot save."""
-    if hasattr(tensor, "__tensor_flatten__"):
-        names, layout = tensor.__tensor_flatten__()
-        inner = {name: alias(getattr(tensor, name)) for name in names}
-        return tensor.__tensor_unflatten__(inner, layout, None, None)  # type: ignore[attr-defined]
-    tensor = materialised(tensor)
-    memory = tensor.untyped_storage()
-    plain = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
-    plain.set_(memory, tensor.storage_offset(), Tensor.size(tensor), tensor.stride())
-    # A GGUF file's F16 and F32 tensors are plain values, and may sit on modules that know nothing of GGUF.
-    is_plain = type(tensor) in (Tensor, nn.Parameter) or (is_gguf(tensor) and tensor.is_floating_point())
-    return plain if is_plain else like(tensor, plain)
-
-
-def usable(tensor: Tensor) -> Tensor:
-    return alias(tensor) if tensor.is_inference() else tensor
-
-
-def like(template: Tensor, data: Tensor) -> Tensor:
-    """`data` as the same tensor subclass as `template`, such as GGUF's, with its attributes."""
-    result = data.as_subclass(type(template))
-    vars(result).update(vars(template))
-    return result
-
-
-class _Copier:
-    def __init__(self) -> None:
-        self._copies: dict[int, Any] = {}
-
-    def __call__(self, value: Any) -> Any:
-        return map_leaves(value, (nn.Module, Tensor, MethodType), self._copy)
-
-    def _copy(self, source: Any) -> Any:
-        if isinstance(source, Tensor):
-            return alias(source)
-        if isinstance(source, MethodType):
-            return MethodType(source.__func__, self(source.__self__))
-        if id(source) not in self._copies:
-            module = self._copies[id(source)] = object.__new__(type(source))
-            vars(module).update(self({k: v for k, v in vars(source).items() if not _PATCHER_STATE.fullmatch(k)}))
-            module.training = False
-            if hasattr(module, "weight_function"):
-                module.weight_function, module.bias_function = [], []
-                module.comfy_cast_weights = True
-        return self._copies[id(source)]
-
-
-def shallow_copy(patcher: Any) -> Any:
-    """ComfyUI's model object with the patcher's object patches, but not yet its weight patches."""
-    copier = _Copier()
-    with torch.inference_mode(False):
-        view = copier(patcher.model)
-        view.current_patcher = None
-        view.latent_format = copy.copy(getattr(view, "latent_format", None))
-        for path, replacement in patcher.object_patches.items():
-            comfy.utils.set_attr(view, path, copier(replacement))
-    return view
+# The `transformer_options` that say which block is running.
+_BLOCK_POSITION = ("block", "block_index", "transformer_index")
 
 
 @contextmanager
-def private_view(patcher: Any, device: torch.device) -> Iterator[Any]:
-    """A shallow copy of the model as it was loaded, which holds no memory afterwards."""
+def private_view(patcher: ModelPatcher, device: torch.device) -> Iterator[Any]:
+    """A view of `patcher.model` as it was loaded: a DiffusionModel or a TextModel. It is emptied on exit."""
     management.unload_all_models()  # puts back the weights and objects that a loaded clone has patched
     release_pages_after_node(patcher.model)
-    with _in_shared_memory(patcher, device):
+    with _in_unified_memory(patcher, device):
         view = shallow_copy(patcher)
         try:
             yield view
@@ -92,9 +38,29 @@ def private_view(patcher: Any, device: torch.device) -> Iterator[Any]:
             release(view)
 
 
+def shallow_copy(patcher: ModelPatcher) -> Any:
+    """A view of `patcher.model` with the patcher's object patches, but not yet its weight patches."""
+    copier = _ModuleCopier()
+    with torch.inference_mode(False):
+        view = copier.copy(patcher.model)
+        view.current_patcher = None
+        view.latent_format = copy.copy(getattr(view, "latent_format", None))
+        for path, replacement in patcher.object_patches.items():
+            comfy.utils.set_attr(view, path, copier.copy(replacement))
+    return view
+
+
+def release(view: Module) -> None:
+    """Drop the view's tensors now, even if a traceback still holds the view."""
+    if not vars(view):  # already released
+        return
+    for module in list(view.modules()):
+        vars(module).clear()
+
+
 @contextmanager
-def _in_shared_memory(patcher: Any, device: torch.device) -> Iterator[None]:
-    """On a Mac, a copy on the GPU takes the same RAM again. So the weights move there, as ComfyUI moves them."""
+def _in_unified_memory(patcher: ModelPatcher, device: torch.device) -> Iterator[None]:
+    """On a Mac, move the weights to the GPU as ComfyUI does, since a copy there would take the same RAM again."""
     if not management.is_device_mps(device):
         yield
         return
@@ -107,14 +73,75 @@ def _in_shared_memory(patcher: Any, device: torch.device) -> Iterator[None]:
             patcher.model.to(patcher.offload_device)
 
 
-def release(view: Any) -> None:
-    """Drop the view's tensors now, even if a traceback still holds the view."""
-    for module in list(view.modules()) if vars(view) else ():
-        vars(module).clear()
+class _ModuleCopier:
+    """Copies modules and their containers, and aliases their tensors. A module that is met twice is copied once."""
+
+    def __init__(self) -> None:
+        self._copies: dict[int, nn.Module] = {}  # by the id of the original
+
+    def copy[Value](self, value: Value) -> Value:
+        return map_leaves(value, (nn.Module, Tensor, MethodType), self._copy_leaf)
+
+    def _copy_leaf(self, leaf: nn.Module | Tensor | MethodType) -> nn.Module | Tensor | MethodType:
+        if isinstance(leaf, Tensor):
+            return alias(leaf)
+        if isinstance(leaf, MethodType):  # a stored method has to act on the copy of its module
+            return MethodType(leaf.__func__, self.copy(leaf.__self__))
+        return self._copy_module(leaf)
+
+    def _copy_module(self, original: nn.Module) -> nn.Module:
+        if id(original) in self._copies:
+            return self._copies[id(original)]
+        module: Any = object.__new__(type(original))
+        self._copies[id(original)] = module  # before its attributes, which may lead back to it
+
+        attributes = {name: value for name, value in vars(original).items() if not _PATCHER_STATE.fullmatch(name)}
+        vars(module).update(self.copy(attributes))
+        module.training = False
+        if hasattr(module, "weight_function"):
+            # One of ComfyUI's own layers. It forgets the original's patches, and casts its weights at each use.
+            module.weight_function = []
+            module.bias_function = []
+            module.comfy_cast_weights = True
+        return module
 
 
-def without_position(argument: Any) -> Any:
-    """A block's options less its place in the model, which only sampling patches read."""
+def alias(tensor: Tensor) -> Tensor:
+    """A normal tensor on the same memory. Nodes make inference tensors, which autograd cannot save."""
+    if hasattr(tensor, "__tensor_flatten__"):  # a quantised tensor, which wraps plain ones
+        names, layout = tensor.__tensor_flatten__()
+        inner = {name: alias(getattr(tensor, name)) for name in names}
+        return tensor.__tensor_unflatten__(inner, layout, None, None)  # type: ignore[attr-defined]
+
+    tensor = materialised(tensor)
+    stored_shape = Tensor.size(tensor)  # a GGUF tensor reports the shape of its dequantised weight instead
+    plain = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
+    plain.set_(tensor.untyped_storage(), tensor.storage_offset(), stored_shape, tensor.stride())
+    if type(tensor) in (Tensor, nn.Parameter):
+        return plain
+    if is_gguf(tensor) and tensor.is_floating_point():
+        # A GGUF file's F16 and F32 tensors are plain values, and may sit on modules that know nothing of GGUF.
+        return plain
+    return like(tensor, plain)
+
+
+def usable(tensor: Tensor) -> Tensor:
+    """The tensor, or an alias of it if it is an inference tensor, so that autograd can save the result."""
+    return alias(tensor) if tensor.is_inference() else tensor
+
+
+def like(template: Tensor, data: Tensor) -> Tensor:
+    """`data` as the same tensor subclass as `template`, such as GGUF's, with the template's attributes."""
+    result = data.as_subclass(type(template))
+    vars(result).update(vars(template))
+    return result
+
+
+def without_position(argument: object) -> object:
+    """A block's argument without the options that give the block's position, which only sampling patches read.
+
+    Blocks whose arguments then agree can share one compiled graph.
+    """
     if not isinstance(argument, dict):
         return argument
-    return {key: value for key, value in argument.items() if key not in ("block", "block_index", "transformer_index")}
+    return {key: value for key, value in argument.items() if key not in _BLOCK_POSITION}

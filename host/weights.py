@@ -8,27 +8,39 @@ import comfy.model_management as management
 import torch
 from torch import Tensor, nn
 
+from .protocols import ModelPatcher
+
 
 def is_gguf(tensor: Tensor) -> bool:
     return hasattr(tensor, "tensor_type")
 
 
 def materialised(tensor: Tensor) -> Tensor:
-    """Dynamic VRAM leaves a weight that the file lacks on the meta device, and makes it zeros at its first use."""
+    """Zeros in place of a meta tensor.
+
+    Dynamic VRAM leaves a weight that the file lacks on the meta device, and makes it zeros at its first use.
+    """
     return torch.zeros(tensor.shape, dtype=tensor.dtype) if tensor.is_meta else tensor
 
 
 def release_pages_after_node(model: nn.Module) -> None:
-    """Dynamic VRAM maps a model's file. When a node ends, ComfyUI takes the marked files out of the working set."""
+    """Mark the files that dynamic VRAM has mapped, so that ComfyUI frees the RAM of their pages when the node ends."""
     for weight in model.parameters():
-        parts = weight.__tensor_flatten__()[0] if hasattr(weight, "__tensor_flatten__") else ()
-        for tensor in [getattr(weight, name) for name in parts] or [weight]:
+        for tensor in _plain_tensors(weight):
             management.mark_mmap_dirty(tensor.untyped_storage())
 
 
-def loaded_weights(patcher: Any) -> dict[str, Tensor]:
+def _plain_tensors(weight: Tensor) -> list[Tensor]:
+    """The values and scales that a quantised weight wraps, or else the weight itself."""
+    if not hasattr(weight, "__tensor_flatten__"):
+        return [weight]
+    names, _ = weight.__tensor_flatten__()
+    return [getattr(weight, name) for name in names]
+
+
+def loaded_weights(patcher: ModelPatcher) -> dict[str, Tensor]:
     """The state dict before any patch."""
-    management.unload_all_models()  # a loaded clone has its own patches in the weights, and its own objects
+    management.unload_all_models()  # puts back the weights and objects that a loaded clone has patched
     release_pages_after_node(patcher.model)
     parameters = dict(patcher.model.named_parameters(remove_duplicate=False))
     weights = {}
@@ -41,16 +53,18 @@ def loaded_weights(patcher: Any) -> dict[str, Tensor]:
     return weights
 
 
-def _format(tensor: Any) -> str:
-    if is_gguf(tensor):
-        return f"GGUF {tensor.tensor_type.name}"
-    return getattr(tensor, "_layout_cls", None) or str(tensor.dtype).removeprefix("torch.")
-
-
-def describe_weights(patcher: Any) -> str:
+def describe_weights(patcher: ModelPatcher) -> str:
+    """The model's size, its commonest weight formats and its kind of patcher, for a report."""
     sizes: Counter[str] = Counter()
-    for tensor in patcher.model.parameters():
-        sizes[_format(tensor)] += math.prod(tensor.shape)
+    for weight in patcher.model.parameters():
+        sizes[_format_name(weight)] += math.prod(weight.shape)
     formats = ", ".join(name for name, _ in sizes.most_common(4))
     loader = f"{type(patcher).__name__} with {len(patcher.patches)} patched weights"
     return f"{sizes.total() / 1e6:,.0f} million values as {formats}; {loader}"
+
+
+def _format_name(weight: Any) -> str:
+    if is_gguf(weight):
+        return f"GGUF {weight.tensor_type.name}"
+    quantised_layout = getattr(weight, "_layout_cls", None)
+    return quantised_layout or str(weight.dtype).removeprefix("torch.")

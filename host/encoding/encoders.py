@@ -1,11 +1,10 @@
-"""A VAE and a CLIP, used as ComfyUI's own nodes use them."""
+"""Encodes pictures, video and captions with a VAE and a CLIP, as ComfyUI's own nodes would."""
 
 import importlib
 import re
 from collections.abc import Sequence
 from functools import cached_property
-from types import SimpleNamespace
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -14,115 +13,187 @@ from ...dataset.media.cuts import Geometry
 from ...storage import digest
 from ..identity import clip_identity, encoder_identity
 from ..interfaces import require
+from ..protocols import CLIP, VAE, ClipVision, TextEmbedding
 
 EditStyle = Literal["automatic", "Qwen-Image-Edit before 2509"]
 
-# These show control pictures to their text encoder in ways of their own.
-_OTHER_EDIT_TOKENIZERS = {
+# Edit models whose text encoder is shown the control pictures by a node that Graft does not call.
+_UNSUPPORTED_EDIT_TOKENIZERS = {
     f"{family}Tokenizer"
     for family in ("JoyImage", "Boogu", "MageFlow", "HiDreamO1", "QwenImage21", "Fibo2", "MingImage", "MOSSImage")
 }
-# Stands in for the CLIP, to get only the reference latents out of a node that also encodes text.
-_NO_TEXT = SimpleNamespace(tokenize=lambda *a, **k: None, encode_from_tokens_scheduled=lambda tokens: [[None, {}]])
+
+# The nodes that encode a Qwen-Image edit, and how many control pictures each takes. Cache keys hold their names.
+_QWEN_EDIT = "TextEncodeQwenImageEdit"
+_QWEN_EDIT_PLUS = "TextEncodeQwenImageEditPlus"
+_MAX_CONTROLS = {_QWEN_EDIT: 1, _QWEN_EDIT_PLUS: 3}
 
 
-def require_clip(clip: Any) -> None:
+def require_clip(clip: CLIP | None) -> None:
     if clip is None:
         raise ValueError("The `clip` input is empty: this checkpoint holds no text encoder. Use Load CLIP.")
 
 
-def geometry(vae: Any, full_size_controls: bool = False) -> Geometry:
+def geometry(vae: VAE, full_size_controls: bool = False) -> Geometry:
+    """The picture sizes and the numbers of frames that the VAE can encode."""
     vae.throw_exception_if_invalid()
     if vae.latent_dim == 1 or vae.extra_1d_channel is not None:
         raise ValueError("This VAE is for audio. Encode with its own node, and use Dataset From Latents.")
 
-    def clip_length(frames: int) -> int:
-        to_latent, to_frames = vae.downscale_ratio[0], vae.upscale_ratio[0]
-        return next((n for n in range(frames, 1, -1) if to_frames(to_latent(n)) == n), 1)
+    stride = round(vae.spacial_compression_encode())
+    if not (vae.latent_dim == 3 and isinstance(vae.downscale_ratio, tuple) and isinstance(vae.upscale_ratio, tuple)):
+        return Geometry(stride, None, full_size_controls)
 
-    video = vae.latent_dim == 3 and isinstance(vae.downscale_ratio, tuple)
-    return Geometry(round(vae.spacial_compression_encode()), clip_length if video else None, full_size_controls)
+    to_latent_frames = vae.downscale_ratio[0]
+    to_frames = vae.upscale_ratio[0]
+
+    def clip_length(frames: int) -> int:
+        """The longest clip, up to `frames`, that decodes to as many frames as were encoded. For Wan, 4n + 1."""
+        for length in range(frames, 1, -1):
+            if to_frames(to_latent_frames(length)) == length:
+                return length
+        return 1
+
+    return Geometry(stride, clip_length, full_size_controls)
+
+
+def _blank_conditioning() -> list[list[object]]:
+    return [[None, {}]]
+
+
+class _BlankClip:
+    """Stands in for the CLIP, to get only the reference latents out of a node that also encodes text."""
+
+    def tokenize(self, *args: object, **kwargs: object) -> None:
+        return None
+
+    def encode_from_tokens_scheduled(self, tokens: None) -> list[list[object]]:
+        return _blank_conditioning()
+
+
+def _edit_node_for(tokenizer: str, style: EditStyle) -> str | None:
+    if tokenizer != "QwenImageTokenizer":
+        return None
+    return _QWEN_EDIT_PLUS if style == "automatic" else _QWEN_EDIT
+
+
+def _run_edit_node(
+    name: str, clip: CLIP | _BlankClip, prompt: str, vae: VAE | None, controls: Sequence[Tensor]
+) -> TextEmbedding:
+    """With a VAE, the extras hold the control pictures' latents."""
+    if len(controls) > _MAX_CONTROLS[name]:
+        raise ValueError(f"A picture has {len(controls)} controls, but {name} takes at most {_MAX_CONTROLS[name]}.")
+    node = getattr(importlib.import_module("comfy_extras.nodes_qwen"), name)
+    conditioning = node.execute(clip, prompt, vae, *controls)[0]
+    embedding, extras = conditioning[0]
+    return embedding, extras
 
 
 class Encoders:
-    def __init__(self, vae: Any, clip: Any, clip_vision: Any = None, edit_style: EditStyle = "automatic") -> None:
+    """The VAE and the CLIP, as Encode Dataset uses them. Pixels are [count, height, width, 3] in 0..1.
+
+    The `repr` of what the two `*_identity` methods return goes into cache keys. Any change to those values, even
+    from None to False, makes users encode their datasets again.
+    """
+
+    def __init__(
+        self, vae: VAE, clip: CLIP, clip_vision: ClipVision | None = None, edit_style: EditStyle = "automatic"
+    ) -> None:
         require("encoding")
         require_clip(clip)
         if clip.apply_hooks_to_conds or clip.patcher.forced_hooks:
             raise ValueError("The CLIP carries hooks, which Graft cannot train with. Connect it from before them.")
-        self._vae, self._clip, self._clip_vision = vae, clip, clip_vision
-        self._tokenizer = type(clip.tokenizer).__name__
-        self._edit_node = None
-        if self._tokenizer == "QwenImageTokenizer":
-            self._edit_node = "TextEncodeQwenImageEdit" + ("Plus" if edit_style == "automatic" else "")
+        self._vae = vae
+        self._clip = clip
+        self._clip_vision = clip_vision
+        self._tokenizer_name = type(clip.tokenizer).__name__
+        self._edit_node = _edit_node_for(self._tokenizer_name, edit_style)
         self.geometry = geometry(vae, full_size_controls=self._edit_node is not None)
         self._vae_identity = digest(encoder_identity(vae.patcher), vae.vae_dtype, vae.vae_output_dtype())
         self._clip_identity = clip_identity(clip)
 
     @cached_property
     def _vision_identity(self) -> str | None:
-        return self._clip_vision and encoder_identity(self._clip_vision.patcher)
+        return encoder_identity(self._clip_vision.patcher) if self._clip_vision else None
 
-    def visual_identity(self, controls: bool, first_frame: bool) -> Any:
-        if controls and self._tokenizer in _OTHER_EDIT_TOKENIZERS:
+    def visual_identity(self, controls: bool, first_frame: bool) -> tuple[object, ...]:
+        """All that a picture's latents depend on, apart from its pixels."""
+        if controls and self._tokenizer_name in _UNSUPPORTED_EDIT_TOKENIZERS:
             raise ValueError(
                 "This model reads control pictures through a node of its own. Build the conditioning with that "
                 "node, and use Dataset From Latents."
             )
-        return self._vae_identity, controls and self._edit_node, first_frame and self._vision_identity
+        edit_node = self._edit_node if controls else False
+        clip_vision = self._vision_identity if first_frame else False
+        return self._vae_identity, edit_node, clip_vision
 
-    def text_identity(self, caption: str, controls: Any) -> Any:
-        # An embedding's file may change while its name does not.
-        embedded = "embedding:" in caption and digest(self._clip.tokenize(self.literal(caption)))
-        return self._clip_identity, caption, embedded, self._edit_node and controls and (self._edit_node, controls)
+    def text_identity(self, caption: str, controls: object) -> tuple[object, ...]:
+        """All that a caption's embedding depends on. `controls` names the control pictures, or is None."""
+        # An embedding's file may change while its name does not, so the loaded vectors count.
+        embeddings = digest(self._clip.tokenize(self.literal(caption))) if "embedding:" in caption else False
+        edit = (self._edit_node, controls) if self._edit_node and controls else None
+        return self._clip_identity, caption, embeddings, edit
 
     def stills(self, pictures: Tensor) -> Tensor:
-        if self._vae.latent_dim == 3:  # would read the batch as the frames of one clip
+        """The latents of separate pictures of one size."""
+        if self._vae.latent_dim == 3:  # a video VAE would read the batch as the frames of one clip
             return torch.cat([self._vae.encode(picture) for picture in pictures.split(1)])
         return self._vae.encode(pictures)
 
     def clip(self, frames: Tensor) -> Tensor:
-        return self._vae.encode(frames if not self._vae.not_video else frames[None])
+        """The latent of one video clip: [1, channels, time, height, width]."""
+        if self._vae.not_video:  # without a batch axis, this VAE would read the frames as separate pictures
+            frames = frames[None]
+        return self._vae.encode(frames)
 
-    def references(self, controls: Sequence[Tensor]) -> dict[str, Any]:
-        if controls and self._edit_node:
-            return self._edit(_NO_TEXT, "", self._vae, controls)[1]
-        return {"reference_latents": [self._vae.encode(control) for control in controls]} if controls else {}
+    def references(self, controls: Sequence[Tensor]) -> dict[str, object]:
+        """The conditioning extras that give an edit model its control pictures."""
+        if not controls:
+            return {}
+        if self._edit_node:
+            _, extras = _run_edit_node(self._edit_node, _BlankClip(), "", self._vae, controls)
+            return extras
+        return {"reference_latents": [self._vae.encode(control) for control in controls]}
 
-    def start(self, frames: Tensor) -> dict[str, Any]:
-        """What an image-to-video model with extra input channels is told of the first frame."""
+    def start(self, frames: Tensor) -> dict[str, object]:
+        """The conditioning extras that give an image-to-video model the first of these frames."""
         extras = {}
         if type(self._vae.first_stage_model).__module__ == "comfy.ldm.wan.vae":
-            node = importlib.import_module("comfy_extras.nodes_wan").WanImageToVideo
-            blank: Any = [[None, {}]]
-            length, height, width, _ = frames.shape
-            extras = node.execute(blank, blank, self._vae, width, height, length, 1, frames[:1])[0][0][1]
+            extras = self._wan_first_frame(frames)
         if self._clip_vision:
-            extras["clip_vision_output"] = dict(
-                vars(self._clip_vision.encode_image(frames[:1], crop=False)), all_hidden_states=None
-            )
+            output = self._clip_vision.encode_image(frames[:1], crop=False)
+            # As a dict, which the cache can store, and without the hidden states of every layer, which are large.
+            extras["clip_vision_output"] = dict(vars(output), all_hidden_states=None)
         return extras
 
-    def text(self, caption: str, controls: Sequence[Tensor]) -> tuple[Tensor, dict[str, Any]]:
-        if controls and self._edit_node:
-            return self._edit(self._clip, self.literal(caption), None, controls)
-        tokens, extras = self._clip.encode_from_tokens_scheduled(self._clip.tokenize(self.literal(caption)))[0]
-        return tokens, extras
+    def _wan_first_frame(self, frames: Tensor) -> dict[str, object]:
+        node = importlib.import_module("comfy_extras.nodes_wan").WanImageToVideo
+        blank = _blank_conditioning()
+        length, height, width, _ = frames.shape
+        batch_size = 1
+        positive = node.execute(blank, blank, self._vae, width, height, length, batch_size, frames[:1])[0]
+        _, extras = positive[0]
+        return extras
 
-    def _edit(self, clip: Any, prompt: str, vae: Any, controls: Sequence[Tensor]) -> tuple[Tensor, dict[str, Any]]:
-        assert self._edit_node
-        if len(controls) > (most := 3 if self._edit_node.endswith("Plus") else 1):
-            raise ValueError(f"A picture has {len(controls)} controls, but {self._edit_node} takes at most {most}.")
-        node = getattr(importlib.import_module("comfy_extras.nodes_qwen"), self._edit_node)
-        tokens, extras = node.execute(clip, prompt, vae, *controls)[0][0]
-        return tokens, extras
+    def text(self, caption: str, controls: Sequence[Tensor]) -> TextEmbedding:
+        """Encode a caption. Qwen-Image-Edit's text encoder also sees the control pictures."""
+        prompt = self.literal(caption)
+        if controls and self._edit_node:
+            return _run_edit_node(self._edit_node, self._clip, prompt, None, controls)
+        embedding, extras = self._clip.encode_from_tokens_scheduled(self._clip.tokenize(prompt))[0]
+        return embedding, extras
 
     @cached_property
     def _reads_emphasis(self) -> bool:
+        """Whether the tokenizer takes `(word:1.2)` for a weight, and not for text."""
         return digest(self._clip.tokenize("(a:1.0)")) == digest(self._clip.tokenize("a"))
 
     def literal(self, caption: str) -> str:
-        """In a caption, `miku (vocaloid)` is a tag. In a prompt it would be emphasis, and lose its brackets."""
+        """The prompt that makes the text encoder read a caption's brackets as brackets.
+
+        In a caption, `miku (vocaloid)` is a tag. In a prompt it would be emphasis, and lose its brackets.
+        """
         if "(" not in caption and ")" not in caption:
             return caption
-        return re.sub(r"\\?([()])", r"\\\1" if self._reads_emphasis else r"\1", caption)
+        replacement = r"\\\1" if self._reads_emphasis else r"\1"  # the bracket, with or without a backslash
+        return re.sub(r"\\?([()])", replacement, caption)

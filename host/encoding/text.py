@@ -1,9 +1,8 @@
-"""A CLIP's text encoders, run with gradients, and the new token that a trigger word can stand for."""
+"""Runs a CLIP's text encoders with gradients, and makes a trigger word stand for a trained token."""
 
 import copy
 import re
 from collections.abc import Mapping
-from typing import Any
 
 import comfy.clip_model
 import comfy.sd1_clip
@@ -12,29 +11,37 @@ from torch import Tensor
 
 from ...dataset.captions import trigger_pattern
 from ..kernels import replaced
+from ..protocols import CLIP, TextEmbedding, TextEncoder, TextModel, Tokens
 
-_NAME = "graft-token"
+# The made-up embedding file that holds the trained token. The name is part of the CLIP's identity in caches.
+_EMBEDDING_NAME = "graft-token"
 
 
-def encoders(view: Any) -> dict[str, Any]:
-    """By name, such as clip_l and t5xxl. An embedding file uses the same names."""
+def encoders(view: TextModel) -> dict[str, TextEncoder]:
+    """The text encoders by name, such as clip_l and t5xxl. An embedding file uses the same names."""
     return {name: module for name, module in view.named_children() if isinstance(module, comfy.sd1_clip.SDClipModel)}
 
 
-def is_clip(encoder: Any) -> bool:
+def is_clip(encoder: TextEncoder) -> bool:
+    """Whether the encoder is a real CLIP model, and not T5 or a language model."""
     return isinstance(encoder.transformer, comfy.clip_model.CLIPTextModel)
 
 
-def encode(view: Any, clip: Any, prompt: str, device: torch.device) -> tuple[Tensor, dict[str, Any]]:
-    """As `CLIP.encode_from_tokens` does, but on the view."""
+def encode(view: TextModel, clip: CLIP, prompt: str, device: torch.device) -> TextEmbedding:
+    """Encode a prompt as `CLIP.encode_from_tokens` does, but on the private view, where gradients can flow."""
+    options: dict[str, object] = {"execution_device": device}
+    if clip.layer_idx is not None:
+        options["layer"] = clip.layer_idx
     view.reset_clip_options()
-    view.set_clip_options({"execution_device": device} | ({} if clip.layer_idx is None else {"layer": clip.layer_idx}))
-    tokens, pooled, *extras = view.encode_token_weights(clip.tokenize(prompt))
-    return tokens, {"pooled_output": pooled, **next(iter(extras), {})}
+    view.set_clip_options(options)
+
+    embedding, pooled, *rest = view.encode_token_weights(clip.tokenize(prompt))
+    extras = rest[0] if rest else {}
+    return embedding, {"pooled_output": pooled, **extras}
 
 
-def word_vectors(view: Any, clip: Any, words: str, device: torch.device) -> dict[str, Tensor]:
-    """[tokens, width] from each encoder's own table."""
+def word_vectors(view: TextModel, clip: CLIP, words: str, device: torch.device) -> dict[str, Tensor]:
+    """The words' rows in each encoder's embedding table: [tokens, width], without start and end tokens."""
     tokenizers = {part.embedding_key: part for part in vars(clip.tokenizer).values() if hasattr(part, "embedding_key")}
     vectors = {}
     for name, encoder in encoders(view).items():
@@ -43,32 +50,45 @@ def word_vectors(view: Any, clip: Any, words: str, device: torch.device) -> dict
             raise ValueError(
                 f"ComfyUI loads no embeddings for {name}, so Graft cannot train a token. Turn `token` off."
             )
-        ids = tokenizer.tokenizer(words)["input_ids"][
-            tokenizer.tokens_start : -1 if tokenizer.tokenizer_adds_end_token else None
-        ]
+        end = -1 if tokenizer.tokenizer_adds_end_token else None
+        ids = tokenizer.tokenizer(words)["input_ids"][tokenizer.tokens_start : end]
         table = encoder.transformer.get_input_embeddings()
         vectors[name] = table(torch.tensor([ids], device=device), out_dtype=torch.float32)[0].detach()
     return vectors
 
 
-def with_token(clip: Any, trigger: str, vectors: Mapping[str, Tensor]) -> Any:
+def with_token(clip: CLIP, trigger: str, vectors: Mapping[str, Tensor]) -> CLIP:
     """A CLIP that reads the trigger word as it would read `embedding:` with a file of these vectors."""
-    result, tokenize, load = clip.clone(), clip.tokenizer.tokenize_with_weights, comfy.sd1_clip.load_embed
+    stock_tokenize = clip.tokenizer.tokenize_with_weights
+    stock_load_embed = comfy.sd1_clip.load_embed
 
-    def load_ours(name: str, folders: Any, size: int, key: str | None = None) -> Any:
-        return vectors[key] if name == _NAME and key else load(name, folders, size, key)
+    def load_embed(name: str, folders: object, size: int, key: str | None = None) -> Tensor | None:
+        if name == _EMBEDDING_NAME and key:
+            return vectors[key]
+        return stock_load_embed(name, folders, size, key)
 
-    def tokenize_with_ours(text: str, *args: Any, **kwargs: Any) -> Any:
-        # A trigger inside `embedding:name` is part of a file's name.
-        text = re.sub(rf"embedding:\S+|({trigger_pattern(trigger)})", stand_in, text, flags=re.IGNORECASE)
-        with replaced(comfy.sd1_clip, "load_embed", load_ours):
-            return tokenize(text, *args, **kwargs)
+    # This must stay a plain function: `clip_identity` digests the type of each of the tokenizer's attributes.
+    def tokenize(text: str, *args: object, **kwargs: object) -> Tokens:
+        text = _trigger_to_embedding(text, trigger)
+        with replaced(comfy.sd1_clip, "load_embed", load_embed):
+            return stock_tokenize(text, *args, **kwargs)
 
-    def stand_in(match: re.Match[str]) -> str:
-        before, after = match.string[: match.start()][-1:].strip(), match.string[match.end() :][:1].strip()
-        return f"{' ' * len(before)}embedding:{_NAME}{' ' * len(after)}" if match[1] else match[0]
-
+    result = clip.clone()
     result.tokenizer = copy.copy(clip.tokenizer)
-    result.tokenizer.tokenize_with_weights = tokenize_with_ours
-    result.set_tokenizer_option(_NAME, (trigger, dict(vectors)))  # so that the cache tells this CLIP apart
+    result.tokenizer.tokenize_with_weights = tokenize
+    result.set_tokenizer_option(_EMBEDDING_NAME, (trigger, dict(vectors)))  # so that caches tell this CLIP apart
     return result
+
+
+def _trigger_to_embedding(text: str, trigger: str) -> str:
+    def substitute(match: re.Match[str]) -> str:
+        if not match[1]:  # an `embedding:name` of the user's, in which the trigger would be part of a file's name
+            return match[0]
+        # ComfyUI reads an embedding only as a word of its own, so it is set apart from any punctuation.
+        previous = text[: match.start()][-1:]
+        following = text[match.end() :][:1]
+        before = " " if previous.strip() else ""
+        after = " " if following.strip() else ""
+        return f"{before}embedding:{_EMBEDDING_NAME}{after}"
+
+    return re.sub(rf"embedding:\S+|({trigger_pattern(trigger)})", substitute, text, flags=re.IGNORECASE)
