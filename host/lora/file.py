@@ -1,8 +1,8 @@
-"""Reads an adapter file as ComfyUI's loader reads it."""
+"""Reads an adapter file as ComfyUI's loader reads it, to continue it or to train beside it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import comfy.lora
 import comfy.lora_convert
@@ -16,95 +16,156 @@ from ...adapters.targets import Part
 from ...storage import digest
 from .keys import KeyMap
 
-# The order of each kind's values, as the loader holds them.
-_FIELDS = {
-    "lora": "lora_up.weight lora_down.weight alpha lora_mid dora_scale reshape_weight",
-    "loha": "hada_w1_a hada_w1_b alpha hada_w2_a hada_w2_b hada_t1 hada_t2 dora_scale",
-    "lokr": "lokr_w1 lokr_w2 alpha lokr_w1_a lokr_w1_b lokr_w2_a lokr_w2_b lokr_t2 dora_scale",
-    "oft": "oft_blocks rescale alpha dora_scale",
-    "boft": "oft_blocks rescale alpha dora_scale",
+# For each algorithm, the names of the values in its `weights`, in the loader's order.
+_WEIGHT_NAMES = {
+    "lora": ("lora_up.weight", "lora_down.weight", "alpha", "lora_mid", "dora_scale", "reshape_weight"),
+    "loha": ("hada_w1_a", "hada_w1_b", "alpha", "hada_w2_a", "hada_w2_b", "hada_t1", "hada_t2", "dora_scale"),
+    "lokr": (
+        "lokr_w1",
+        "lokr_w2",
+        "alpha",
+        "lokr_w1_a",
+        "lokr_w1_b",
+        "lokr_w2_a",
+        "lokr_w2_b",
+        "lokr_t2",
+        "dora_scale",
+    ),
+    "oft": ("oft_blocks", "rescale", "alpha", "dora_scale"),
+    "boft": ("oft_blocks", "rescale", "alpha", "dora_scale"),
 }
+# Entries that change a weight, a bias or a norm directly, with no factors to train.
+_DIRECT_SUFFIXES = ("diff", "diff_b", "w_norm", "b_norm", "set_weight")
+# The Tucker cores of LoHa and LoKr, and the pair of factors that each stands between.
+_TUCKER_CORES = {"hada_t1": "hada_w1", "hada_t2": "hada_w2", "lokr_t2": "lokr_w2"}
 
 
-@dataclass
+class _LoadedAdapter(Protocol):
+    """One layer's adapter, as a class in `comfy.weight_adapter` has read it."""
+
+    name: str  # of the algorithm
+    loaded_keys: set[str]
+    weights: tuple[object, ...]
+
+
+@dataclass(frozen=True)
 class Contents:
-    """What a file holds for one network."""
+    """What an adapter file holds for one network."""
 
-    entries: dict[Part, tuple[str, Tensors]] = field(default_factory=dict)  # each with its key
-    others: dict[str, Tensor] = field(default_factory=dict)  # changes to biases and norms, and whole differences
+    entries: dict[Part, tuple[str, Tensors]] = field(default_factory=dict)  # each adapter's key and tensors
+    others: dict[str, Tensor] = field(default_factory=dict)  # all that Graft can apply but not train, by key
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """The value to digest for a cache key. The names are spelt out, so that a rename changes no key."""
+        return "Contents", {"entries": self.entries, "others": self.others}
 
 
 class LoraFile:
+    """A file from ComfyUI's `loras` folders. Each network takes its tensors out, and none may be left over."""
+
     def __init__(self, name: str) -> None:
         self.name = name
-        path = folder_paths.get_full_path_or_raise("loras", name)
-        try:
-            # Copied, since Windows lets nobody replace or delete a file for as long as it is mapped.
-            tensors = {key: tensor.clone() for key, tensor in comfy.utils.load_torch_file(path, True).items()}
-            self.unread: dict[str, Tensor] = comfy.lora_convert.convert_lora(tensors)
-        except Exception as error:  # each format has errors of its own
-            raise ValueError(f"{name} cannot be read as an adapter: {error}") from error
-        if damaged := [key for key, tensor in self.unread.items() if not tensor.float().isfinite().all()]:
-            raise ValueError(f"{name} holds NaN or infinite values, in {damaged[0]}.")
+        self.unread = _read(name)  # the tensors that no network has taken yet
         self.digest = digest(self.unread)
 
     def take(self, keys: KeyMap) -> Contents:
+        """Remove and return all that the file holds for one network."""
         contents = Contents()
-        for key, target in keys.targets.items():
-            alpha = self.unread.get(f"{key}.alpha")
-            for name in (f"{key}.{suffix}" for suffix in ("diff", "diff_b", "w_norm", "b_norm", "set_weight")):
-                if name in self.unread:
-                    contents.others[name] = self.unread.pop(name)
-            for kind in comfy.lora.weight_adapter.adapters:
-                try:
-                    found = kind.load(key, self.unread, alpha, self.unread.get(f"{key}.dora_scale"), set())
-                except KeyError as missing:
-                    raise ValueError(f"{self.name} lacks {missing}.") from None
-                if found is None:
-                    continue
-                own = {
-                    n: self.unread.pop(n)
-                    for n in (*found.loaded_keys, f"{key}.alpha", f"{key}.dora_scale")
-                    if n in self.unread
-                }
-                part, reorder = keys.place(target)
-                if (
-                    found.name not in _FIELDS
-                    or (part and part in contents.entries)
-                    or (reorder and found.name != "lora")
-                ):
-                    raise ValueError(f"Graft cannot use {key} in {self.name}: {', '.join(own)}.")
-                if part is None:  # on an embedding, or on a layer with a forward pass of its own
-                    contents.others |= own
-                    continue
-                tensors = dict(_plain(dict(zip(_FIELDS[found.name].split(), found.weights, strict=True))))
-                if reorder:
-                    tensors["lora_up.weight"] = reorder(tensors["lora_up.weight"])
-                contents.entries[part] = key, tensors
+        for key in keys.targets:
+            contents.others.update(self._pop(f"{key}.{suffix}" for suffix in _DIRECT_SUFFIXES))
+            for adapter in self._adapters_at(key):
+                self._take_adapter(adapter, key, keys, contents)
         return contents
 
     def check_all_was_taken(self) -> None:
-        if self.unread:
-            text = any(key.startswith(("lora_te", "text_encoder")) for key in self.unread)
-            cure = "Connect Text Settings to continue its text encoder too." if text else "Is it for another model?"
-            raise ValueError(
-                f"{len(self.unread)} tensors in {self.name} have no place in this run, such as "
-                f"{', '.join(sorted(self.unread)[:3])}. {cure}"
-            )
+        if not self.unread:
+            return
+        if any(key.startswith(("lora_te", "text_encoder")) for key in self.unread):
+            advice = "Connect Text Settings to continue its text encoder too."
+        else:
+            advice = "Is it for another model?"
+        examples = ", ".join(sorted(self.unread)[:3])
+        raise ValueError(
+            f"{len(self.unread)} tensors in {self.name} have no place in this run, such as {examples}. {advice}"
+        )
+
+    def _pop(self, names: Iterable[str]) -> dict[str, Tensor]:
+        """Remove and return those of the named tensors that the file has."""
+        return {name: self.unread.pop(name) for name in names if name in self.unread}
+
+    def _adapters_at(self, key: str) -> Iterator[_LoadedAdapter]:
+        """Offer the unread tensors under a key to each of the loader's algorithms in turn."""
+        alpha = self.unread.get(f"{key}.alpha")
+        for algorithm in comfy.lora.weight_adapter.adapters:
+            dora_scale = self.unread.get(f"{key}.dora_scale")
+            try:
+                adapter = algorithm.load(key, self.unread, alpha, dora_scale, set())
+            except KeyError as missing:
+                raise ValueError(f"{self.name} lacks {missing}.") from None
+            if adapter is not None:
+                yield adapter
+
+    def _take_adapter(self, adapter: _LoadedAdapter, key: str, keys: KeyMap, into: Contents) -> None:
+        stored = self._pop([*adapter.loaded_keys, f"{key}.alpha", f"{key}.dora_scale"])
+        part, reorder = keys.place(keys.targets[key])
+
+        is_unknown = adapter.name not in _WEIGHT_NAMES
+        is_duplicate = part in into.entries
+        cannot_reorder = reorder is not None and adapter.name != "lora"
+        if is_unknown or is_duplicate or cannot_reorder:
+            raise ValueError(f"Graft cannot use {key} in {self.name}: {', '.join(stored)}.")
+
+        if part is None:  # the adapter is on an embedding, or on a layer with a forward pass of its own
+            into.others.update(stored)
+            return
+        tensors = _simplified(adapter)
+        if reorder:
+            tensors["lora_up.weight"] = reorder(tensors["lora_up.weight"])
+        into.entries[part] = key, tensors
 
 
-def _plain(values: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    """The same change without Tucker cores, and with LoKr's small matrix whole."""
-    t = {name: v.float() if isinstance(v, Tensor) else v for name, v in values.items() if v is not None}
-    if "alpha" in t:
-        t["alpha"] = float(t["alpha"])
-    if "lora_mid" in t:
-        t["lora_down.weight"] = torch.einsum("ab...,bi->ai...", t.pop("lora_mid"), t["lora_down.weight"].flatten(1))
-    if "lokr_w1_a" in t:
-        small = t.pop("lokr_w1_b")
-        t["lokr_w1"] = t.pop("lokr_w1_a") @ small * (t.pop("alpha", len(small)) / len(small) if "lokr_w2" in t else 1)
-    for core, factor in (("hada_t1", "hada_w1"), ("hada_t2", "hada_w2"), ("lokr_t2", "lokr_w2")):
-        if core in t:
-            t[f"{factor}_b"] = torch.einsum("ab...,bi->ai...", t.pop(core), t[f"{factor}_b"]).flatten(1)
-            t[f"{factor}_a"] = t[f"{factor}_a"].T
-    yield from t.items()
+def _read(name: str) -> dict[str, Tensor]:
+    path = folder_paths.get_full_path_or_raise("loras", name)
+    try:
+        # Copied, since Windows lets nobody replace or delete a file for as long as it is mapped.
+        tensors = {key: tensor.clone() for key, tensor in comfy.utils.load_torch_file(path, True).items()}
+        tensors = comfy.lora_convert.convert_lora(tensors)
+    except Exception as error:  # each file format has errors of its own
+        raise ValueError(f"{name} cannot be read as an adapter: {error}") from error
+    for key, tensor in tensors.items():
+        if not tensor.float().isfinite().all():
+            raise ValueError(f"{name} holds NaN or infinite values, in {key}.")
+    return tensors
+
+
+def _simplified(adapter: _LoadedAdapter) -> dict[str, Any]:
+    """The same change to the weight in the form that Graft trains: fp32, no Tucker cores, LoKr's small matrix whole."""
+    values: dict[str, Any] = {}
+    for name, value in zip(_WEIGHT_NAMES[adapter.name], adapter.weights, strict=True):
+        if value is not None:
+            values[name] = value.float() if isinstance(value, Tensor) else value
+    if "alpha" in values:
+        values["alpha"] = float(values["alpha"])
+
+    if "lora_mid" in values:
+        values["lora_down.weight"] = _absorb_core(values.pop("lora_mid"), values["lora_down.weight"].flatten(1))
+
+    if "lokr_w1_a" in values:
+        up = values.pop("lokr_w1_a")
+        down = values.pop("lokr_w1_b")
+        rank = len(down)
+        # If the large matrix is whole, alpha is relative to the small one's rank, which is about to be lost.
+        scale = values.pop("alpha", rank) / rank if "lokr_w2" in values else 1
+        values["lokr_w1"] = up @ down * scale
+
+    for core, factors in _TUCKER_CORES.items():
+        if core in values:
+            values[f"{factors}_b"] = _absorb_core(values.pop(core), values[f"{factors}_b"]).flatten(1)
+            values[f"{factors}_a"] = values[f"{factors}_a"].T  # beside a core it is stored as [rank, out]
+    return values
+
+
+def _absorb_core(core: Tensor, down: Tensor) -> Tensor:
+    """[rank, rank, *kernel] and [rank, in] to [rank, in, *kernel]."""
+    return torch.einsum("ab...,bi->ai...", core, down)
