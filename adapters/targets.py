@@ -1,8 +1,9 @@
 """Chooses the layers that get an adapter, and the rank of each."""
 
 import difflib
+import math
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -11,128 +12,225 @@ from torch import Tensor
 from .base import Layer
 from .settings import AdapterSettings
 
-# Within a block, these turn the noise level into scales and gates.
+# Layers within a block that turn the timestep into scales and gates.
 _MODULATION = re.compile(r"(^|[._])(mod(?!el|ule)|ada_?ln|norm|emb|time|mapper)", re.IGNORECASE)
-# These stacks prepare the prompt, the noise level or the input, ahead of the model's real blocks.
+# Stacks of blocks that prepare the prompt, the timestep or the input, ahead of the model's main blocks.
 _PREPARATION = re.compile("refiner|llm_adapter|connector|txtfusion|encoder|embedder|tokenizer|guidance")
+# Not `attentions`, which is diffusers' name for a UNet's whole transformers, MLPs included.
 _ATTENTION = re.compile("attn|attention(?!s)", re.IGNORECASE)
 # A block with no attention module of its own holds the projections itself: q, to_k, v_proj, proj.qkv, wo.
 _PROJECTION = re.compile(r"(^|[._])w?(q|k|v|o|qk|kv|qkv|query|key|value|to_out)([._]|$)")
+# Names that mean attention's output projection only beside the other projections.
+_OUTPUT_PROJECTIONS = ("proj", "out_proj", "out")
+
+_MAX_RANK = 1024
 
 
 class Part(NamedTuple):
-    """A layer, or a range of a fused layer's outputs."""
+    """A layer, or a range of a fused layer's outputs, such as the k of qkv."""
 
     path: str
     rows: range | None = None
 
     def __str__(self) -> str:
-        return self.path if self.rows is None else f"{self.path}[{self.rows.start}:{self.rows.stop}]"
+        """Resume state names its parameters by this text, so the form must not change."""
+        if self.rows is None:
+            return self.path
+        return f"{self.path}[{self.rows.start}:{self.rows.stop}]"
+
+
+# For each part, the names that a user's pattern can match.
+type Names = Mapping[Part, list[str]]
 
 
 @dataclass(frozen=True)
 class Catalogue:
-    """What the layers and their parts are called outside Graft."""
+    """What the layers and their parts are called in adapter files."""
 
-    keys: Mapping[Part, str]  # in a file for ComfyUI's loader
-    diffusers: Mapping[Part, str] = field(default_factory=dict)  # a fused layer's parts, or else the layer
-    reorder: Mapping[Part, Callable[[Tensor], Tensor]] = field(default_factory=dict)  # rows, to and from diffusers'
+    keys: Mapping[Part, str]  # for ComfyUI's loader
+    # For diffusers, which has a separate layer for each part of a fused one.
+    diffusers: Mapping[Part, str] = field(default_factory=dict)
+    # Where diffusers has a part's rows in another order. The same function converts in both directions.
+    reorder: Mapping[Part, Callable[[Tensor], Tensor]] = field(default_factory=dict)
 
     def by_layer(self) -> dict[str, list[Part]]:
-        """Each layer's parts, the widest first."""
+        """Each layer's parts: first the whole layer, and then its slices from the widest down."""
         grouped: dict[str, list[Part]] = {}
         for part in self.keys:
             grouped.setdefault(part.path, []).append(part)
-        return {path: sorted(parts, key=lambda p: -len(p.rows or range(2**31))) for path, parts in grouped.items()}
+        return {path: sorted(parts, key=_width, reverse=True) for path, parts in grouped.items()}
 
     def atoms(self, parts: list[Part]) -> list[Part]:
-        """The smallest parts of one layer."""
-        return [part for part in parts if part.rows and part in self.diffusers] or parts[:1]
+        """Of one layer's parts, the smallest that can be chosen: the slices that diffusers names, or else the layer."""
+        slices = [part for part in parts if part.rows and part in self.diffusers]
+        return slices or parts[:1]
 
-    def names(self, atom: Part) -> list[str]:
-        return [atom.path, *([self.diffusers[atom].partition(".")[2]] if atom in self.diffusers else [])]
-
-
-def _words(text: str) -> list[str]:
-    return [word.strip("\"'") for word in re.findall(r"[^\s,;\[\]]+", re.sub(r"\s*([-=])\s*", r"\1", text))]
-
-
-def _matching(pattern: str, names: Mapping[Part, list[str]], widget: str) -> set[Part]:
-    """A pattern matches whole dot-separated words anywhere in a name, and * matches anything."""
-    regex = re.compile(r"(^|\.)" + ".*".join(map(re.escape, pattern.split("*"))) + r"(\.|$)", re.IGNORECASE)
-    if found := {atom for atom, own in names.items() if any(map(regex.search, own))}:
-        return found
-    length, split = pattern.count(".") + 1, [name.split(".") for own in names.values() for name in own]
-    spans = sorted({".".join(words[start : start + length]) for words in split for start in range(len(words))})
-    near = ", ".join(difflib.get_close_matches(pattern, spans, 6, 0))
-    raise ValueError(f"`{widget}` has {pattern!r}, which names no layer of this model. The nearest names are: {near}.")
+    def names(self, part: Part) -> list[str]:
+        """The part's name in ComfyUI and, if it has one, in diffusers."""
+        if part not in self.diffusers:
+            return [part.path]
+        _network, _, diffusers_path = self.diffusers[part].partition(".")
+        return [part.path, diffusers_path]
 
 
-def _numbers(text: str, count: int) -> Iterator[int]:
-    for word in _words(text):
-        match = re.fullmatch(r"(\d+)(?:-(\d+))?", word)
-        if not match or not int(match[1]) <= int(match[2] or match[1]) < count:
-            raise ValueError(f"`blocks` has {word!r}. This model's blocks are 0-{count - 1}; write ranges so.")
-        yield from range(int(match[1]), int(match[2] or match[1]) + 1)
+def _width(part: Part) -> float:
+    return len(part.rows) if part.rows else math.inf
+
+
+def main_blocks(blocks: Collection[str]) -> list[str]:
+    """The blocks that are trained by default, and that the `blocks` setting counts."""
+    return [block for block in blocks if not _PREPARATION.search(block)]
 
 
 def choose(
     layers: Mapping[str, Layer], blocks: Collection[str], catalogue: Catalogue, rank: int, settings: AdapterSettings
 ) -> dict[Part, int]:
-    """The rank of each chosen part. Parts of a fused layer that are all chosen alike are trained as one."""
-    parts = {path: own for path, own in catalogue.by_layer().items() if layers[path].adaptable}
-    names = {atom: catalogue.names(atom) for own in parts.values() for atom in catalogue.atoms(own)}
+    """The rank of each part to train, in the catalogue's order of layers.
 
-    def within(chosen_blocks: Collection[str]) -> dict[Part, str]:
-        """Each atom in these blocks, with its path below the block."""
-        prefix = re.compile("|".join(re.escape(block + ".") for block in chosen_blocks) or "$^")
-        return {atom: atom.path[match.end() :] for atom in names if (match := prefix.match(atom.path))}
+    The settings choose among the smallest parts, such as the q, k and v of a fused layer. Parts that all end up with
+    the same rank are then joined, and get one adapter.
+    """
+    parts_by_layer = {path: parts for path, parts in catalogue.by_layer().items() if layers[path].adaptable}
+    candidates = [part for parts in parts_by_layer.values() for part in catalogue.atoms(parts)]
+    names = {part: catalogue.names(part) for part in candidates}
+    convolutions = {part for part in candidates if len(layers[part.path].shape) != 2}
 
-    def is_linear(atom: Part) -> bool:
-        return len(layers[atom.path].shape) == 2
+    chosen = _included(names, convolutions, blocks, settings)
+    chosen_blocks = _numbered_blocks(settings.blocks, list(blocks))
+    if chosen_blocks:
+        chosen = {part for part in chosen if _path_in_block(part, chosen_blocks) is not None}
+    for pattern in _split_list(settings.exclude):
+        chosen -= _matching(pattern, names, "exclude")
 
-    if patterns := _words(settings.include):
-        chosen = set().union(*(_matching(pattern, names, "include") for pattern in patterns))
-    elif settings.layers == "everything":
-        chosen = set(names)
-    else:
-        inside = [atom for atom, tail in within(blocks).items() if not _MODULATION.search(tail)]
-        linear = {atom for atom in inside if is_linear(atom)}
-        chosen = _attention({atom: names[atom] for atom in linear}) if settings.layers == "attention" else linear
-        if settings.conv_rank:
-            chosen |= set(inside) - linear
-    if numbers := list(_numbers(settings.blocks, len(blocks))):
-        chosen &= within([list(blocks)[number] for number in numbers]).keys()
-    chosen = chosen.difference(*(_matching(pattern, names, "exclude") for pattern in _words(settings.exclude)))
+    conv_rank = settings.conv_rank or rank
+    ranks = {part: conv_rank if part in convolutions else rank for part in chosen}
+    ranks |= _rank_overrides(settings.ranks, names, chosen)
 
-    ranks = {atom: rank if is_linear(atom) else settings.conv_rank or rank for atom in chosen}
-    for word in _words(settings.ranks):
-        pattern, _, number = word.partition("=")
-        if not (number.isdecimal() and 1 <= int(number) <= 1024):
-            raise ValueError(f"`ranks` has {word!r}. Write a name, = and a rank from 1 to 1024, such as attn=32.")
-        if not (found := _matching(pattern, names, "ranks") & chosen):
-            raise ValueError(f"`ranks` has {word!r}, but no layer of that name is chosen for training.")
-        ranks |= dict.fromkeys(found, int(number))
-    return dict(pair for own in parts.values() for pair in _joined(own, catalogue.atoms(own), ranks))
+    joined: dict[Part, int] = {}
+    for parts in parts_by_layer.values():
+        joined |= _join_equal_ranks(parts, catalogue.atoms(parts), ranks)
+    return joined
 
 
-def _attention(names: Mapping[Part, list[str]]) -> set[Part]:
-    """The query, key, value and output projections among these layers."""
-    projections = {atom for atom in names if _PROJECTION.search(atom.path)}
-    # A name such as `proj` is the output projection only beside the others.
-    owners = {atom.path.rpartition(".")[0] for atom in projections}
-    outputs = {f"{owner}.{name}" for owner in owners for name in ("proj", "out_proj", "out")}
-    return projections | {a for a, own in names.items() if a.path in outputs or any(map(_ATTENTION.search, own))}
+def _included(names: Names, convolutions: set[Part], blocks: Collection[str], settings: AdapterSettings) -> set[Part]:
+    """The parts that `include` names, or else those of the preset in `layers`."""
+    patterns = _split_list(settings.include)
+    if patterns:
+        return {part for pattern in patterns for part in _matching(pattern, names, "include")}
+    if settings.layers == "everything":
+        return set(names)
+
+    in_blocks = set()
+    for part in names:
+        path = _path_in_block(part, blocks)
+        if path is not None and not _MODULATION.search(path):
+            in_blocks.add(part)
+
+    chosen = in_blocks - convolutions
+    if settings.layers == "attention":
+        chosen = _attention_projections(chosen, names)
+    if settings.conv_rank:
+        chosen |= in_blocks & convolutions
+    return chosen
 
 
-def _joined(parts: list[Part], atoms: list[Part], ranks: Mapping[Part, int]) -> Iterator[tuple[Part, int]]:
-    left = {atom: ranks[atom] for atom in atoms if atom in ranks}
-    for part in parts:
-        inner = [atom for atom in atoms if part.rows is None or (atom.rows and atom.rows.start in part.rows)]
-        if inner and inner[0] in left and all(left.get(atom) == left[inner[0]] for atom in inner):
-            yield part, left[inner[0]]
-            left = {atom: rank for atom, rank in left.items() if atom not in inner}
+def _path_in_block(part: Part, blocks: Collection[str]) -> str | None:
+    """The part's path below the block that holds it, or None if none of these blocks does."""
+    for block in blocks:
+        if part.path.startswith(f"{block}."):
+            return part.path.removeprefix(f"{block}.")
+    return None
 
 
-def main_blocks(blocks: Collection[str]) -> list[str]:
-    return [block for block in blocks if not _PREPARATION.search(block)]
+def _attention_projections(parts: set[Part], names: Names) -> set[Part]:
+    """The query, key, value and output projections among these parts."""
+    projections = {part for part in parts if _PROJECTION.search(part.path)}
+    parents = {part.path.rpartition(".")[0] for part in projections}
+    output_paths = {f"{parent}.{name}" for parent in parents for name in _OUTPUT_PROJECTIONS}
+    outputs = {part for part in parts if part.path in output_paths}
+    in_attention_modules = {part for part in parts if any(_ATTENTION.search(name) for name in names[part])}
+    return projections | outputs | in_attention_modules
+
+
+def _numbered_blocks(text: str, blocks: list[str]) -> list[str]:
+    """The blocks that a text such as "0-9, 20" lists."""
+    chosen = []
+    for item in _split_list(text):
+        problem = f"`blocks` has {item!r}. This model's blocks are 0-{len(blocks) - 1}; write ranges so."
+        match = re.fullmatch(r"(\d+)(?:-(\d+))?", item)
+        if not match:
+            raise ValueError(problem)
+        first = int(match[1])
+        last = int(match[2] or first)
+        if not first <= last < len(blocks):
+            raise ValueError(problem)
+        chosen += blocks[first : last + 1]
+    return chosen
+
+
+def _rank_overrides(text: str, names: Names, chosen: set[Part]) -> dict[Part, int]:
+    """The ranks that a text such as "attn=32, img_mlp=8" gives to chosen parts. The last match counts."""
+    ranks: dict[Part, int] = {}
+    for item in _split_list(text):
+        pattern, _, number = item.partition("=")
+        if not (number.isdecimal() and 1 <= int(number) <= _MAX_RANK):
+            raise ValueError(
+                f"`ranks` has {item!r}. Write a name, = and a rank from 1 to {_MAX_RANK}, such as attn=32."
+            )
+        parts = _matching(pattern, names, "ranks") & chosen
+        if not parts:
+            raise ValueError(f"`ranks` has {item!r}, but no layer of that name is chosen for training.")
+        ranks |= dict.fromkeys(parts, int(number))
+    return ranks
+
+
+def _join_equal_ranks(parts: list[Part], smallest: list[Part], ranks: Mapping[Part, int]) -> dict[Part, int]:
+    """Cover one layer's chosen `smallest` parts with as few as possible of its `parts`, which come widest first."""
+    uncovered = {part: ranks[part] for part in smallest if part in ranks}
+    joined = {}
+    for outer in parts:
+        inner = [part for part in smallest if _contains(outer, part)]
+        if not all(part in uncovered for part in inner):
+            continue
+        inner_ranks = {uncovered[part] for part in inner}
+        if len(inner_ranks) == 1:
+            joined[outer] = inner_ranks.pop()
+            for part in inner:
+                del uncovered[part]
+    return joined
+
+
+def _contains(outer: Part, inner: Part) -> bool:
+    if outer.rows is None:
+        return True
+    return inner.rows is not None and inner.rows.start in outer.rows
+
+
+def _split_list(text: str) -> list[str]:
+    """The items of a list that a user has typed or pasted, with any separators, brackets and quotes."""
+    text = re.sub(r"\s*([-=])\s*", r"\1", text)  # "0 - 9" and "attn = 32" are single items
+    return [item.strip("\"'") for item in re.findall(r"[^\s,;\[\]]+", text)]
+
+
+def _matching(pattern: str, names: Names, setting: str) -> set[Part]:
+    """The parts that a pattern names. It matches whole dot-separated words anywhere in a name, and * is anything."""
+    words = ".*".join(re.escape(piece) for piece in pattern.split("*"))
+    regex = re.compile(rf"(^|\.){words}(\.|$)", re.IGNORECASE)
+    found = {part for part in names if any(regex.search(name) for name in names[part])}
+    if not found:
+        nearest = ", ".join(_nearest_names(pattern, names))
+        raise ValueError(
+            f"`{setting}` has {pattern!r}, which names no layer of this model. The nearest names are: {nearest}."
+        )
+    return found
+
+
+def _nearest_names(pattern: str, names: Names) -> list[str]:
+    """The pieces of the layers' names that are most like the pattern, and have no more words than the pattern."""
+    length = pattern.count(".") + 1
+    pieces: set[str] = set()
+    for part_names in names.values():
+        for name in part_names:
+            words = name.split(".")
+            pieces.update(".".join(words[start : start + length]) for start in range(len(words)))
+    return difflib.get_close_matches(pattern, sorted(pieces), n=6, cutoff=0)
