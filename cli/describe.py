@@ -1,18 +1,21 @@
-"""Describes an adapter file or a run, with no ComfyUI."""
+"""`graft inspect`: describes an adapter file or a run, without ComfyUI."""
 
 import json
 import math
 from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from ..runs import metrics
 from ..runs.folder import RunFolder
 from ..storage import header
 
-# By a part of their keys; the first that fits counts.
-_KINDS = {"dora_scale": "DoRA", "hada_": "LoHa", "lokr_": "LoKr", "oft_blocks": "OFT", "lora": "LoRA"}
-_SHOWN = {
+# A piece of a key that shows the algorithm. The first that is found counts, since a DoRA has LoRA's keys too.
+_ALGORITHMS = {"dora_scale": "DoRA", "hada_": "LoHa", "lokr_": "LoKr", "oft_blocks": "OFT", "lora": "LoRA"}
+# Pieces of the keys of tensors whose first axis is the rank. A layer has one such tensor.
+_DOWN_FACTORS = ("lora_down", "lora_A", "lora.down", "hada_w1_b", "lokr_w2_b")
+# The metadata to show, by label.
+_METADATA = {
     "Base model": "ss_base_model_version",
     "Trigger": "modelspec.trigger_phrase",
     "Resolution": "ss_resolution",
@@ -23,36 +26,61 @@ _SHOWN = {
 }
 
 
-def _adapter(path: Path) -> dict[str, Any]:
+def describe(path: Path) -> str:
+    facts = _run_facts(RunFolder(path.resolve())) if path.is_dir() else _adapter_facts(path)
+    lines = [f"{label}: {value}" for label, value in facts.items() if value not in (None, "")]
+    return "\n".join(_printable(line) for line in lines)
+
+
+def _printable(line: str) -> str:
+    """A downloaded file's metadata could hold escape sequences, which a terminal would obey."""
+    return "".join(character if character.isprintable() else "?" for character in line)
+
+
+def _adapter_facts(path: Path) -> dict[str, object]:
     with path.open("rb") as file:
         tensors = header(file)
-    about = tensors.pop("__metadata__", {})
+    metadata = tensors.pop("__metadata__", {})
     if not tensors or not all(isinstance(entry, dict) and "shape" in entry for entry in tensors.values()):
         raise ValueError(f"{path} is no safetensors file.")
-    kind, shapes = next(
-        (
-            (name, [t["shape"] for k, t in tensors.items() if part in k])
-            for part, name in _KINDS.items()
-            if any(part in k for k in tensors)
-        ),
-        ("not an adapter", []),
-    )
-    firsts = ("lora_down", "lora_A", "lora.down", "hada_w1_b", "lokr_w2_b")
-    ranks = Counter(entry["shape"][0] for key, entry in tensors.items() if any(part in key for part in firsts))
+
+    shapes = {key: entry["shape"] for key, entry in tensors.items()}
+    values = sum(math.prod(shape) for shape in shapes.values())
+    dtypes = Counter(entry["dtype"] for entry in tensors.values())
     return {
-        "Algorithm": "BOFT" if kind == "OFT" and len(shapes[0]) == 4 else kind,
-        "Tensors": f"{len(tensors):,}, with {sum(math.prod(entry['shape']) for entry in tensors.values()):,} values",
-        "Ranks": ", ".join(f"{rank} on {count} layers" for rank, count in sorted(ranks.items())),
-        "Dtype": Counter(entry["dtype"] for entry in tensors.values()).most_common(1)[0][0],
-        **{label: about.get(key) for label, key in _SHOWN.items()},
+        "Algorithm": _algorithm(shapes),
+        "Tensors": f"{len(tensors):,}, with {values:,} values",
+        "Ranks": _ranks(shapes),
+        "Dtype": dtypes.most_common(1)[0][0],
+        **{label: metadata.get(key) for label, key in _METADATA.items()},
     }
 
 
-def _run(folder: RunFolder) -> dict[str, Any]:
-    if not (settings := folder.settings()):
+def _algorithm(shapes: Mapping[str, list[int]]) -> str:
+    for piece, algorithm in _ALGORITHMS.items():
+        matching = [shape for key, shape in shapes.items() if piece in key]
+        if not matching:
+            continue
+        if algorithm == "OFT" and len(matching[0]) == 4:  # BOFT has the same keys, and an axis for its stages
+            return "BOFT"
+        return algorithm
+    return "not an adapter"
+
+
+def _ranks(shapes: Mapping[str, list[int]]) -> str:
+    ranks = Counter(shape[0] for key, shape in shapes.items() if any(piece in key for piece in _DOWN_FACTORS))
+    return ", ".join(f"{rank} on {count} layers" for rank, count in sorted(ranks.items()))
+
+
+def _run_facts(folder: RunFolder) -> dict[str, object]:
+    settings = folder.settings()
+    if not settings:
         raise ValueError(f"{folder.path} is no run folder. Those are under ComfyUI's output/graft.")
+
     records = [record for record, _ in metrics.read(folder.metrics)]
-    latest = {key: value for record in records for key, value in record.items()}
+    latest = {}  # the last value of each field
+    for record in records:
+        latest.update(record)
     return {
         "Run": folder.name,
         "Steps": f"{latest.get('step', 0):,} of {settings['steps']:,}",
@@ -63,9 +91,3 @@ def _run(folder: RunFolder) -> dict[str, Any]:
         "Last message": latest.get("note"),
         "Settings": json.dumps(settings["identity"], ensure_ascii=False),
     }
-
-
-def describe(path: Path) -> str:
-    facts = _run(RunFolder(path.resolve())) if path.is_dir() else _adapter(path)
-    lines = (f"{label}: {value}" for label, value in facts.items() if value not in (None, ""))
-    return "\n".join("".join(c if c.isprintable() else "?" for c in line) for line in lines)  # a terminal obeys escapes

@@ -1,12 +1,17 @@
-"""Reads an API-format workflow, and changes its inputs."""
+"""Reads a workflow in ComfyUI's API format, and changes its inputs."""
 
 import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-type Graph = dict[str, dict[str, Any]]
-TRAIN, CHECK = "GraftTrainLora", "GraftCheckInstallation"
+# {"class_type": ..., "inputs": {...}, "_meta": {"title": ...}}. An input is a value, or a link: [node id, output].
+type Node = dict[str, Any]
+type Graph = dict[str, Node]  # by node id
+
+TRAIN = "GraftTrainLora"
+CHECK = "GraftCheckInstallation"
+_ENCODE = "GraftEncodeDataset"
 
 
 def read(path: Path) -> Graph:
@@ -14,71 +19,105 @@ def read(path: Path) -> Graph:
         graph = json.loads(path.read_bytes())
     except ValueError as error:
         raise ValueError(f"{path} is not JSON: {error}.") from None
-    nodes = graph.values() if isinstance(graph, dict) else ()
-    if not nodes or not all(
-        isinstance(n, dict) and "class_type" in n and isinstance(n.get("inputs"), dict) for n in nodes
-    ):
+    if not (isinstance(graph, dict) and graph and all(_is_node(node) for node in graph.values())):
         raise ValueError(f"{path} is not in API format. In the editor, save it with File > Export (API).")
     return graph
 
 
-def _is_link(value: Any) -> bool:
-    return isinstance(value, list) and len(value) == 2 and isinstance(value[0], str)
+def _is_node(value: object) -> bool:
+    return isinstance(value, dict) and "class_type" in value and isinstance(value.get("inputs"), dict)
 
 
-def _feeding(graph: Graph, keys: list[str]) -> Graph:
-    """These nodes, and all that they need."""
-    found: Graph = {}
-    while keys:
-        if (key := keys.pop()) in graph and key not in found:
-            found[key] = graph[key]
-            keys += [value[0] for value in graph[key]["inputs"].values() if _is_link(value)]
-    return found
+def _linked_id(value: object) -> str | None:
+    """The id of the node that an input comes from, or None if the input is no link."""
+    if isinstance(value, list) and len(value) == 2 and isinstance(value[0], str):
+        return value[0]
+    return None
 
 
 def checking(graph: Graph) -> Graph:
-    """A workflow that checks each MODEL that this one trains. For an empty one, it checks the practice model."""
+    """A workflow that checks each MODEL that `graph` trains. For an empty graph, it checks the practice model."""
     if not graph:
         return {"check": {"class_type": CHECK, "inputs": {}}}
-    checks = {key: node for key, node in graph.items() if node["class_type"] == CHECK}
-    for key, node in graph.items():
+    checks = {node_id: node for node_id, node in graph.items() if node["class_type"] == CHECK}
+    for node_id, node in graph.items():
         if node["class_type"] == TRAIN:
-            inputs = {name: node["inputs"][name] for name in ("model", "data") if name in node["inputs"]}
-            source = graph.get(inputs["data"][0], {}) if _is_link(inputs.get("data")) else {}
-            if source.get("class_type") == "GraftEncodeDataset" and "clip" in source["inputs"]:
-                del inputs["data"]  # encoding a dataset can take an hour
-                inputs["clip"] = source["inputs"]["clip"]
-            checks[key] = {"class_type": CHECK, "inputs": inputs}
+            checks[node_id] = _check_in_place_of(node, graph)
     if not checks:
         raise ValueError("The workflow has no Train LoRA or Check Installation node, so it names no MODEL to check.")
-    return _feeding(graph | checks, list(checks))
+    return _with_dependencies(graph | checks, list(checks))
 
 
-def _value(text: str, kind: Any, name: str) -> Any:
-    try:
-        if kind == "BOOLEAN":
-            return {"true": True, "false": False}[text.lower()]
-        return {"INT": int, "FLOAT": float}.get(str(kind), str)(text)
-    except (KeyError, ValueError):
-        raise ValueError(f"--set {name} takes a value of type {kind}, and not {text!r}.") from None
+def _check_in_place_of(train: Node, graph: Graph) -> Node:
+    inputs = {name: train["inputs"][name] for name in ("model", "data") if name in train["inputs"]}
+    source_id = _linked_id(inputs.get("data"))
+    source = {} if source_id is None else graph.get(source_id, {})
+    if source.get("class_type") == _ENCODE and "clip" in source["inputs"]:
+        # Encoding a dataset can take an hour, and with the CLIP the check makes a sample of its own.
+        del inputs["data"]
+        inputs["clip"] = source["inputs"]["clip"]
+    return {"class_type": CHECK, "inputs": inputs}
 
 
-def override(graph: Graph, change: str, inputs_of: Callable[[str], Mapping[str, Any]]) -> None:
-    """`input=value` means Train LoRA's input, or the only one of that name. A node's id, title or class can lead."""
+def _with_dependencies(graph: Graph, node_ids: list[str]) -> Graph:
+    """These nodes, and all that their inputs come from."""
+    found: Graph = {}
+    pending = list(node_ids)
+    while pending:
+        node_id = pending.pop()
+        if node_id not in graph or node_id in found:
+            continue
+        found[node_id] = graph[node_id]
+        for value in graph[node_id]["inputs"].values():
+            source_id = _linked_id(value)
+            if source_id is not None:
+                pending.append(source_id)
+    return found
+
+
+def override(graph: Graph, change: str, inputs_of: Callable[[str], Mapping[str, object]]) -> None:
+    """Apply one `--set [node.]input=value` to the graph. `inputs_of` gives a node class's input types by name.
+
+    `node` is a node's id, title or class. Without it, the input is Train LoRA's, or else the only one of its name.
+    """
     target, equals, text = change.partition("=")
-    owner, _, name = target.rpartition(".")
     if not equals:
         raise ValueError(f"--set {change} has no value. Write --set steps=2000.")
-    found = [
-        key
-        for key, node in graph.items()
-        if name in inputs_of(node["class_type"])
-        and owner in ("", key, node["class_type"], node.get("_meta", {}).get("title"))
+    label, _, name = target.rpartition(".")
+
+    matches = [
+        node_id
+        for node_id, node in graph.items()
+        if name in inputs_of(node["class_type"]) and _answers_to(label, node_id, node)
     ]
-    trainers = [key for key in found if graph[key]["class_type"] == TRAIN]
-    if not found:
+    if not matches:
         raise ValueError(f"--set {target}: no node of the workflow has that input.")
-    if len(found) > 1 and not trainers:
-        raise ValueError(f"--set {target} is ambiguous. Write one of: {', '.join(f'{key}.{name}' for key in found)}.")
-    for key in trainers or found:
-        graph[key]["inputs"][name] = _value(text, inputs_of(graph[key]["class_type"])[name], target)
+    trainers = [node_id for node_id in matches if graph[node_id]["class_type"] == TRAIN]
+    if len(matches) > 1 and not trainers:
+        choices = ", ".join(f"{node_id}.{name}" for node_id in matches)
+        raise ValueError(f"--set {target} is ambiguous. Write one of: {choices}.")
+
+    for node_id in trainers or matches:
+        node = graph[node_id]
+        input_type = inputs_of(node["class_type"])[name]
+        node["inputs"][name] = _parse(text, input_type, target)
+
+
+def _answers_to(label: str, node_id: str, node: Node) -> bool:
+    title = node.get("_meta", {}).get("title")
+    return label in ("", node_id, node["class_type"], title)
+
+
+def _parse(text: str, input_type: object, target: str) -> bool | int | float | str:
+    try:
+        match input_type:
+            case "BOOLEAN":
+                return {"true": True, "false": False}[text.lower()]
+            case "INT":
+                return int(text)
+            case "FLOAT":
+                return float(text)
+            case _:
+                return text
+    except (KeyError, ValueError):
+        raise ValueError(f"--set {target} takes a value of type {input_type}, and not {text!r}.") from None
