@@ -1,0 +1,12 @@
+// Adds Graft's stylesheets to the editor's page.
+
+import { element } from "../views/dom.js";
+
+const STYLESHEETS = ["../vendor/uPlot.min.css", "../style.css"];
+
+export function loadStylesheets() {
+  for (const path of STYLESHEETS) {
+    const url = new URL(path, import.meta.url);
+    document.head.append(element("link", { rel: "stylesheet", href: url.href }));
+  }
+}

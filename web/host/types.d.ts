@@ -1,0 +1,37 @@
+// ComfyUI's published types, with the few members that Graft uses and that they leave out.
+
+import type { ComfyApp, ComfyExtension, DOMWidget, DOMWidgetOptions } from "@comfyorg/comfyui-frontend-types";
+
+type LGraphNode = Parameters<NonNullable<ComfyExtension["nodeCreated"]>>[0];
+type BaseWidget = NonNullable<LGraphNode["widgets"]>[number];
+
+/** What a node's Python returned as `ui`. */
+export type NodeOutput = ComfyApp["nodeOutputs"][string];
+
+export type Widget = BaseWidget & {
+  /** The reactive state that the Vue renderer draws from. */
+  _state?: Pick<BaseWidget, "options">;
+};
+
+/** A node's optional inputs, by name. The Python adds `algorithms` to those that only some algorithms use. */
+export type OptionalInputs = Record<string, [type: unknown, options: { algorithms?: string[] }]>;
+
+/** The callbacks through which the editor tells a node what has happened to it. */
+export interface NodeCallbacks {
+  onAdded?(graph: unknown): void;
+  onRemoved?(): void;
+  onExecuted?(output: NodeOutput): void;
+  onGraphConfigured?(): void;
+}
+
+/** A node in the editor's graph. */
+export type GraphNode = LGraphNode &
+  NodeCallbacks & {
+    constructor: { nodeData: { input: { optional: OptionalInputs } } };
+    addDOMWidget(
+      name: string,
+      type: string,
+      element: HTMLElement,
+      options: DOMWidgetOptions<string>,
+    ): DOMWidget<HTMLElement, string>;
+  };
