@@ -37,6 +37,7 @@ _RELATIVE_IMPORT = re.compile(
 class Report:
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
+        self._import_map = {"imports": _embed_modules(_ENTRY_MODULE)}
         self._thumbnails: dict[str, str] = {}  # data URLs by file name, kept so that each is encoded once
 
     def write(self, records: list[Record]) -> None:
@@ -55,7 +56,7 @@ class Report:
         page = template.substitute(
             title=html.escape(self._folder.name),
             style="".join(_read_web_file(name) for name in _STYLESHEETS),
-            import_map=_script_json({"imports": _embed_modules(_ENTRY_MODULE)}),
+            import_map=_script_json(self._import_map),
             run=_script_json(data),
         )
         with suppress(PermissionError):  # Windows cannot replace the file while a browser reads it
