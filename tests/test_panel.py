@@ -86,6 +86,8 @@ def test_the_panel_updates_obeys_its_buttons_and_keeps_text_as_text(vue, server,
     report.goto(next(server.base.glob(f"output/graft/*{vue}/report.html")).as_uri())
     expect(report.locator("figcaption")).to_have_text([HOSTILE] * 3)
     expect(report.locator("canvas")).to_be_visible()
+    if folder := os.environ.get("SCREENSHOTS"):
+        report.screenshot(path=f"{folder}/report-{vue}.png", full_page=True)
     assert report.evaluate("window.hacked") is None
     assert len([url for url in requests if not url.startswith("data:")]) == 1
     report.close()
@@ -93,10 +95,13 @@ def test_the_panel_updates_obeys_its_buttons_and_keeps_text_as_text(vue, server,
 
 @pytest.mark.parametrize("vue", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["canvas", "vue"])
 def test_check_installation_is_found_run_and_copied_by_clicking(vue, server, chromium):
+    # The editor takes two presses for a double click if the time between them is above zero and below this limit.
+    server.post("/settings", {"Comfy.Pointer.DoubleClickTime": 10_000})
     page = editor.open_editor(chromium, server, vue)
     page.context.grant_permissions(["clipboard-read"])
     page.evaluate("app.graph.clear()")
-    page.locator("#graph-canvas").dblclick(position={"x": 400, "y": 250})
+    # Without a delay, both presses can get the same timestamp.
+    page.locator("#graph-canvas").dblclick(position={"x": 400, "y": 250}, delay=20)
     page.get_by_role("dialog").get_by_role("combobox").fill("Check Installation")
     page.get_by_role("option").get_by_text("Check Installation (Graft)").click()
     expect(page.get_by_role("dialog")).to_have_count(0)
