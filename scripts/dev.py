@@ -7,51 +7,107 @@ import sys
 from pathlib import Path
 
 from bootstrap import ROOT
-from environment import DEV, install_pack, prepare, with_import_path
+from environment import (
+    DEV,
+    find_npm,
+    install_pack,
+    prepare,
+    prepare_javascript_tools,
+    require_javascript_tools,
+    with_import_path,
+)
 
 COMMANDS = {
     "demo": "train the practice model on a real ComfyUI server, and write a before-and-after picture",
     "serve": "start ComfyUI with Graft, and open the editor",
-    "test": "lint, types and tests; --all adds the slow sweeps, and other arguments go to pytest",
+    "lint": "check the format, lint and types of the Python and the JavaScript",
+    "test": "`lint`, then the tests; --all adds the slow sweeps, and other arguments go to pytest",
     "bench": "time Graft beside other trainers; see `bench --help`",
-    "gpu": "the tests and benchmarks that need a card, most important first; see `gpu --help`",
+    "gpu": "the tests and benchmarks that need a GPU, most important first; see `gpu --help`",
     "generate": "make the help pages, the templates and the table of families again, or those named",
     "pretrain": "make the practice model again (about 40 minutes)",
 }
+NEED_DEV_TOOLS = {"lint", "test", "bench", "gpu", "generate"}
+NEED_JAVASCRIPT_TOOLS = {"lint", "test"}
 
 
 def main() -> None:
+    arguments = parse_arguments()
+    python = Path(sys.executable) if arguments.no_setup else set_up(arguments.command)
+    match arguments.command:
+        case "lint":
+            lint(python)
+        case "test":
+            lint(python)
+            test(python, arguments.rest)
+        case "bench" | "gpu":
+            run(python, f"benchmarks/{arguments.command}.py", *arguments.rest)
+        case "pretrain":
+            code = "import bootstrap; bootstrap.load('--cpu'); from graft.practice import pretrain; pretrain.main()"
+            run(python, "-c", code)
+        case _:
+            run(python, f"scripts/{arguments.command}.py", *arguments.rest)
+
+
+def parse_arguments() -> argparse.Namespace:
     listing = "\n".join(f"{name:10}{text}" for name, text in COMMANDS.items())
     parser = argparse.ArgumentParser(description=__doc__, epilog=listing, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--no-setup", action="store_true", help="use this Python as it is, with COMFYUI_DIR")
+    parser.add_argument("--no-setup", action="store_true", help="install nothing: use this Python, with COMFYUI_DIR")
     parser.add_argument("command", choices=COMMANDS)
     parser.add_argument("rest", nargs=argparse.REMAINDER, help="passed on")
-    arguments = parser.parse_args()
-    command, rest = arguments.command, arguments.rest
-    dev_tools = command in ("test", "bench", "gpu", "generate")
-    python = Path(sys.executable) if arguments.no_setup else prepare(dev_tools)
+    return parser.parse_args()
 
-    def run(*words: str | Path, folder: Path = ROOT) -> None:
-        if code := subprocess.run([python, *words], cwd=folder, env=with_import_path(ROOT / "scripts")).returncode:
-            sys.exit(code)
 
-    if command == "test":
-        run("-m", "ruff", "check")
-        run("-m", "ruff", "format", "--check")
-        # The pack through its link, because a checkout's own folder need not be a valid package name.
-        os.environ["MYPYPATH"] = os.pathsep.join([str(install_pack(DEV / "workspace")), str(ROOT / "scripts")])
-        packages = [f"--package=graft.{path.parent.name}" for path in ROOT.glob("*/__init__.py")]
-        scripts = [f"--module={path.stem}" for name in ("scripts", "benchmarks") for path in ROOT.glob(f"{name}/*.py")]
-        run("-m", "mypy", "--config-file", ROOT / "pyproject.toml", *packages, *scripts, folder=ROOT / "benchmarks")
-        chosen = [] if "--all" in rest else ["-m", "not slow"]
-        os.environ.setdefault("OMP_NUM_THREADS", "1")  # for each of two workers
-        run("-m", "pytest", "-q", "-n", "2", "--dist", "loadfile", *chosen, *(word for word in rest if word != "--all"))
-    elif command in ("bench", "gpu"):
-        run(f"benchmarks/{command}.py", *rest)
-    elif command == "pretrain":
-        run("-c", "import bootstrap; bootstrap.load('--cpu'); from graft.practice import pretrain; pretrain.main()")
-    else:
-        run(f"scripts/{command}.py", *rest)
+def set_up(command: str) -> Path:
+    """Installs what a command needs, and returns the Python to run it with."""
+    python = prepare(dev_tools=command in NEED_DEV_TOOLS)
+    if command in NEED_JAVASCRIPT_TOOLS:
+        prepare_javascript_tools(python)
+    return python
+
+
+def lint(python: Path) -> None:
+    run(python, "-m", "ruff", "check")
+    run(python, "-m", "ruff", "format", "--check")
+    lint_javascript()
+    # A checkout's folder need not be a valid package name, so tools that want a package get a link named `graft`.
+    custom_nodes = install_pack(DEV / "workspace")
+    check_python_types(python, custom_nodes)
+
+
+def lint_javascript() -> None:
+    """Biome and TypeScript. See `lint` in package.json."""
+    npm = find_npm()
+    require_javascript_tools()
+    run(npm, "run", "--silent", "lint")
+
+
+def check_python_types(python: Path, custom_nodes: Path) -> None:
+    # `--package=graft` would also take in tests/, and all else in the checkout. `--package` includes subpackages.
+    packages = [f"--package=graft.{path.parent.name}" for path in ROOT.glob("*/__init__.py")]
+    modules = ["graft"]
+    modules += [f"graft.{path.stem}" for path in ROOT.glob("*.py") if path.stem != "__init__"]
+    modules += [path.stem for path in ROOT.glob("scripts/*.py")]
+    modules += [path.stem for path in ROOT.glob("benchmarks/*.py")]
+    targets = packages + [f"--module={name}" for name in modules]
+
+    os.environ["MYPYPATH"] = os.pathsep.join([str(custom_nodes), str(ROOT / "scripts")])
+    # mypy also searches the folder that it runs in. In the root, it would take Graft's nodes/ for ComfyUI's nodes.py.
+    run(python, "-m", "mypy", "--config-file", ROOT / "pyproject.toml", *targets, folder=ROOT / "benchmarks")
+
+
+def test(python: Path, arguments: list[str]) -> None:
+    selection = [] if "--all" in arguments else ["-m", "not slow"]
+    pytest_arguments = [argument for argument in arguments if argument != "--all"]
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # for each of the two workers
+    run(python, "-m", "pytest", "-q", "-n", "2", "--dist", "loadfile", *selection, *pytest_arguments)
+
+
+def run(*command: str | Path, folder: Path = ROOT) -> None:
+    """Runs a program, and exits with its status if it fails."""
+    status = subprocess.run(command, cwd=folder, env=with_import_path(ROOT / "scripts")).returncode
+    if status != 0:
+        sys.exit(status)
 
 
 if __name__ == "__main__":
