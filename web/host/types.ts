@@ -1,4 +1,5 @@
 // ComfyUI's published types, with the few members that Graft uses and that they leave out.
+// Only the type checker reads this file. JSDoc imports it as "types.js".
 
 import type { ComfyApp, ComfyExtension, DOMWidget, DOMWidgetOptions } from "@comfyorg/comfyui-frontend-types";
 

@@ -1,4 +1,5 @@
 // What the server sends about a run, and what the views draw.
+// Only the type checker reads this file. JSDoc imports it as "types.js".
 
 /** A preview image or video. */
 export interface Preview {
