@@ -20,7 +20,7 @@ from environment import (
 COMMANDS = {
     "demo": "train the practice model on a real ComfyUI server, and write a before-and-after picture",
     "serve": "start ComfyUI with Graft, and open the editor",
-    "lint": "check the format, lint and types of the Python and the JavaScript",
+    "lint": "check the format, lint and types of the Python and the JavaScript, and the order of imports",
     "test": "`lint`, then the tests; --all adds the slow sweeps, and other arguments go to pytest",
     "bench": "time Graft beside other trainers; see `bench --help`",
     "gpu": "the tests and benchmarks that need a GPU, most important first; see `gpu --help`",
@@ -72,6 +72,7 @@ def lint(python: Path) -> None:
     lint_javascript()
     # A checkout's folder need not be a valid package name, so tools that want a package get a link named `graft`.
     custom_nodes = install_pack(DEV / "workspace")
+    check_import_order(python, custom_nodes)
     check_python_types(python, custom_nodes)
 
 
@@ -80,6 +81,12 @@ def lint_javascript() -> None:
     npm = find_npm()
     require_javascript_tools()
     run(npm, "run", "--silent", "lint")
+
+
+def check_import_order(python: Path, custom_nodes: Path) -> None:
+    """Runs `lint-imports` on the contracts in pyproject.toml. import-linter cannot be run with `python -m`."""
+    code = "from importlinter.cli import lint_imports_command; lint_imports_command()"
+    run(python, "-c", code, "--no-cache", "--no-logo", import_path=custom_nodes)
 
 
 def check_python_types(python: Path, custom_nodes: Path) -> None:
@@ -103,9 +110,9 @@ def test(python: Path, arguments: list[str]) -> None:
     run(python, "-m", "pytest", "-q", "-n", "2", "--dist", "loadfile", *selection, *pytest_arguments)
 
 
-def run(*command: str | Path, folder: Path = ROOT) -> None:
+def run(*command: str | Path, folder: Path = ROOT, import_path: Path = ROOT / "scripts") -> None:
     """Runs a program, and exits with its status if it fails."""
-    status = subprocess.run(command, cwd=folder, env=with_import_path(ROOT / "scripts")).returncode
+    status = subprocess.run(command, cwd=folder, env=with_import_path(import_path)).returncode
     if status != 0:
         sys.exit(status)
 
