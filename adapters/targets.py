@@ -83,7 +83,11 @@ def main_blocks(blocks: Collection[str]) -> list[str]:
 
 
 def choose(
-    layers: Mapping[str, FrozenLayer], blocks: Collection[str], catalogue: Catalogue, rank: int, settings: AdapterSettings
+    layers: Mapping[str, FrozenLayer],
+    blocks: Collection[str],
+    catalogue: Catalogue,
+    rank: int,
+    settings: AdapterSettings,
 ) -> dict[Part, int]:
     """The rank of each part to train, in the catalogue's order of layers.
 

@@ -21,8 +21,8 @@ _CPU_CASES = [f"{family}-{size}" for family in ("flux", "wan", "sdxl") for size 
 
 
 def default_cases() -> list[str]:
-    large_card = torch.cuda.is_available() and torch.cuda.get_device_properties(0).total_memory > 70e9
-    return ["flux.1", "qwen-image", "sdxl"] if large_card else _CPU_CASES
+    large_gpu = torch.cuda.is_available() and torch.cuda.get_device_properties(0).total_memory > 70e9
+    return ["flux.1", "qwen-image", "sdxl"] if large_gpu else _CPU_CASES
 
 
 def _cases(arguments: argparse.Namespace) -> list[str]:
@@ -69,7 +69,7 @@ def algorithms(arguments: argparse.Namespace) -> None:
 
 
 def capped(arguments: argparse.Namespace) -> None:
-    """As on a 24 GB card."""
+    """As on a 24 GB GPU."""
     for case in arguments.cases or _cases(arguments)[: 2 * torch.cuda.is_available()]:
         _compare("capped", case, arguments)
 
@@ -121,7 +121,7 @@ def _under_limits(*limits: tuple[str, int]) -> None:
     print_table(header, starmap(row, limits))
 
 
-def small_card(arguments: argparse.Namespace) -> None:
+def small_gpu(arguments: argparse.Namespace) -> None:
     _under_limits(*((case, 8) for case in arguments.cases or ["flux.1"]))
 
 
@@ -172,7 +172,7 @@ PARTS = {
     part.__name__: part
     for part in (
         *(steps, algorithms, capped, start, check, datasets, photographs),
-        *(small_card, memory, runs, ranks, lessons, convergence),
+        *(small_gpu, memory, runs, ranks, lessons, convergence),
     )
 }
 

@@ -116,7 +116,7 @@ CASES = {
     "wan-large": _wan(768, 6, (5, 32, 32), tokens=192, rank=16),
     "sdxl-small": _sdxl(64, (1, 2), side=64, rank=4),
     "sdxl-large": _sdxl(128, (2, 4), side=72, rank=16),
-    # All of SDXL's layers with almost no arithmetic: about the host's time, which bounds a step on a fast card.
+    # All of SDXL's layers with almost no arithmetic: about the host's time, which bounds a step on a fast GPU.
     "sdxl-thin": _sdxl(32, (2, 10), side=8, rank=4, context=64, blocks=2),
     "sdxl": _sdxl(320, (2, 10), side=128, rank=16, context=2048, blocks=2),
     "flux.1": _flux(3072, 19, 38, side=128, tokens=512, rank=16),

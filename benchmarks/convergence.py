@@ -12,8 +12,9 @@ import torch
 from convergence_tasks import STEPS, TASKS, Session
 
 from graft.adapters import default_learning_rate
-from graft.training.optimizers import KINDS, Group, Optimizers
-from graft.training.settings import OptimizerSettings
+from graft.training.optimizers import OPTIMIZERS
+from graft.training.optimizers.optimizer_set import OptimizerSet, ParameterGroup
+from graft.training.optimizers.settings import OptimizerSettings
 
 SCORE_EVERY = 10
 type Curve = list[tuple[float, float]]  # the seconds of training so far, and the validation loss
@@ -44,15 +45,15 @@ METHODS = {
 }
 
 
-def _training(session: Session, method: Method, factor: float) -> Iterator[Optimizers]:
+def _training(session: Session, method: Method, factor: float) -> Iterator[OptimizerSet]:
     """Yields after each step."""
     settings = OptimizerSettings(**{"ema": 0, "momentum": 0.9, **method.optimizer})
     if method.gradient_start:
         session.start_from_gradient()
     adapters, parameters = session.adapters.values(), list(session.adapters.named_parameters().values())
     adam = default_learning_rate(adapters)
-    rate = factor * (KINDS[settings.optimizer].rate(adam) or adam)
-    optimizers = Optimizers([Group(parameters, rate, adam, [adapter.output_side for adapter in adapters])], settings)
+    rate = factor * (OPTIMIZERS[settings.optimizer].default_rate(adam) or adam)
+    optimizers = OptimizerSet([ParameterGroup(parameters, rate, adam, [adapter.up for adapter in adapters])], settings)
     for step in range(STEPS):
         for parameter in parameters:
             parameter.grad = None

@@ -20,10 +20,13 @@ from graft.adapters.network import Adapters
 from graft.adapters.settings import AdapterSettings
 from graft.adapters.targets import Catalogue, Part
 from graft.dataset.data import Data
-from graft.offload.plan import Plan
-from graft.runtime.layers import FrozenLayer, cast
+from graft.offload.plan import MemoryPlan
+from graft.runtime.formats import DenseWeight
+from graft.runtime.layers import FrozenLinear
 from graft.training.batches import Batches
 from graft.training.context import TrainingContext
+from graft.training.model import TrainableModel, build_model
+from graft.training.settings import TrainSettings
 
 STEPS, BATCH, RANK = 240, 2, 16
 
@@ -45,40 +48,41 @@ class Session(ABC):
     def start_from_gradient(self) -> None:
         """Turn each `down` to the directions in which the whole weight's gradient is largest, as LoRA-GA does."""
         whole = Adapters(self.adapters.layers, self.adapters.catalogue, torch.device("cpu"))
-        whole.start(dict.fromkeys(self.adapters, 1), 1, "LoKr", AdapterSettings(factor=1, full_matrix=True), 0)
+        whole.add_new(dict.fromkeys(self.adapters, 1), 1, "LoKr", AdapterSettings(factor=1, full_matrix=True), 0)
         for step in range(4):
             self.backward(STEPS + step, True, False)
         for part, adapter in self.adapters.items():
             adapter.layer.adapter = adapter
-            gradient, down = whole[part].output_side.grad, adapter.get_parameter("down")
+            gradient, down = whole[part].up.grad, adapter.get_parameter("down")
             if gradient is not None:
                 down.data = torch.svd_lowrank(gradient, RANK)[2].T.contiguous() * down.data.norm(dim=1).mean()
 
 
 class _Practice(Session):
-    def __init__(self, context: TrainingContext, sets: tuple[Data, Data, Data], seed: int) -> None:
-        context.attach("LoRA", RANK, seed)
-        context.executor.adopt(Plan(micro_batch=BATCH))
-        self._context, self._seed, self.adapters = context, seed, context.adapters
-        self._batches = [Batches(data, context.objective, BATCH, seed) for data in sets[:2]]
+    def __init__(self, model: TrainableModel, sets: tuple[Data, Data, Data], seed: int) -> None:
+        model.network.executor.follow_memory_plan(MemoryPlan(micro_batch=BATCH))
+        self._model = model
+        self._seed = seed
+        self.adapters = model.network.adapters
+        self._batches = [Batches(data, model.objective, BATCH, seed) for data in sets[:2]]
         samples = [e.variants[0].sample(e.name, e.variants[0].texts[0]) for e in sets[2].examples] * 2
         quantiles = np.random.default_rng(0).permutation(np.arange(0.5, len(samples))) / len(samples)
         self._scored = [
-            context.objective.noised(sample, np.random.default_rng(index), 1 / len(samples), quantile)
+            model.objective.noised(sample, np.random.default_rng(index), 1 / len(samples), quantile)
             for index, (sample, quantile) in enumerate(zip(samples, quantiles, strict=True))
         ]
 
     def backward(self, step: int, stratified: bool, small: bool) -> None:
-        objective, rng = self._context.objective, np.random.default_rng([self._seed, step])
+        objective, rng = self._model.objective, np.random.default_rng([self._seed, step])
         quantiles = [
             stratified_quantile(self._seed, step * BATCH + slot) if stratified else rng.random()
             for slot in range(BATCH)
         ]
         items = zip(self._batches[small](step), quantiles, strict=False)
-        self._context.backward([replace(item, sigma=objective.sigma_at(q, item.sample)) for item, q in items])
+        self._model.backward([replace(item, sigma=objective.sigma_at(q, item.sample)) for item, q in items])
 
     def score(self) -> float:
-        return self._context.objective.loss(self._scored).item()
+        return self._model.objective.loss(self._scored).item()
 
 
 def _crops(photograph: np.ndarray, rng: Random, count: int, side: int) -> list[Image.Image]:
@@ -99,8 +103,9 @@ def _concept(name: str) -> tuple[Data, Data, Data]:
 @contextmanager
 def _practice(name: str, seed: int) -> Iterator[Session]:
     sets = _concept(name)
-    with TrainingContext(kit.parts()[0]) as context:
-        yield _Practice(context, sets, seed)
+    settings = TrainSettings(rank=RANK, seed=seed)
+    with TrainingContext(kit.parts()[0], settings) as context:
+        yield _Practice(build_model(context, settings, sets[0]), sets, seed)
 
 
 class _Dino(Session):
@@ -113,11 +118,9 @@ class _Dino(Session):
         layers = {}
         for path, module in self._network.named_modules():
             if isinstance(module, nn.Linear):
-                vars(module)["forward"] = layers[path] = FrozenLayer(
-                    tuple(module.weight.shape), [module.weight], cast, module.bias
-                )
+                vars(module)["forward"] = layers[path] = FrozenLinear(DenseWeight(module.weight), module.bias)
         self.adapters = Adapters(layers, Catalogue({}), torch.device("cpu"))
-        self.adapters.start(dict.fromkeys(map(Part, layers), RANK), RANK, "LoRA", AdapterSettings(), seed)
+        self.adapters.add_new(dict.fromkeys(map(Part, layers), RANK), RANK, "LoRA", AdapterSettings(), seed)
         crops = _crops(skimage.data.astronaut(), Random(0), 52, 56)
         self._pictures, self._seed = torch.from_numpy(np.array(crops)).permute(0, 3, 1, 2) / 127.5 - 1, seed
         self._head = torch.randn(384, 12, generator=torch.Generator().manual_seed(0)) / 60

@@ -1,6 +1,6 @@
-"""Runs the tests and benchmarks that need a card, most important first, with no network.
+"""Runs the tests and benchmarks that need a GPU, most important first, with no network.
 
-The jobs are done in parts of under 8 minutes, and all that they print goes into one file at once. Without a card,
+The jobs are done in parts of under 8 minutes, and all that they print goes into one file at once. Without a GPU,
 the same jobs run on the CPU, as a rehearsal.
 """
 
@@ -31,7 +31,7 @@ TESTS = {
         *("adapters", "objectives", "text", "watching", "against_diffusers"),
     ],
 }
-# ComfyUI chooses this allocator on NVIDIA cards.
+# ComfyUI chooses this allocator on NVIDIA GPUs.
 _COMFYUI_ALLOCATOR = {"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"}
 
 
@@ -69,7 +69,7 @@ def all_jobs() -> list[Job]:
 
     main_rows = r"Graft|ComfyUI|diffusers \+ PEFT"
     return [
-        _bench("Full-size fp8 Flux within 8 GB", "small_card"),
+        _bench("Full-size fp8 Flux within 8 GB", "small_gpu"),
         _bench("Check Installation", "check"),
         *(_tests(group) for group in TESTS),
         compare("A step beside other trainers'", "steps", first, main_rows),
@@ -79,7 +79,7 @@ def all_jobs() -> list[Job]:
         compare("Compiled", "steps", first, r"(Graft|diffusers \+ PEFT), compiled"),
         *(compare("A step beside other trainers'", "steps", case, main_rows) for case in others),
         *(_tests(group, slow=True) for group in TESTS),
-        _bench("The smallest cards, and streaming", "memory"),
+        _bench("The smallest GPUs, and streaming", "memory"),
         compare("Each algorithm", "algorithms", first, r"Graft \w+"),
     ]
 
@@ -100,7 +100,7 @@ def _run(job: Job, seconds: float, write: Callable[[str], None]) -> int | None:
     except psutil.TimeoutExpired:
         return None
     finally:
-        # A process that lived on would keep its memory on the card.
+        # A process that lived on would keep its memory on the GPU.
         members = [*process.children(recursive=True), process] if process.is_running() else []
         for member in members:
             with suppress(psutil.NoSuchProcess):
@@ -144,7 +144,7 @@ def main() -> None:
             for stream in (file, sys.stdout):
                 print(text, end="", file=stream, flush=True)
 
-        machine = torch.cuda.get_device_name() if torch.cuda.is_available() else "No card: a rehearsal on the CPU"
+        machine = torch.cuda.get_device_name() if torch.cuda.is_available() else "No GPU: a rehearsal on the CPU"
         write(f"# {machine}, with PyTorch {torch.__version__}\n")
         number, passed = arguments.first, True
         for _ in range(arguments.parts):

@@ -14,9 +14,10 @@ from torch import Tensor
 from graft.dataset.data import InMemory
 from graft.nodes.preservation import ClassImages, SliderPrompts
 from graft.practice import pictures
-from graft.sampling.previews import pictures as as_pictures
-from graft.training.optimizers import KINDS
-from graft.training.settings import LossSettings, OptimizerSettings
+from graft.sampling.previews import to_pictures
+from graft.training.optimizers import OPTIMIZERS
+from graft.training.optimizers.settings import OptimizerSettings
+from graft.training.settings import LossSettings
 
 STEPS = 200
 _SAMPLING: dict[str, Any] = {"width": 64, "height": 64, "steps": 16, "cfg": 2}
@@ -34,7 +35,7 @@ def optimisers(names: list[str] | None = None, steps: int = STEPS) -> dict[str, 
     """The loss on unseen pictures of the concept, with the learning rate left alone."""
     data, unseen = kit.toadstools(0), kit.unseen_toadstools()
     models = {"No adapter": kit.parts()[0]}
-    for name in names or KINDS:
+    for name in names or OPTIMIZERS:
         models[name] = kit.trained(data, steps=steps, optimizer=OptimizerSettings.model_validate({"optimizer": name}))
     return {name: Outcome(kit.loss_on(m, unseen), kit.draw(m, "a toadstool on sky")) for name, m in models.items()}
 
@@ -146,7 +147,7 @@ def run(destination: str) -> dict[str, dict[str, float]]:
         draw.text((left := 12 + 284 * column, 8), title, "black", ImageFont.load_default(17))
         for row, (name, outcome) in enumerate(outcomes.items()):
             draw.text((left, 36 + 88 * row), f"{name}: {outcome.figure:.3g}", "#333", font)
-            for index, picture in enumerate(as_pictures(outcome.shown)):
+            for index, picture in enumerate(to_pictures(outcome.shown)):
                 sheet.paste(picture, (left + 66 * index, 55 + 88 * row))
     sheet.save(Path(destination))
     return {title: {name: outcome.figure for name, outcome in outcomes.items()} for title, outcomes in results.items()}

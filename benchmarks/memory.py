@@ -1,17 +1,15 @@
-"""How much memory training takes: on a card, traced on the tests' stand-in for one, and in RAM."""
+"""How much memory training takes: on a GPU, traced on the tests' stand-in for one, and in RAM."""
 
-import statistics
 import sys
 import time
-from itertools import pairwise
 from typing import Any
-from unittest.mock import patch
 
 import comfy.model_management as management
 import torch
 from bootstrap import ROOT
 from cases import CASES
 from measure import peak_memory
+from step_clock import StepClock
 
 from graft.offload.executor import Executor
 from graft.runs.train import train
@@ -21,16 +19,15 @@ from graft.training.settings import PerformanceSettings, TrainSettings
 @torch.inference_mode()
 def _train(case: str, model: Any, steps: int = 3, **performance: Any) -> tuple[float, Executor]:
     """The median seconds of the steps after the second, and the executor."""
-    moments: list[float] = []
     settings = TrainSettings(steps=steps, rank=CASES[case].rank, performance=PerformanceSettings(**performance))
-    with patch.object(Executor, "adopt", autospec=True, side_effect=Executor.adopt) as adopt:
-        train(model, CASES[case].data(), settings, [lambda done: moments.append(time.perf_counter())])
-    seconds = statistics.median(later - earlier for earlier, later in pairwise(moments[1 - steps :]))
-    return seconds, adopt.call_args.args[0]
+    clock = StepClock()
+    train(model, CASES[case].data(), settings, callbacks=[clock])
+    assert clock.executor is not None
+    return clock.median_seconds(after_step=2), clock.executor
 
 
 def under_a_limit(case: str, gigabytes: float) -> dict[str, Any]:
-    """Trains on fp8 weights. Sizes are in bytes. Without a card they are traced, and the seconds mean nothing."""
+    """Trains on fp8 weights. Sizes are in bytes. Without a GPU they are traced, and the seconds mean nothing."""
     if measured := torch.cuda.is_available():
         model = CASES[case].build(torch.float8_e4m3fn)
         seconds, executor = _train(case, model, steps=7, memory_limit_gb=gigabytes)
@@ -40,16 +37,16 @@ def under_a_limit(case: str, gigabytes: float) -> dict[str, Any]:
         import standin
 
         standin.register()
-        with standin.plugged_in(tracing=True) as card:
+        with standin.plugged_in(tracing=True) as gpu:
             model = CASES[case].outline(torch.float8_e4m3fn, torch.device("standin", 0))
             seconds, executor = _train(case, model, memory_limit_gb=gigabytes)
-        peak = reserved = card.highest
-    sizes = {"peak": peak, "reserved": reserved, "estimate": executor.plan.peak}
-    return {"measured": measured, "seconds": seconds, "plan": executor.plan.describe(), **sizes}
+        peak = reserved = gpu.highest
+    sizes = {"peak": peak, "reserved": reserved, "estimate": executor.plan.memory.peak}
+    return {"measured": measured, "seconds": seconds, "plan": executor.plan.memory.describe(), **sizes}
 
 
 def streaming(case: str) -> tuple[float, float, float]:
-    """On a card: the seconds of a step with every block streamed, with none, and of the copies alone."""
+    """On a GPU: the seconds of a step with every block streamed, with none, and of the copies alone."""
     model = CASES[case].build(torch.float8_e4m3fn)
     streamed, executor = _train(case, model, blocks_to_swap=1024, recompute="every block")
     resident, _ = _train(case, model, blocks_to_swap=0, recompute="every block")

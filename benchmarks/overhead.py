@@ -11,7 +11,7 @@ from cases import CASES
 from graft.nodes import panel
 from graft.runs.train import train
 from graft.training.settings import TrainSettings
-from graft.training.trainer import Stepper
+from graft.training.trainer import Trainer
 
 STEPS, SAVE_EVERY = 150, 50  # five times as often as by default
 
@@ -23,7 +23,7 @@ def measure(threads: int) -> tuple[float, float, float]:
     All else is the training thread's time outside steps, and every other thread's CPU time as if it stalled them.
     """
     torch.set_num_threads(threads)
-    case, step, done = CASES["flux-quick"], Stepper.__call__, threading.Event()
+    case, step, done = CASES["flux-quick"], Trainer.step, threading.Event()
     inside: list[float] = []
     start: list[float] = []
 
@@ -39,10 +39,10 @@ def measure(threads: int) -> tuple[float, float, float]:
 
     def poll(cursor: str = "") -> None:
         while not done.wait(1):
-            cursor = panel._news("my_lora", None, cursor).get("cursor", "")
+            cursor = str(panel.run_update("my_lora", None, cursor).get("cursor", ""))
 
     threading.Thread(target=poll, daemon=True).start()
-    with patch.object(Stepper, "__call__", timed):
+    with patch.object(Trainer, "step", timed):
         train(case.build(), case.data(), TrainSettings(steps=STEPS, save_every=SAVE_EVERY, rank=case.rank))
     extra = clock() - start[0] - sum(inside)
     done.set()

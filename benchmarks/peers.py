@@ -59,7 +59,7 @@ def diffusers_wan(config: dict[str, Any], dtype: torch.dtype) -> Any:
 
 
 def diffusers_qwen(config: dict[str, Any], dtype: torch.dtype, device: torch.device) -> Any:
-    """The same shape as ComfyUI's Qwen-Image, with weights of its own. In fp32 they would not fit a card."""
+    """The same shape as ComfyUI's Qwen-Image, with weights of its own. In fp32 they would not fit a GPU."""
     torch.set_default_dtype(dtype)
     try:
         with device:

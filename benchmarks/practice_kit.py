@@ -21,6 +21,8 @@ from graft.nodes.practice import PracticeModel
 from graft.nodes.train import TrainLora
 from graft.practice import pictures
 from graft.training.context import TrainingContext
+from graft.training.model import TrainableModel
+from graft.training.settings import TrainSettings
 from graft.training.validation import validation_loss
 
 
@@ -63,8 +65,9 @@ def trained(data: Data, **settings: Any) -> Any:
 
 
 def loss_on(model: Any, data: Data) -> float:
-    with TrainingContext(model) as context:
-        loss = validation_loss(context, Data(tuple(replace(example, role="validation") for example in data.examples)))
+    scored = Data(tuple(replace(example, role="validation") for example in data.examples))
+    with TrainingContext(model, TrainSettings()) as context:
+        loss = validation_loss(TrainableModel(context, TrainSettings()), scored)
     return float("nan") if loss is None else loss
 
 

@@ -17,7 +17,7 @@ from trainers import TRAINERS, graft_on_mkl
 
 from graft.nodes.check import CheckInstallation
 from graft.nodes.train import TrainLora
-from graft.training.trainer import Stepper
+from graft.training.trainer import Trainer
 
 WARM_UP = 2
 
@@ -68,7 +68,7 @@ def time_start(case: str, threads: int) -> float:
     """The seconds from calling Train LoRA to the beginning of its first step."""
     torch.set_num_threads(threads)
     model, data, began = CASES[case].build(), CASES[case].data(), time.perf_counter()
-    with patch.object(Stepper, "__call__", side_effect=InterruptedError), suppress(InterruptedError):
+    with patch.object(Trainer, "step", side_effect=InterruptedError), suppress(InterruptedError):
         TrainLora.execute(model, data, rank=CASES[case].rank)
     return time.perf_counter() - began
 

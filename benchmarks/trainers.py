@@ -14,8 +14,7 @@ from torch import Tensor
 from graft.adapters import ALGORITHMS
 from graft.nodes.datasets import DatasetFromLatents
 from graft.nodes.train import TrainLora
-from graft.offload.meter import Meter
-from graft.runtime import onednn
+from graft.runtime.backends import amd_cpu
 from graft.training.settings import PerformanceSettings
 
 _FP8, _CAP_GB = torch.float8_e4m3fn, 24
@@ -37,8 +36,8 @@ def graft(case: Case, steps: int, algorithm: str = "LoRA", fp8: bool = False, **
 
 
 def graft_on_mkl(case: Case, steps: int, compile: str = "never") -> None:
-    """Without the gains that only a CPU has: the choice of matrix library, and the heap that is kept."""
-    with patch.object(onednn, "FASTER", False), patch.object(Meter, "keep_heap"):
+    """Without the faster matrix library that only AMD processors get."""
+    with patch.object(amd_cpu, "ENABLED", False):
         graft(case, steps, compile=compile)
 
 
@@ -126,7 +125,7 @@ TRAINERS: dict[str, dict[str, Trainer]] = {
         "Graft, compiled and 8-bit": partial(graft, compile="always", matmul="8-bit"),
         **(
             {"Graft on MKL": graft_on_mkl, "Graft on MKL, compiled": partial(graft_on_mkl, compile="always")}
-            if onednn.FASTER and not torch.accelerator.is_available()
+            if amd_cpu.ENABLED and not torch.accelerator.is_available()
             else {}
         ),
         "ComfyUI": comfyui,

@@ -73,10 +73,10 @@ def _ranks(shapes: Mapping[str, list[int]]) -> str:
 
 
 def _run_facts(folder: RunFolder) -> dict[str, object]:
-    settings = folder.settings()
-    if not settings:
+    if not folder.holds_a_run():
         raise ValueError(f"{folder.path} is no run folder. Those are under ComfyUI's output/graft.")
 
+    settings = folder.settings()
     records = [record for record, _ in metrics.read(folder.metrics)]
     latest = {}  # the last value of each field
     for record in records:

@@ -35,7 +35,9 @@ class CheckInstallation(io.ComfyNode):
         return float("nan")  # equal to nothing, so each Run tests again
 
     @classmethod
-    def execute(cls, model: ModelPatcher | None = None, clip: CLIP | None = None, data: Data | None = None) -> io.NodeOutput:
+    def execute(
+        cls, model: ModelPatcher | None = None, clip: CLIP | None = None, data: Data | None = None
+    ) -> io.NodeOutput:
         report, passed = check(model, clip, data)
         return io.NodeOutput(report, passed, ui={"text": [report], "passed": [passed]})
 

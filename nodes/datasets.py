@@ -88,7 +88,11 @@ class DatasetFromImages(io.ComfyNode):
 
     @classmethod
     def execute(
-        cls, images: list[torch.Tensor], captions: list[str], dataset: list[Dataset] | None = None, **options: list[object]
+        cls,
+        images: list[torch.Tensor],
+        captions: list[str],
+        dataset: list[Dataset] | None = None,
+        **options: list[object],
     ) -> io.NodeOutput:
         chosen = Options().changed("Dataset From Images", **{name: values[0] for name, values in options.items()})
         return io.NodeOutput(Dataset.join([*(dataset or []), from_images(images, captions, chosen)]))
@@ -167,7 +171,9 @@ class EncodeDataset(DistributedNode):
         cache_gb: int = CACHE_GB,
     ) -> io.NodeOutput:
         encoders = Encoders(vae, clip, clip_vision, edit_style)
-        cls.distributed.split_among_local_ranks(partial(encode_part, dataset, encoders, folders.cache(), progress_bar()))
+        cls.distributed.split_among_local_ranks(
+            partial(encode_part, dataset, encoders, folders.cache(), progress_bar())
+        )
         data, summary = encode(dataset, encoders, folders.cache(), cache_gb * 10**9, progress_bar())
         say(summary)
         return io.NodeOutput(data)

@@ -9,11 +9,11 @@ from comfy_api.latest import io, ui
 from ..dataset.cache import Cache
 from ..dataset.data import Data, Role
 from ..host.progress import progress_bar
+from ..host.protocols import CLIP, VAE, ModelPatcher
 from ..host.sampling import decode, encode_prompt
 from ..sampling.class_images import class_images, encoded_prompt
 from ..sampling.previews import Previews
 from ..sampling.settings import PreviewSettings
-from ..host.protocols import CLIP, VAE, ModelPatcher
 from .distributed import DistributedNode
 from .widgets import CATEGORY, DATA, clip_input, vae_input, widgets
 
@@ -52,7 +52,14 @@ class ClassImages(DistributedNode):
 
     @classmethod
     def execute(
-        cls, model: ModelPatcher, clip: CLIP, vae: VAE, count: int, role: Role, data: Data | None = None, **settings: object
+        cls,
+        model: ModelPatcher,
+        clip: CLIP,
+        vae: VAE,
+        count: int,
+        role: Role,
+        data: Data | None = None,
+        **settings: object,
     ) -> io.NodeOutput:
         previews = Previews.prepare(PreviewSettings.model_validate(settings), clip, vae)
         draw = partial(class_images, model, previews, count, role, progress_bar())

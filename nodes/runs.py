@@ -54,7 +54,9 @@ class LoadCheckpoint(io.ComfyNode):
         return _fingerprint(run)
 
     @classmethod
-    def execute(cls, model: ModelPatcher, run: str, checkpoint: str, strength: float, clip: CLIP | None = None) -> io.NodeOutput:
+    def execute(
+        cls, model: ModelPatcher, run: str, checkpoint: str, strength: float, clip: CLIP | None = None
+    ) -> io.NodeOutput:
         folder = _folder(run)
         file, *others = choose_checkpoints(folder, checkpoint).values()
         if others:
@@ -86,7 +88,9 @@ class CompareCheckpoints(io.ComfyNode):
         return _fingerprint(run)
 
     @classmethod
-    def execute(cls, model: ModelPatcher, previews: Previews, run: str, checkpoints: str, strengths: str) -> io.NodeOutput:
+    def execute(
+        cls, model: ModelPatcher, previews: Previews, run: str, checkpoints: str, strengths: str
+    ) -> io.NodeOutput:
         sheet = compare_checkpoints(model, previews, _folder(run), checkpoints, strengths, progress_bar())
         image = as_image(sheet)
         return io.NodeOutput(image, ui=ui.PreviewImage(image))

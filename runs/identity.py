@@ -77,7 +77,9 @@ def differences(old: Identity, new: Identity) -> list[str]:
 
 
 def _settings_that_change_learning(settings: TrainSettings) -> dict[str, object]:
-    values = settings.model_dump(mode="json", exclude={"name", "steps", "save_every", "keep_checkpoints", "performance"})
+    values = settings.model_dump(
+        mode="json", exclude={"name", "steps", "save_every", "keep_checkpoints", "performance"}
+    )
     for name in AdapterSettings.SAVING:
         del values["adapter"][name]
     del values["optimizer"]["epochs"]  # another way to give `steps`

@@ -74,7 +74,9 @@ def register_custom_ops() -> torch.library.Library:
     # Not `torch.library.custom_op`, whose wrappers cost more for each call than a small layer does.
     library = torch.library.Library("graft", "DEF")
 
-    library.define("method(str name, Tensor handle, Tensor x, Tensor? second, SymInt[] shape, ScalarType dtype) -> Tensor")
+    library.define(
+        "method(str name, Tensor handle, Tensor x, Tensor? second, SymInt[] shape, ScalarType dtype) -> Tensor"
+    )
     library.impl("method", _call_method, "CompositeExplicitAutograd")
     torch.library.register_fake("graft::method", _fake_method)
 

@@ -60,7 +60,9 @@ class Previews:
         ]
 
 
-def render(model: TrainableModel, memory: MemoryManager, previews: Previews, folder: Path, step: int) -> dict[str, Path]:
+def render(
+    model: TrainableModel, memory: MemoryManager, previews: Previews, folder: Path, step: int
+) -> dict[str, Path]:
     """Samples from the model in mid-run, and writes a file for each prompt."""
     with torch.no_grad(), model.network.without_helper():
         if model.text_encoder:

@@ -25,13 +25,16 @@ def _check(name: str) -> tuple[float, float]:
     from graft.adapters.export import export
 
     model, (sample, noisy) = kit.model(name), kit.one_sample(name)
-    with kit.context(model) as context:
-        context.attach("LoRA", 4, 0)
-        kit.stir(context)
-        kit.recompute(context, True)
-        items = kit.batch(context, kit.data(name, 1))
-        slope = kit.slope_error(context, items, kit.gradients(context, items)[1])
-        trained, tensors = kit.graft_denoised(context, sample, noisy, 0.6), export(context.adapters, torch.float32)
+    with kit.trainable(model) as trainable:
+        kit.attach(trainable, "LoRA", 4, 0)
+        kit.stir(trainable)
+        kit.recompute(trainable, True)
+        items = kit.batch(trainable, kit.data(name, 1))
+        slope = kit.slope_error(trainable, items, kit.gradients(trainable, items)[1])
+        trained, tensors = (
+            kit.graft_denoised(trainable, sample, noisy, 0.6),
+            export(trainable.network.adapters, torch.float32),
+        )
     return slope, kit.distance(kit.stock_denoised(kit.apply_adapter(model, tensors), sample, noisy, 0.6), trained)
 
 

@@ -11,7 +11,7 @@ import standin
 import torch
 
 BASE = tempfile.TemporaryDirectory(prefix="graft-tests-", ignore_cleanup_errors=True)
-comfy_aimdo.control.init()  # before ComfyUI imports it, as in main.py. It needs no card to map files.
+comfy_aimdo.control.init()  # before ComfyUI imports it, as in main.py. It needs no gpu to map files.
 bootstrap.load("--base-directory", BASE.name)
 if standin.POSSIBLE:
     standin.register()
@@ -51,12 +51,12 @@ def device(request):
 
 
 @pytest.fixture(params=["standin", pytest.param("cuda", marks=pytest.mark.gpu)])
-def card(request):
+def gpu(request):
     """A device with memory of its own: the stand-in, and again CUDA."""
     if request.param == "standin" and not standin.POSSIBLE:
         pytest.skip("the stand-in needs PyTorch 2.10 or later, and no other accelerator")
-    with gpus.KINDS[request.param]() as card:
-        yield card
+    with gpus.KINDS[request.param]() as gpu:
+        yield gpu
 
 
 @pytest.fixture(params=["plain", "dynamic"])

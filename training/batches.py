@@ -47,7 +47,9 @@ class Batches:
             weight = 1 if role == "train" else settings.regularisation_weight
             examples = data.with_role(role)
             if weight and examples:
-                self._sources.append(_Source(stream, weight, Order(examples, batch_size, (seed, _ORDER_STREAM, stream))))
+                self._sources.append(
+                    _Source(stream, weight, Order(examples, batch_size, (seed, _ORDER_STREAM, stream)))
+                )
 
     def __call__(self, step: int) -> list[NoisedSample]:
         """This rank's part of the batch. `step` counts from 0."""

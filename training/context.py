@@ -53,7 +53,9 @@ class TrainingContext:
             self.continued_file = _lora_file(settings.adapter.continue_from)
             self.helper_file = _lora_file(settings.adapter.helper)
             quantise = settings.performance.weights == "8-bit"
-            self.network = Network(view, model, self.device, self.dtype, self.continued_file, self.helper_file, quantise)
+            self.network = Network(
+                view, model, self.device, self.dtype, self.continued_file, self.helper_file, quantise
+            )
             stack.callback(self.network.close)
             self.text_network = None if clip is None else self._open_text_network(clip, stack)
             if self.continued_file:

@@ -66,7 +66,12 @@ class TextEncoder:
     """The encoders of a CLIP as one. It is made with its adapters and its token, ready to encode."""
 
     def __init__(
-        self, context: TrainingContext, text: TextTraining, run: TrainSettings, data: Data, more_prompts: Collection[str]
+        self,
+        context: TrainingContext,
+        text: TextTraining,
+        run: TrainSettings,
+        data: Data,
+        more_prompts: Collection[str],
     ) -> None:
         """It will be asked only for the data's captions and for `more_prompts`."""
         assert context.text_network is not None

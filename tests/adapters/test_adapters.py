@@ -15,9 +15,7 @@ from graft.adapters.export import export
 from graft.adapters.settings import AdapterSettings
 from graft.adapters.targets import Part
 from graft.host.view import shallow_copy
-from graft.training.context import TrainingContext
 from graft.training.network import Network
-from graft.training.trainer import Stepper
 
 OPS = comfy.ops.disable_weight_init
 # Each layer's constructor arguments, and an input's shape.
@@ -42,16 +40,14 @@ class Case:
         root.diffusion_model = nn.ModuleDict({"layer": getattr(OPS, name)(*args, **kwargs)})
         root.diffusion_model["layer"].load_state_dict(self.plain.state_dict())
         self.patcher = ModelPatcher(root, torch.device(device), torch.device("cpu"))
-        network = Network(shallow_copy(self.patcher), self.patcher, torch.float32, file, torch.device(device))
+        network = Network(shallow_copy(self.patcher), self.patcher, torch.device(device), torch.float32, file)
         self.layer, self.adapters = network.layers["layer"], network.adapters
-        self.layer.hold_on(torch.device(device))
-        self.layer.place_extras(torch.device(device))
         self.x = torch.randn(shape, requires_grad=True)
         if file:
             file.check_all_was_taken()
-            self.adapters.resume(network.start.entries, file.name)
+            self.adapters.add_from_file(network.continued.entries, file.name)
         else:
-            self.adapters.start({Part("layer"): rank}, rank, algorithm, AdapterSettings(**settings), 0)
+            self.adapters.add_new({Part("layer"): rank}, rank, algorithm, AdapterSettings(**settings), 0)
         self.untrained = self.layer(self.x.to(device))
         with torch.no_grad():
             for parameter in self.adapters.named_parameters().values():
@@ -126,8 +122,8 @@ def test_outputs_and_gradients_equal_lycoris(algorithm, kind, rank):
 def test_alpha_scales_the_change(algorithm, more, settings, scale):
     def slope(**chosen):
         case = Case(algorithm, "linear", 4, **more, **chosen)
-        case.adapters.start({Part("layer"): 4}, 4, algorithm, AdapterSettings(**more, **chosen), 0)
-        return torch.autograd.grad(case.layer(case.x).sum(), case.adapters[Part("layer")].output_side)[0]
+        case.adapters.add_new({Part("layer"): 4}, 4, algorithm, AdapterSettings(**more, **chosen), 0)
+        return torch.autograd.grad(case.layer(case.x).sum(), case.adapters[Part("layer")].up)[0]
 
     assert kit.distance(slope(**settings), scale * slope()) < 1e-5
 
@@ -179,13 +175,16 @@ def test_a_higher_rank_holds_more(algorithm):
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_the_stock_loader_gives_the_model_as_training_left_it(algorithm, family, device, caplog):
     model, (sample, noisy) = kit.model(family, device), kit.one_sample(family)
-    with kit.context(model, adapter=AdapterSettings(layers="everything")) as context:
-        context.attach(algorithm, 4, 0)
-        assert {len(adapter.layer.shape) for adapter in context.adapters.values()} > {2}
-        step = Stepper(context, 5e-3)
+    with kit.trainable(model, adapter=AdapterSettings(layers="everything")) as trainable:
+        kit.attach(trainable, algorithm, 4, 0)
+        assert {len(adapter.layer.shape) for adapter in trainable.network.adapters.values()} > {2}
+        trainer = kit.trainer(trainable, 5e-3)
         for _ in range(3):
-            step(kit.batch(context, kit.data(family)))
-        trained, tensors = kit.graft_denoised(context, sample, noisy, 0.6), export(context.adapters, torch.float32)
+            trainer.step(kit.batch(trainable, kit.data(family)))
+        trained, tensors = (
+            kit.graft_denoised(trainable, sample, noisy, 0.6),
+            export(trainable.network.adapters, torch.float32),
+        )
     assert kit.distance(kit.stock_denoised(kit.apply_adapter(model, tensors), sample, noisy, 0.6), trained) < 1e-4
     assert kit.distance(kit.stock_denoised(model, sample, noisy, 0.6), trained) > 1e-2
     assert not [record for record in caplog.records if record.levelname != "INFO"]
@@ -201,6 +200,6 @@ def test_the_file_of_a_default_run_loads_whole_and_lowers_the_loss(family, caplo
     assert not caplog.records
     losses = []
     for patcher in (model, adapted):
-        with TrainingContext(patcher, torch.float32) as context:
-            losses.append(context.objective.loss(kit.batch(context, examples)).item())
+        with kit.trainable(patcher) as trainable:
+            losses.append(trainable.objective.loss(kit.batch(trainable, examples)).item())
     assert losses[1] < losses[0]

@@ -33,10 +33,10 @@ def check_continues(build, tensors, loras, examples=None):
     noisy = torch.randn(sample.latent.shape)
     expected = kit.stock_denoised(kit.apply_adapter(build(), tensors), sample, noisy, 0.6)
     assert kit.distance(kit.stock_denoised(build(), sample, noisy, 0.6), expected) > 1e-3
-    with kit.context(build(), adapter=START) as context:
-        context.attach("OFT", 99, 0)  # the file decides
-        assert kit.distance(kit.graft_denoised(context, sample, noisy, 0.6), expected) < 1e-5
-        saved = export(context.adapters, torch.float32)
+    with kit.trainable(build(), adapter=START) as trainable:
+        kit.attach(trainable, "OFT", 99, 0)  # the file decides
+        assert kit.distance(kit.graft_denoised(trainable, sample, noisy, 0.6), expected) < 1e-5
+        saved = export(trainable.network.adapters, torch.float32)
     assert kit.distance(kit.stock_denoised(kit.apply_adapter(build(), saved), sample, noisy, 0.6), expected) < 1e-5
     trained = kit.train(build(), examples, adapter=START).tensors
     assert trained.keys() == saved.keys()

@@ -40,10 +40,10 @@ def test_diffusers_loads_a_flux_file_and_gives_the_same_loss(settings, base):
     result, file = trained(model, "flux", base, **settings)
     losses = []
     for patcher in (model, kit.apply_adapter(model, result.tensors)):
-        with kit.context(patcher) as context:
-            (item,) = kit.batch(context, kit.data("flux", 1), sigma=0.5)
-            losses.append(context.objective.loss([item]).item())
-            clean = context.denoiser.clean(item.sample)
+        with kit.trainable(patcher) as trainable:
+            (item,) = kit.batch(trainable, kit.data("flux", 1), sigma=0.5)
+            losses.append(trainable.objective.loss([item]).item())
+            clean = trainable.context.denoiser.clean_latent(item.sample)
     bare(FluxPipeline, transformer=theirs).load_lora_weights(file.parent, weight_name=file.name)
     text, extras = item.sample.conditioning
     with torch.no_grad():
@@ -62,9 +62,9 @@ def test_diffusers_loads_an_sdxl_file_and_gives_the_same_output(settings, keys, 
     bare(StableDiffusionXLPipeline, unet=theirs).load_lora_weights(file.parent, weight_name=file.name)
     outputs = []
     for patcher in (model, kit.apply_adapter(model, result.tensors)):
-        with kit.context(patcher) as context, torch.no_grad():
-            calls = kit.network_calls(context)
-            context.objective.loss(kit.batch(context, kit.data("sdxl", 1)))
+        with kit.trainable(patcher) as trainable, torch.no_grad():
+            calls = kit.network_calls(trainable)
+            trainable.objective.loss(kit.batch(trainable, kit.data("sdxl", 1)))
         outputs.append(calls[0][2])
     (x, time), given, _ = calls[0]
     with torch.no_grad():

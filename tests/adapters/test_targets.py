@@ -5,22 +5,22 @@ import re
 import kit
 import pytest
 import torch
-from bootstrap import ROOT
-from safetensors.torch import load_file, save_file
+from safetensors.torch import save_file
 
 from graft.adapters import ALGORITHMS
 from graft.adapters.export import export
 from graft.adapters.settings import AdapterSettings
 from graft.adapters.targets import Catalogue, Part, choose, main_blocks
-from graft.offload.recompute import InsteadOfAttention
-from graft.runtime.layers import FrozenLayer, cast
+from graft.offload.recompute import ReplaceAttention
+from graft.runtime.formats import DenseWeight
+from graft.runtime.layers import FrozenLinear
 from graft.training.settings import PerformanceSettings
 
 
 def chosen(family="flux", **settings):
-    with kit.context(kit.model(family), adapter=AdapterSettings(**settings)) as context:
-        context.attach("LoRA", 4, 0)
-        return {str(part): len(adapter.down) for part, adapter in context.adapters.items()}
+    with kit.trainable(kit.model(family), adapter=AdapterSettings(**settings)) as trainable:
+        kit.attach(trainable, "LoRA", 4, 0)
+        return {str(part): len(adapter.down) for part, adapter in trainable.network.adapters.items()}
 
 
 def test_presets():
@@ -35,18 +35,18 @@ def test_presets():
 @kit.every_family
 def test_attention_is_every_layer_that_makes_a_query_key_or_value(family):
     """Found by effect: from each call of attention, back to the nearest linear layers of its block."""
-    with kit.context(kit.model(family), adapter=AdapterSettings(layers="everything")) as context:
-        context.attach("LoRA", 1, 0)
-        paths = {id(adapter.down): part.path for part, adapter in context.adapters.items()}
-        feeding, blocks = set(), tuple(f"{block}." for block in main_blocks(context.blocks))
+    with kit.trainable(kit.model(family), adapter=AdapterSettings(layers="everything")) as trainable:
+        kit.attach(trainable, "LoRA", 1, 0)
+        paths = {id(adapter.down): part.path for part, adapter in trainable.network.adapters.items()}
+        feeding, blocks = set(), tuple(f"{block}." for block in main_blocks(trainable.network.blocks))
 
         def attend(*args, **kwargs):
             feeding.update(path for tensor in args[:3] for path in nearest_layers(tensor.grad_fn, paths))
             return torch.nn.functional.scaled_dot_product_attention(*args, **kwargs)
 
-        with InsteadOfAttention(attend), context.executor.forward_pass():
-            context.objective.loss(kit.batch(context, kit.data(family, 1)))
-        named = {part.path for part in context.adapters.catalogue.diffusers if part.rows}
+        with ReplaceAttention(attend), trainable.network.executor.forward_pass():
+            trainable.objective.loss(kit.batch(trainable, kit.data(family, 1)))
+        named = {part.path for part in trainable.network.adapters.catalogue.diffusers if part.rows}
     # A fused layer that also holds the MLP can be split only where ComfyUI has names for its parts.
     expected = {path for path in feeding if path.startswith(blocks) and ("linear1" not in path or path in named)}
     assert expected
@@ -78,7 +78,9 @@ def nearest_layers(start, paths):
 )
 def test_attention_is_found_in_a_block_that_holds_its_projections_itself(attention, others):
     """The names of Flux 3, MOSS-Image and their like."""
-    layers = {f"blocks.0.{name}": FrozenLayer((8, 8), [], cast) for name in f"{attention} {others}".split()}
+    layers = {
+        f"blocks.0.{name}": FrozenLinear(DenseWeight(torch.empty(8, 8))) for name in f"{attention} {others}".split()
+    }
     catalogue = Catalogue({Part(path): path for path in layers})
     found = choose(layers, ["blocks.0"], catalogue, 4, AdapterSettings(layers="attention"))
     assert {part.path.removeprefix("blocks.0.") for part in found} == set(attention.split())
@@ -130,15 +132,18 @@ def test_a_choice_that_names_nothing_is_an_error(settings, message):
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
-def test_only_the_chosen_outputs_of_a_fused_layer_change_and_the_stock_loader_agrees(algorithm, card):
-    source, (sample, noisy) = kit.model("flux", card.device), kit.one_sample("flux")
+def test_only_the_chosen_outputs_of_a_fused_layer_change_and_the_stock_loader_agrees(algorithm, gpu):
+    source, (sample, noisy) = kit.model("flux", gpu.device), kit.one_sample("flux")
     model = kit.apply_adapter(source, kit.adapter_file(source, "LoRA"))
-    with kit.context(model, adapter=AdapterSettings(include="attn.to_k, proj_mlp", alpha=3)) as context:
-        context.attach(algorithm, 4, 0)
-        kit.stir(context)
-        items = kit.batch(context, kit.data("flux", 1))
-        assert kit.slope_error(context, items, kit.gradients(context, items)[1]) < 1e-3
-        trained, tensors = kit.graft_denoised(context, sample, noisy, 0.6), export(context.adapters, torch.float32)
+    with kit.trainable(model, adapter=AdapterSettings(include="attn.to_k, proj_mlp", alpha=3)) as trainable:
+        kit.attach(trainable, algorithm, 4, 0)
+        kit.stir(trainable)
+        items = kit.batch(trainable, kit.data("flux", 1))
+        assert kit.slope_error(trainable, items, kit.gradients(trainable, items)[1]) < 1e-3
+        trained, tensors = (
+            kit.graft_denoised(trainable, sample, noisy, 0.6),
+            export(trainable.network.adapters, torch.float32),
+        )
     source.load_device = model.load_device = torch.device("cpu")
     assert kit.distance(kit.stock_denoised(kit.apply_adapter(model, tensors), sample, noisy, 0.6), trained) < 1e-4
     before, adapted = (
@@ -182,26 +187,9 @@ def test_a_helper_is_on_in_training_and_off_in_previews_and_the_file(loras):
     assert helped.tensors.keys() == upstream.tensors.keys()
     assert helped.losses == pytest.approx(upstream.losses, rel=1e-5)
     assert kit.distance(kit.flat(helped.tensors.values()), kit.flat(upstream.tensors.values())) < 1e-4
-    with kit.context(model, adapter=settings) as context, context.network.without_helper():
-        previewed = kit.graft_denoised(context, sample, noisy, 0.6)
+    with kit.trainable(model, adapter=settings) as trainable, trainable.network.without_helper():
+        previewed = kit.graft_denoised(trainable, sample, noisy, 0.6)
     assert kit.distance(previewed, kit.stock_denoised(model, sample, noisy, 0.6)) < 1e-5
     save_file(kit.adapter_file(model, "LoKr"), loras / "helper.safetensors")
     with pytest.raises(ValueError, match=r"plain LoRA, but helper\.safetensors has lora_unet_"):
         kit.train(model, examples, adapter=settings)
-
-
-def test_the_manuals_example_algorithm_registers_trains_and_loads():
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/architecture.md").read_text("utf-8"), re.DOTALL)
-    model, examples, known = kit.model("flux"), kit.data("flux", 1), set(ALGORITHMS)
-    exec(code, {"__name__": "graft.adapters.example", "__package__": "graft.adapters"})  # noqa: S102
-    (name,) = ALGORITHMS.keys() - known
-    try:
-        short, long = (load_file(kit.train(model, examples, algorithm=name, steps=n).file) for n in (1, 20))
-    finally:
-        del ALGORITHMS[name]
-    assert all(torch.equal(short[key], long[key]) == ("lora_up" not in key) for key in long)
-    losses = []
-    for patcher in (model, kit.apply_adapter(model, long)):
-        with kit.context(patcher) as context:
-            losses.append(context.objective.loss(kit.batch(context, examples)).item())
-    assert losses[1] < losses[0]

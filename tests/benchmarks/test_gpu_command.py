@@ -28,9 +28,9 @@ def part(jobs, first, seconds):
 
 
 def test_a_failed_job_is_reported_and_the_next_one_runs():
-    following, passed, text = part([job("raise OSError('no card')"), job("print('café')")], 1, 300)
+    following, passed, text = part([job("raise OSError('no gpu')"), job("print('café')")], 1, 300)
     assert (following, passed) == (3, False)
-    assert re.search(r"OSError: no card.*FAILED.*café.*Done", text, re.DOTALL)
+    assert re.search(r"OSError: no gpu.*FAILED.*café.*Done", text, re.DOTALL)
 
 
 def test_a_job_that_is_cut_off_keeps_its_output_leaves_no_process_and_gets_one_whole_part():

@@ -144,21 +144,21 @@ def test_a_run_outlives_a_killed_rank_a_stop_and_any_number_of_ranks(shell):
 AGREEMENT = """
 import dataclasses, json, os, sys
 import conftest, kit, torch
-from graft.training.context import TrainingContext
-from graft.training.distributed import TEAM
 from graft.offload.executor import Executor
-backward, calls, plans, adopt = TrainingContext.backward, [], [], Executor.adopt
+from graft.training.distributed import DistributedState
+from graft.training.model import TrainableModel
+backward, calls, plans, follow = TrainableModel.backward, [], [], Executor.follow
 def troubled(self, batch, seed=()):
     calls.append(seed[-1:])
-    if TEAM.rank == 1 and seed[-1:] == (1,):
+    if distributed.rank == 1 and seed[-1:] == (1,):
         batch = [dataclasses.replace(item, weight=torch.inf) for item in batch]
-    if TEAM.rank == 1 and seed[-1:] == (2,) and calls.count((2,)) == 1:
+    if distributed.rank == 1 and seed[-1:] == (2,) and calls.count((2,)) == 1:
         raise torch.OutOfMemoryError
     return backward(self, batch, seed)
-TrainingContext.backward = troubled
-Executor.adopt = lambda self, plan: plans.append(plan) or adopt(self, plan)
-with TEAM.joined(torch.device("cpu"), 120):
-    result = kit.train(*kit.sized("flux", "cpu"), steps=4)
+TrainableModel.backward = troubled
+Executor.follow = lambda self, plan: plans.append(plan.memory) or follow(self, plan)
+with DistributedState.join(torch.device("cpu"), 120) as distributed:
+    result = kit.train(*kit.sized("flux", "cpu"), steps=4, distributed=distributed)
 total = kit.flat(result.tensors.values()).sum().item()
 print(json.dumps([len(result.losses), plans[-1].describe().partition(",")[0], total]))
 """

@@ -39,7 +39,7 @@ print(*{name.partition(".")[0] for name in set(sys.modules) - before if not name
 
 def test_it_loads_under_any_folder_name_without_optional_packages_and_imports_nothing_heavy(tmp_path):
     folder = shutil.copytree(
-        ROOT, tmp_path / "ComfyUI-Graft v1.0 (é)", ignore=shutil.ignore_patterns(".*", "__pycache__")
+        ROOT, tmp_path / "ComfyUI-Graft v1.0 (é)", ignore=shutil.ignore_patterns(".*", "__pycache__", "node_modules")
     )
     (tmp_path / "custom_nodes").mkdir()
     done = subprocess.run(
@@ -82,11 +82,11 @@ def test_the_switches_of_newer_comfyui_are_set_for_a_run_and_put_back(monkeypatc
     monkeypatch.setattr(comfy.cli_args.args, "disable_comfy_compiler", False, raising=False)
     seen = []
     monkeypatch.setattr(attention, "attention_pytorch", lambda *args, **options: seen.append(options))
-    with kit.context(kit.model("ltxav")) as context:
+    with kit.trainable(kit.model("ltxav")) as trainable:
         assert comfy.cli_args.args.disable_comfy_compiler
         comfy.ldm.flux.math.optimized_attention(None, None, None, 1, mask=None, preferred_attention="int8")
-        context.denoiser.clean(sample := kit.data("ltxav", 1).largest())
-        assert context.denoiser.view.latent_shapes == list(sample.streams)
+        trainable.context.denoiser.clean_latent(sample := kit.data("ltxav", 1).largest())
+        assert trainable.context.denoiser.view.latent_shapes == list(sample.streams)
     assert seen == [{"mask": None}]
     assert not comfy.cli_args.args.disable_comfy_compiler
 

@@ -20,7 +20,7 @@ from graft.diagnostics.report import without_paths
 from graft.host import interfaces
 from graft.nodes.check import CheckInstallation
 from graft.offload import stream
-from graft.runtime import kernels
+from graft.runtime.formats import FrozenWeight
 
 
 @torch.inference_mode()
@@ -64,24 +64,24 @@ def test_a_clip_is_enough_to_run_the_model_on(family):
 
 
 def test_a_wrong_backward_pass_is_caught(monkeypatch):
-    right = kernels.KERNELS["layer backward"]
-    monkeypatch.setitem(kernels.KERNELS, "layer backward", lambda *arguments: 0.9 * right(*arguments))
+    right = FrozenWeight.matmul_backward
+    monkeypatch.setattr(FrozenWeight, "matmul_backward", lambda *arguments: 0.9 * right(*arguments))
     report, passed = check(kit.model("flux"), data=kit.data("flux"))
     assert not passed and verdicts(report) == {"Gradients": "WRONG", "Streaming": "right", "Round trip": "right"}
 
 
-def test_weights_that_arrive_wrong_are_caught(card, monkeypatch):
-    pieces = stream._Parcel.pieces
+def test_weights_that_arrive_wrong_are_caught(gpu, monkeypatch):
+    pieces = stream._PackedBlock.pieces
 
     def damaged(self, start, end):
         return (
             (offset, piece.roll(4) if piece.numel() > 4096 else piece) for offset, piece in pieces(self, start, end)
         )
 
-    monkeypatch.setattr(stream._Parcel, "pieces", damaged)
+    monkeypatch.setattr(stream._PackedBlock, "pieces", damaged)
     monkeypatch.setattr(selftest, "denoise_model", lambda model, sample, noisy, *rest: noisy)  # not for the stand-in
     monkeypatch.setattr(selftest, "_machine", lambda device: ())
-    report, passed = check(kit.model("flux", card.device), data=kit.data("flux"))
+    report, passed = check(kit.model("flux", gpu.device), data=kit.data("flux"))
     assert not passed and (verdicts(report)["Gradients"], verdicts(report)["Streaming"]) == ("exact", "WRONG")
 
 

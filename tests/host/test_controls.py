@@ -18,8 +18,6 @@ from files import encode, load, picture, samples, write
 from nodes import CLIPTextEncode, VAEEncode
 from zoo import wan_vae
 
-from graft.training.context import TrainingContext
-
 CONTROLS = [picture(100), picture(50, (48, 80))]
 
 
@@ -42,8 +40,8 @@ def test_flux_gets_controls_as_reference_latent_nodes_give_them(base):
     sample = samples(data)["a.png"]
     torch.testing.assert_close(list(sample.conditioning), expected[0])
     stock = kit.stock_denoised(model, dataclasses.replace(sample, conditioning=expected[0]), sample.latent, 0.5)
-    with TrainingContext(model) as context:
-        assert kit.distance(kit.graft_denoised(context, sample, sample.latent, 0.5), stock) < 1e-5
+    with kit.trainable(model, dtype=None) as trainable:
+        assert kit.distance(kit.graft_denoised(trainable, sample, sample.latent, 0.5), stock) < 1e-5
     assert len(kit.train(model, data).losses) == 3
 
 
@@ -96,15 +94,15 @@ def test_qwen_image_edit_gets_controls_as_its_own_node_gives_them(base, qwen_cli
     ],
 )
 def test_gradients_with_references_are_exact(family, method):
-    with TrainingContext(kit.model(family)) as context:
-        context.attach("LoRA", 4, 0)
-        kit.stir(context)
-        kit.recompute(context, True)
-        (item,) = kit.batch(context, kit.data(family, 1))
+    with kit.trainable(kit.model(family), dtype=None) as trainable:
+        kit.attach(trainable, "LoRA", 4, 0)
+        kit.stir(trainable)
+        kit.recompute(trainable, True)
+        (item,) = kit.batch(trainable, kit.data(family, 1))
         text, extras = item.sample.conditioning
         extras = extras | {"reference_latents": [zoo.latent(family, 5, wide=True)], "reference_latents_method": method}
         items = [dataclasses.replace(item, sample=dataclasses.replace(item.sample, conditioning=(text, extras)))]
-        assert kit.slope_error(context, items, kit.gradients(context, items)[1]) < 1e-3
+        assert kit.slope_error(trainable, items, kit.gradients(trainable, items)[1]) < 1e-3
 
 
 def test_a_model_that_would_ignore_controls_is_refused(base):
@@ -116,12 +114,14 @@ def test_a_model_that_would_ignore_controls_is_refused(base):
 def test_a_mask_weighs_the_loss_of_its_own_sample(family):
     mask = torch.zeros(8, 8)
     mask[:, :3] = 0.5
-    with TrainingContext(kit.model(family)) as context:
-        calls = kit.network_calls(context)
-        first, second = kit.batch(context, kit.data(family, 2))
-        loss = context.objective.loss(
+    with kit.trainable(kit.model(family), dtype=None) as trainable:
+        calls = kit.network_calls(trainable)
+        first, second = kit.batch(trainable, kit.data(family, 2))
+        loss = trainable.objective.loss(
             [dataclasses.replace(first, sample=dataclasses.replace(first.sample, mask=mask)), second]
         )
-        targets = torch.cat([item.noise - context.denoiser.clean(item.sample) for item in (first, second)])
+        targets = torch.cat(
+            [item.noise - trainable.context.denoiser.clean_latent(item.sample) for item in (first, second)]
+        )
     squares = (calls[0][2] - targets).square()
     assert loss.item() == pytest.approx(((squares[0] * mask).mean() + squares[1].mean()).item() / 2, rel=1e-4)

@@ -12,10 +12,9 @@ from graft.dataset.items import Dataset, Item
 from graft.dataset.options import Options
 from graft.host.encoding.latents import pair
 from graft.host.identity import clip_identity, fingerprint
-from graft.offload.plan import Keep, Plan
-from graft.runs import train as loop
-from graft.training.context import TrainingContext
-from graft.training.settings import TextSettings, TrainSettings
+from graft.offload.plan import Keep, MemoryPlan
+from graft.runs.identity import Sources
+from graft.training.settings import TextSettings
 from graft.training.text_encoder import TextTraining
 
 loaders = pytest.mark.parametrize("loader", ["real", "imitation"])
@@ -32,16 +31,16 @@ def examples(family):
 
 def resident_and_streamed(model, data, device, text=None):
     model.load_device = device
-    with TrainingContext(model, torch.float32, TrainSettings(rank=4), text) as context:
-        items = loop._prepare(context, data, None)[0](0)
-        kit.stir(context, 0.02)
+    with kit.job(model, data, text, rank=4) as job:
+        trainable, items = job.trainer.model, job.batches(0)
+        kit.stir(trainable, 0.02)
         for streamed in (False, True):
-            for owner in filter(None, (context, context.text)):
+            for owner in trainable.networks:
                 blocks = owner.executor.blocks
-                owner.executor.adopt(
-                    Plan(dict.fromkeys(blocks, Keep.INPUTS), frozenset(blocks)) if streamed else Plan()
+                owner.executor.follow_memory_plan(
+                    MemoryPlan(dict.fromkeys(blocks, Keep.INPUTS), frozenset(blocks)) if streamed else MemoryPlan()
                 )
-            yield kit.gradients(context, items)[1]
+            yield kit.gradients(trainable, items)[1]
 
 
 def worst_error(loaded, twin, data, device, texts=(None, None)):
@@ -56,13 +55,13 @@ def test_the_package_writes_the_usual_kinds():
 @pytest.mark.parametrize("loader", ["real", "real, fp32", "imitation"])
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("family", ["flux", "wan21"])
-def test_a_model_has_its_dequantised_twins_gradients(family, kind, loader, patcher, card):
-    assert worst_error(*gguf_files.model(family, kind, loader), examples(family), card.device) < 1e-4
+def test_a_model_has_its_dequantised_twins_gradients(family, kind, loader, patcher, gpu):
+    assert worst_error(*gguf_files.model(family, kind, loader), examples(family), gpu.device) < 1e-4
 
 
 @loaders
 @pytest.mark.parametrize("kind", ["Q8_0", pytest.param("Q5_K", marks=pytest.mark.slow)])
-def test_a_text_encoder_encodes_and_has_its_twins_gradients(kind, loader, patcher, card):
+def test_a_text_encoder_encodes_and_has_its_twins_gradients(kind, loader, patcher, gpu):
     clips = gguf_files.clip(kind, loader)
     pixels = torch.rand(64, 64, 3, generator=torch.Generator().manual_seed(0))
     dataset = Dataset((Item("a.png", pixels, "a photo of ohwx", Options(trigger="ohwx", caption_dropout=0)),))
@@ -70,7 +69,7 @@ def test_a_text_encoder_encodes_and_has_its_twins_gradients(kind, loader, patche
     assert kit.distance(data.largest().conditioning[0], expected.largest().conditioning[0]) < 1e-5
     texts = [TextTraining(TextSettings(token=True, encoders="all"), clip) for clip in clips]
     _, model = gguf_files.model("flux", "F32", "imitation")
-    assert worst_error(model, model, data, card.device, texts) < 1e-4
+    assert worst_error(model, model, data, gpu.device, texts) < 1e-4
 
 
 @pytest.mark.parametrize("family", ["flux", "wan21"])
@@ -80,13 +79,13 @@ def test_a_run_under_a_lora_that_was_sampled_with_loads_back_as_it_was_trained(f
     sample, noisy = data.largest(), torch.randn(data.largest().latent.shape, generator=torch.Generator().manual_seed(0))
     model = kit.apply_adapter(source, kit.adapter_file(twin, "LoRA"))
     name, before = fingerprint(model), kit.stock_denoised(model, sample, noisy, 0.6)  # leaves patches on the tensors
-    with kit.context(model) as context:
-        assert context.sources["model"] == name
-        assert kit.distance(kit.graft_denoised(context, sample, noisy, 0.6), before) < 1e-4
+    with kit.trainable(model) as trainable:
+        assert Sources.of(trainable.context, None).model == name
+        assert kit.distance(kit.graft_denoised(trainable, sample, noisy, 0.6), before) < 1e-4
     tensors = kit.train(model, data, learning_rate=1e-2).tensors
     adapted = kit.apply_adapter(model, tensors)
-    with kit.context(adapted) as context:
-        trained = kit.graft_denoised(context, sample, noisy, 0.6)
+    with kit.trainable(adapted) as trainable:
+        trained = kit.graft_denoised(trainable, sample, noisy, 0.6)
     assert kit.distance(kit.stock_denoised(adapted, sample, noisy, 0.6), trained) < 1e-4 < kit.distance(before, trained)
     assert torch.equal(kit.stock_denoised(model, sample, noisy, 0.6), before)
 

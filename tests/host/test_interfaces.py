@@ -18,7 +18,7 @@ from bootstrap import COMFYUI, ROOT
 from environment import install_pack, with_import_path
 from harness import Server, node
 
-from graft.cli.run import take_one_card
+from graft.cli.run import with_own_gpu
 from graft.host import headless, interfaces
 
 # Looked for before they are used.
@@ -104,7 +104,7 @@ def test_a_changed_comfyui_gets_one_message_and_the_other_nodes_still_work(what,
 
 def test_a_module_that_is_first_imported_during_a_run_gets_comfyuis_kernels_back(monkeypatch):
     late = types.ModuleType("late")
-    with kit.context(kit.model("flux")):
+    with kit.trainable(kit.model("flux")):
         vars(late).update(attend=attention.optimized_attention, rope=comfy_kitchen.apply_rope)
         monkeypatch.setitem(sys.modules, "late", late)
         during = late.attend
@@ -135,13 +135,13 @@ def test_the_command_starts_comfyui_as_its_own_main_does_but_with_no_server(tmp_
 
 
 @pytest.mark.parametrize(
-    ("flags", "visible", "card"),
+    ("flags", "visible", "gpu"),
     [([], None, "1"), ([], "4,6", "6"), (["--cuda-device", "2,3"], "4,6", "3"), (["--cuda-device=all"], None, "1")],
 )
-def test_under_torchrun_each_rank_takes_one_of_the_cards(flags, visible, card, monkeypatch):
-    assert take_one_card(flags) == flags
+def test_under_torchrun_each_rank_takes_one_of_the_gpus(flags, visible, gpu, monkeypatch):
+    assert with_own_gpu(flags) == flags
     monkeypatch.setattr(os, "environ", {"LOCAL_RANK": "1"} | ({"CUDA_VISIBLE_DEVICES": visible} if visible else {}))
-    assert take_one_card(["--fast", *flags]) == ["--fast", "--cuda-device", card]
+    assert with_own_gpu(["--fast", *flags]) == ["--fast", "--cuda-device", gpu]
 
 
 def test_from_comfyui_0_42_the_server_gets_an_asset_manager_that_needs_no_database(monkeypatch):

@@ -29,8 +29,9 @@ from graft.host import identity
 from graft.host.sampling import sample_model, sample_view
 from graft.runtime.tree import map_leaves
 from graft.sampling.previews import Previews
+from graft.sampling.settings import PreviewSettings
 from graft.storage import digest
-from graft.training.settings import PreviewSettings, TextSettings
+from graft.training.settings import TextSettings
 from graft.training.text_encoder import TextTraining
 
 
@@ -126,26 +127,26 @@ def test_mapped_files_that_were_read_are_marked_for_comfyui_to_release(reader, c
 
 
 @pytest.mark.skipif(not standin.POSSIBLE, reason="the stand-in plays the Mac's GPU")
-def test_where_the_gpu_shares_the_computers_memory_the_weights_are_held_once(card, monkeypatch):
-    monkeypatch.setattr(management, "is_device_mps", lambda device: device == card.device)
+def test_where_the_gpu_shares_the_computers_memory_the_weights_are_held_once(gpu, monkeypatch):
+    monkeypatch.setattr(management, "is_device_mps", lambda device: device == gpu.device)
     monkeypatch.setattr(management, "mac_version", lambda: (15,))
-    model, examples = kit.model("flux", card.device), kit.data("flux")
+    model, examples = kit.model("flux", gpu.device), kit.data("flux")
     weights = {key: tensor.clone() for key, tensor in model.model.state_dict().items()}
     in_ram = [weakref.ref(parameter.untyped_storage()) for parameter in model.model.parameters()]
 
     def look(done):
         assert not any(reference() is not None for reference in in_ram)
-        assert model.model_size() < card.held() < 2 * model.model_size()
+        assert model.model_size() < gpu.held() < 2 * model.model_size()
 
     result = kit.train(model, examples, [look], rank=1)
-    assert card.held() == 0
+    assert gpu.held() == 0
     assert kit.same_tensors(model.model.state_dict(), weights)
     expected = kit.train(kit.model("flux"), examples, name="cpu", rank=1)
     assert result.losses == pytest.approx(expected.losses, rel=1e-5)
 
 
 def test_a_nunchaku_model_is_refused_by_name():
-    """Its kernels need a card, so this has only the shape that its loader gives the model."""
+    """Its kernels need a gpu, so this has only the shape that its loader gives the model."""
     model, wrapper = kit.model("flux"), type("ComfyFluxWrapper", (torch.nn.Module,), {})()
     wrapper.model = type("NunchakuFluxTransformer2dModel", (torch.nn.Module,), {})()
     model.model.diffusion_model = wrapper
@@ -177,8 +178,8 @@ def test_previews_tell_the_model_the_samplers_own_schedule():
     with model.model.diffusion_model.register_forward_pre_hook(note, with_kwargs=True):
         with torch.inference_mode():
             sample_model(model, recipe)
-        with kit.context(model) as context, torch.no_grad():
-            sample_view(context.denoiser, recipe)
+        with kit.trainable(model) as trainable, torch.no_grad():
+            sample_view(trainable.context.denoiser, recipe)
     assert len(seen[0]) == 3 and seen == [seen[0]] * len(seen)
 
 

@@ -1,4 +1,4 @@
-"""Real dynamic VRAM, which only a server on an NVIDIA card has: ComfyUI pages weights in and out around training."""
+"""Real dynamic VRAM, which only a server on an NVIDIA gpu has: ComfyUI pages weights in and out around training."""
 
 import kit
 import pytest

@@ -81,9 +81,9 @@ def test_plain_options_are_trained_through():
     model = ScaleROPE.execute(source, 3.0, 1.0, 2.0, 0.0, 1.0, 0.0)[0]
     expected = kit.stock_denoised(model, sample, noisy, 0.6)
     assert kit.distance(kit.stock_denoised(source, sample, noisy, 0.6), expected) > 0.01
-    with kit.context(model) as context:
-        assert kit.distance(kit.graft_denoised(context, sample, noisy, 0.6), expected) < 1e-5
-        assert not context.left_out
+    with kit.trainable(model) as trainable:
+        assert kit.distance(kit.graft_denoised(trainable, sample, noisy, 0.6), expected) < 1e-5
+        assert not trainable.context.sampling_patches
 
 
 # The real packs. Some patch ComfyUI as they load, so each gets a server of its own.

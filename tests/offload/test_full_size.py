@@ -1,4 +1,4 @@
-"""Memory at real sizes, each in a process of its own. Without a card, shapes are traced on the stand-in."""
+"""Memory at real sizes, each in a process of its own. Without a gpu, shapes are traced on the stand-in."""
 
 import pytest
 import torch
@@ -8,7 +8,7 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize(("case", "gigabytes"), [("flux.1", 4), ("qwen-image", 6)])
-def test_fp8_models_train_at_1024_pixels_on_small_cards(case, gigabytes):
+def test_fp8_models_train_at_1024_pixels_on_small_gpus(case, gigabytes):
     found = isolated("memory", "under_a_limit", case, gigabytes)
     assert found["peak"] < gigabytes * 2**30
     assert found["estimate"] == pytest.approx(found["peak"], rel=0.1)

@@ -15,14 +15,14 @@ import torch
 from torch.nn.attention import SDPBackend
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from graft.offload import executor, meter, stream
-from graft.offload import profiler as survey
-from graft.offload.plan import BlockCost, Costs, Keep, Plan, Planner
-from graft.runtime import nvml
+from graft.offload import executor, meter, profiler, stream
+from graft.offload.plan import Keep, MemoryPlan
+from graft.offload.planner import BlockCost, Costs, Planner
+from graft.runtime.backends import backend_for
 from graft.training import memory
-from graft.training.context import TrainingContext
-from graft.training.probe import Probe
-from graft.training.settings import PerformanceSettings, TrainSettings
+from graft.training.model import TrainableModel
+from graft.training.settings import PerformanceSettings
+from graft.training.tuning.probe import Probe
 
 
 def afresh(*inputs, **settings):
@@ -36,9 +36,11 @@ def limited(size, **more):
 
 @pytest.fixture
 def plans(monkeypatch):
-    adopted, adopt = [], executor.Executor.adopt
-    monkeypatch.setattr(executor.Executor, "adopt", lambda self, plan: adopted.append(plan) or adopt(self, plan))
-    return adopted
+    followed, follow = [], executor.Executor.follow
+    monkeypatch.setattr(
+        executor.Executor, "follow", lambda self, plan: followed.append(plan.memory) or follow(self, plan)
+    )
+    return followed
 
 
 def random_costs(rng, blocks):
@@ -85,11 +87,11 @@ def test_with_room_nothing_is_streamed_and_a_batch_runs_whole():
 
 
 @pytest.fixture(params=["cudaMallocAsync", "native"])
-def allocator(request, card):
+def allocator(request, gpu):
     """The first has no cap to start with, and the second one of 1."""
-    if card.device.type == "standin" and request.param == "native":
-        standin.card.fraction = 1.0
-    elif card.device.type == "cuda" and torch.cuda.get_allocator_backend() != request.param:
+    if gpu.device.type == "standin" and request.param == "native":
+        standin.gpu.fraction = 1.0
+    elif gpu.device.type == "cuda" and torch.cuda.get_allocator_backend() != request.param:
         pytest.skip(f"needs PYTORCH_CUDA_ALLOC_CONF=backend:{request.param}")
 
 
@@ -105,17 +107,17 @@ def allocator(request, card):
     ],
 )
 def test_the_peak_stays_under_the_limit_and_within_10_percent_of_the_estimate(
-    family, batch_size, attention, card, plans, monkeypatch, caplog
+    family, batch_size, attention, gpu, plans, monkeypatch, caplog
 ):
     caplog.set_level("INFO")
-    model, examples = kit.sized(family, card.device)
-    if attention == "plain":  # as on many AMD cards and on Macs
-        monkeypatch.setattr(standin.card, "fused_attention", False)
+    model, examples = kit.sized(family, gpu.device)
+    if attention == "plain":  # as on many AMD GPUs and on Macs
+        monkeypatch.setattr(standin.gpu, "fused_attention", False)
         monkeypatch.setattr(comfy.ops, "SDPA_BACKEND_PRIORITY", [SDPBackend.MATH], raising=False)
 
     def run(size):
         peaks = []
-        watchers = [lambda done: peaks.append(card.peak())]
+        watchers = [lambda done: peaks.append(gpu.peak())]
         result = afresh(model, examples, watchers, steps=2, batch_size=batch_size, performance=limited(size))
         assert not size or max(peaks) <= size
         assert "Memory ran out" not in caplog.text
@@ -129,57 +131,59 @@ def test_the_peak_stays_under_the_limit_and_within_10_percent_of_the_estimate(
         assert kit.distance(kit.flat(tight.tensors.values()), kit.flat(roomy.tensors.values())) < 1e-5
 
 
-def test_each_level_of_keeping_takes_less_memory(card):
-    model, examples = kit.sized("flux", card.device, 1)
+def test_each_level_of_keeping_takes_less_memory(gpu):
+    model, examples = kit.sized("flux", gpu.device, 1)
     peaks = []
-    with TrainingContext(model, torch.float32) as context:
-        context.attach("LoRA", 4, 0)
-        items = kit.batch(context, examples)
+    with kit.trainable(model) as trainable:
+        kit.attach(trainable, "LoRA", 4, 0)
+        items = kit.batch(trainable, examples)
         for level in Keep:
-            context.executor.adopt(Plan(dict.fromkeys(context.blocks, level), frozenset(context.blocks)))
-            card.peak()
-            context.backward(items)
-            peaks.append(card.peak())
+            trainable.network.executor.follow_memory_plan(
+                MemoryPlan(dict.fromkeys(trainable.network.blocks, level), frozenset(trainable.network.blocks))
+            )
+            gpu.peak()
+            trainable.backward(items)
+            peaks.append(gpu.peak())
     assert peaks == sorted(set(peaks))
     assert peaks[Keep.INPUTS] < 0.5 * peaks[Keep.EVERYTHING]
 
 
 @pytest.mark.parametrize("swapped", [0, 1, 4, 100])
-def test_overrides_are_followed_and_every_adapter_trains(swapped, card, plans):
-    model, examples = kit.sized("flux", card.device)
+def test_overrides_are_followed_and_every_adapter_trains(swapped, gpu, plans):
+    model, examples = kit.sized("flux", gpu.device)
     result = afresh(model, examples, performance=limited(0, blocks_to_swap=swapped, recompute="every block"))
     assert len(plans[-1].streamed) == min(swapped, 8)
     assert set(plans[-1].keep.values()) == {Keep.INPUTS}
     assert all(tensor.abs().max() > 0 for key, tensor in result.tensors.items() if "lora_up" in key)
 
 
-def test_running_out_of_memory_in_mid_run_tightens_the_plan_and_gives_the_same_weights(card, allocator, plans, caplog):
+def test_running_out_of_memory_in_mid_run_tightens_the_plan_and_gives_the_same_weights(gpu, allocator, plans, caplog):
     caplog.set_level("INFO")
-    model, examples = kit.sized("flux", card.device)
+    model, examples = kit.sized("flux", gpu.device)
     calm = afresh(model, examples, steps=5)
     roomy, squatters = plans[-1], []
 
     def squat(done):  # as another program would
         if done in (2, 3):
-            squatters.append(torch.empty(roomy.peak * 3 // 10, dtype=torch.uint8, device=card.device))
+            squatters.append(torch.empty(roomy.peak * 3 // 10, dtype=torch.uint8, device=gpu.device))
 
     troubled = afresh(model, examples, [squat], steps=5, performance=limited(1.2 * roomy.peak))
     assert "Memory ran out" in caplog.text
     assert plans[-1].peak < 0.7 * roomy.peak
     assert kit.distance(kit.flat(troubled.tensors.values()), kit.flat(calm.tensors.values())) < (
-        1e-6 if card.device.type == "cuda" else 1e-30
+        1e-6 if gpu.device.type == "cuda" else 1e-30
     )
 
 
 @pytest.mark.parametrize("size", [1e5, 4e6])
-def test_if_nothing_fits_the_run_says_what_to_lower_before_it_starts(size, card, allocator, base):
+def test_if_nothing_fits_the_run_says_what_to_lower_before_it_starts(size, gpu, allocator, base):
     with pytest.raises(RuntimeError, match=r"This run has [\d.]+ MB .* Lower `resolution`.*`memory_limit_gb`"):
-        afresh(*kit.sized("flux", card.device), performance=limited(size))
+        afresh(*kit.sized("flux", gpu.device), performance=limited(size))
     assert not list(base.glob("output/*/*"))
 
 
-def test_overrides_that_cannot_fit_are_refused(card, plans):
-    model, examples = kit.sized("flux", card.device)
+def test_overrides_that_cannot_fit_are_refused(gpu, plans):
+    model, examples = kit.sized("flux", gpu.device)
     afresh(model, examples, steps=1)
     with pytest.raises(ValueError, match="Set `blocks_to_swap` to -1"):
         afresh(model, examples, performance=limited(0.6 * plans[-1].peak, recompute="no block"))
@@ -195,22 +199,22 @@ def test_a_cpu_recomputes_only_under_a_limit_and_gets_the_same_file(plans, caplo
     assert kit.same_tensors(tight.tensors, roomy.tensors)
 
 
-def test_recomputation_does_not_depend_on_free_memory(card, monkeypatch):
+def test_recomputation_does_not_depend_on_free_memory(gpu, monkeypatch):
     """ComfyUI's chunked attention sizes its chunks from it."""
-    model, examples = kit.sized("flux", card.device, 1)
-    with TrainingContext(model, torch.float32) as context:
-        context.attach("LoRA", 4, 0)
-        kit.stir(context)
-        items = kit.batch(context, examples)
-        _, kept = kit.gradients(context, items)
+    model, examples = kit.sized("flux", gpu.device, 1)
+    with kit.trainable(model) as trainable:
+        kit.attach(trainable, "LoRA", 4, 0)
+        kit.stir(trainable)
+        items = kit.batch(trainable, examples)
+        _, kept = kit.gradients(trainable, items)
         sizes = itertools.cycle([(10**12, 10**12), (10**4, 10**4), (10**6, 10**6)])
         monkeypatch.setattr("comfy.model_management.get_free_memory", lambda *a, **k: next(sizes))
-        kit.recompute(context, True)
-        assert kit.distance(kit.gradients(context, items)[1], kept) < 1e-6
+        kit.recompute(trainable, True)
+        assert kit.distance(kit.gradients(trainable, items)[1], kept) < 1e-6
 
 
-def test_headroom_is_left_on_the_card(card, plans, monkeypatch):
-    model, examples = kit.sized("flux", card.device)
+def test_headroom_is_left_on_the_gpu(gpu, plans, monkeypatch):
+    model, examples = kit.sized("flux", gpu.device)
     afresh(model, examples, steps=1)
     free = plans[-1].peak
     monkeypatch.setattr(memory, "free_bytes", lambda device: free)
@@ -219,9 +223,9 @@ def test_headroom_is_left_on_the_card(card, plans, monkeypatch):
 
 
 @pytest.mark.parametrize("ending", ["success", "error in a step", "error between steps"])
-def test_all_memory_is_released_even_while_the_error_is_held(ending, card, allocator):
-    cap = card.runtime.get_per_process_memory_fraction(card.device)
-    model, examples = kit.sized("flux", card.device)
+def test_all_memory_is_released_even_while_the_error_is_held(ending, gpu, allocator):
+    cap = gpu.runtime.get_per_process_memory_fraction(gpu.device)
+    model, examples = kit.sized("flux", gpu.device)
     steps = itertools.count()
 
     def fail(*_):
@@ -233,49 +237,51 @@ def test_all_memory_is_released_even_while_the_error_is_held(ending, card, alloc
     try:
         afresh(model, examples, [fail] * (ending == "error between steps"), performance=limited(0, blocks_to_swap=4))
     except OSError:
-        assert card.held() <= 4096
+        assert gpu.held() <= 4096
     else:
-        assert ending == "success" and card.held() == 0
+        assert ending == "success" and gpu.held() == 0
     finally:
         gc.enable()
         hook.remove()
-    assert card.runtime.get_per_process_memory_fraction(card.device) == cap
+    assert gpu.runtime.get_per_process_memory_fraction(gpu.device) == cap
 
 
-def test_waiting_for_weights_does_not_count_as_computing(card, monkeypatch):
-    events, turn_to, clock = [], stream.Streamer._turn_to, meter.Meter.clock
-    monkeypatch.setattr(stream.Streamer, "_turn_to", lambda *args: events.append("s") or turn_to(*args))
-    monkeypatch.setattr(meter.Meter, "clock", lambda self: events.append("c") or clock(self))
-    afresh(kit.model("flux", card.device), kit.data("flux"), steps=1)
+def test_waiting_for_weights_does_not_count_as_computing(gpu, monkeypatch):
+    events, switch_to, clock = [], stream.Streamer._switch_to, meter.MemoryMeter.clock
+    monkeypatch.setattr(stream.Streamer, "_switch_to", lambda *args: events.append("s") or switch_to(*args))
+    monkeypatch.setattr(meter.MemoryMeter, "clock", lambda self: events.append("c") or clock(self))
+    afresh(kit.model("flux", gpu.device), kit.data("flux"), steps=1)
     assert re.fullmatch("(s*cccc)+s*", "".join(events))  # a block's clock starts, its attention's runs, and it stops
 
 
-def test_the_survey_times_kernels_that_have_already_run(card, monkeypatch):
+def test_the_profiler_times_kernels_that_have_already_run(gpu, monkeypatch):
     """cuDNN builds a plan at its first call for each shape, and again in the backward pass's thread."""
-    passes, backward, start = [], TrainingContext.backward, survey._Survey.__init__
-    monkeypatch.setattr(TrainingContext, "backward", lambda *args: passes.append("pass") or backward(*args))
-    monkeypatch.setattr(survey._Survey, "__init__", lambda *args: passes.append("survey") or start(*args))
-    afresh(kit.model("flux", card.device), kit.data("flux"), steps=1)
-    assert passes[:3] == ["pass", "survey", "pass"]
+    passes, backward, start = [], TrainableModel.backward, profiler._Profile.__init__
+    monkeypatch.setattr(TrainableModel, "backward", lambda *args: passes.append("pass") or backward(*args))
+    monkeypatch.setattr(profiler._Profile, "__init__", lambda *args: passes.append("profile") or start(*args))
+    afresh(kit.model("flux", gpu.device), kit.data("flux"), steps=1)
+    assert passes[:3] == ["pass", "profile", "pass"]
 
 
-def test_memory_that_other_programs_hold_counts_at_the_start_and_when_it_grows(card, plans, monkeypatch, caplog):
+def test_memory_that_other_programs_hold_counts_at_the_start_and_when_it_grows(gpu, plans, monkeypatch, caplog):
     """As on Windows, where only the driver knows of them and no allocation fails."""
     caplog.set_level("INFO")
-    model, examples = kit.sized("flux", card.device)
+    model, examples = kit.sized("flux", gpu.device)
     calm, roomy, reserve = afresh(model, examples, steps=4), plans[-1], comfy.model_management.extra_reserved_memory()
     share, peaks = [0.8], []
-    monkeypatch.setattr(nvml, "free_bytes", lambda device: reserve + share[0] * roomy.peak - card.held())
+    monkeypatch.setattr(
+        type(backend_for(gpu.device)), "free_bytes_by_driver", lambda *_: reserve + share[0] * roomy.peak - gpu.held()
+    )
 
     def open_a_browser(done):
-        peaks.append(card.peak())
+        peaks.append(gpu.peak())
         if done == 2:
             share[0] = 0.5
 
     squeezed = afresh(model, examples, [open_a_browser], steps=4)
     assert 0.5 * roomy.peak < peaks[1] < 0.8 * roomy.peak
     assert peaks[3] < 0.5 * roomy.peak
-    assert caplog.text.count("Less of the card's memory is free") == 1
+    assert caplog.text.count("Less of the GPU's memory is free") == 1
     assert kit.distance(kit.flat(squeezed.tensors.values()), kit.flat(calm.tensors.values())) < 1e-5
 
 
@@ -283,48 +289,50 @@ def test_memory_that_other_programs_hold_counts_at_the_start_and_when_it_grows(c
 def test_the_driver_sees_what_this_process_takes():
     pytest.importorskip("pynvml")
     torch.cuda.empty_cache()
-    before = nvml.free_bytes(device := torch.device("cuda", 0))
+    device = torch.device("cuda", 0)
+    before = backend_for(device).free_bytes_by_driver(device)
     held = torch.ones(2**30, dtype=torch.uint8, device=device)
-    assert before - nvml.free_bytes(device) == pytest.approx(held.nbytes, rel=0.2)
+    assert before - backend_for(device).free_bytes_by_driver(device) == pytest.approx(held.nbytes, rel=0.2)
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no NVIDIA driver")
 def test_without_a_driver_nvml_has_no_figure():
     pytest.importorskip("pynvml")
-    assert nvml.free_bytes(torch.device("cuda", 0)) is None
+    device = torch.device("cuda", 0)
+    assert backend_for(device).free_bytes_by_driver(device) is None
 
 
-def test_work_that_fits_at_the_second_try_is_not_blamed_for_the_first_tries_peak(card, allocator):
-    model, examples = kit.sized("flux", card.device, 1)
-    settings = TrainSettings(performance=PerformanceSettings(memory_limit_gb=0.25))
-    with TrainingContext(model, torch.float32, settings) as context:
-        context.attach("LoRA", 4, 0)
-        Probe(context, kit.batch(context, examples)[0], 1)
+def test_work_that_fits_at_the_second_try_is_not_blamed_for_the_first_tries_peak(gpu, allocator):
+    model, examples = kit.sized("flux", gpu.device, 1)
+    with kit.trainable(model, performance=PerformanceSettings(memory_limit_gb=0.25)) as trainable:
+        kit.attach(trainable, "LoRA", 4, 0)
+        manager = Probe(trainable, kit.batch(trainable, examples)[0], 1).plan_memory()
         tries = []
 
         def too_large_once():
             tries.append(None)
             if len(tries) == 1:
-                torch.empty(2**29, dtype=torch.uint8, device=card.device)
+                torch.empty(2**29, dtype=torch.uint8, device=gpu.device)
                 raise torch.OutOfMemoryError("out of memory")  # as the driver does, past Graft's own cap
 
-        context.memory.fitting(too_large_once)
+        manager.retry_on_oom(too_large_once)
         assert len(tries) == 2
 
 
-def test_planning_anew_remembers_that_memory_ran_out(card):
-    model, examples = kit.sized("flux", card.device, 1)
-    with TrainingContext(model, torch.float32) as context:
-        context.attach("LoRA", 4, 0)
-        probe = Probe(context, kit.batch(context, examples)[0], 1)
-        roomy, failures = context.executor.plan.peak, [torch.OutOfMemoryError("out of memory")]
+def test_planning_anew_remembers_that_memory_ran_out(gpu):
+    model, examples = kit.sized("flux", gpu.device, 1)
+    with kit.trainable(model) as trainable:
+        kit.attach(trainable, "LoRA", 4, 0)
+        probe = Probe(trainable, kit.batch(trainable, examples)[0], 1)
+        manager = probe.plan_memory()
+        roomy, failures = trainable.network.executor.plan.memory.peak, [torch.OutOfMemoryError("out of memory")]
 
         def fails_once():
             if failures:
                 raise failures.pop()
 
-        context.memory.fitting(fails_once)
-        context.memory.use_freed(1000)  # as when the text encoder leaves the card
-        assert context.executor.plan.peak <= 0.85 * roomy
-        probe.again(started=True)  # as after compiling
-        assert context.executor.plan.peak <= 0.85 * roomy
+        manager.retry_on_oom(fails_once)
+        manager.use_freed_memory(1000)  # as when the text encoder leaves the gpu
+        assert trainable.network.executor.plan.memory.peak <= 0.85 * roomy
+        manager.replan(probe.measure_again(has_optimizer_state=True))  # as after compiling
+        assert trainable.network.executor.plan.memory.peak <= 0.85 * roomy

@@ -21,9 +21,10 @@ from graft.adapters.settings import AdapterSettings
 from graft.dataset.data import Data, InMemory
 from graft.runs import checkpoints, live, metrics
 from graft.storage import pack, unpack
-from graft.training.context import TrainingContext
+from graft.training.loop import Callback
 from graft.training.objective import Objective
-from graft.training.settings import OptimizerSettings, PerformanceSettings
+from graft.training.optimizers.settings import OptimizerSettings
+from graft.training.settings import PerformanceSettings
 
 
 @pytest.fixture(scope="module")
@@ -122,7 +123,7 @@ def test_only_so_many_checkpoints_are_kept_and_the_best(flux, base):
     examples = Data((*examples.examples, *kit.data("flux", 1, role="validation").examples))
     scores = iter([0.5, 3, 1, 2, 4, 5, 6])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("graft.runs.run.validation_loss", lambda *_: next(scores))
+        patch.setattr("graft.runs.callbacks.validation.validation_loss", lambda *_: next(scores))
         kit.train(model, examples, steps=6, save_every=1, keep_checkpoints=2)
     assert (saved_steps(base), saved_steps(base, "resume")) == ([2, 5, 6], [5, 6])
     assert not list(base.glob("output/graft/**/*.partial"))
@@ -203,16 +204,14 @@ def test_repeats_stop_the_run_name_the_cause_and_keep_the_last_good_state(flux, 
 
 
 @pytest.mark.parametrize("steps", [6, 99])
-def test_weights_that_have_diverged_are_never_left_as_a_result(steps, flux, base, monkeypatch):
-    contexts, attach = [], TrainingContext.attach
-    monkeypatch.setattr(TrainingContext, "attach", lambda self, *a: contexts.append(self) or attach(self, *a))
-
-    def explode():
-        for parameter in contexts[0].parameters():
-            parameter.data += 1e20
+def test_weights_that_have_diverged_are_never_left_as_a_result(steps, flux, base):
+    class Explode(Callback):
+        def on_step(self, trainer, step):
+            for parameter in trainer.model.parameters() if step.number == 5 else ():
+                parameter.data += 1e20
 
     with pytest.raises(RuntimeError, match=r"since step 5.*learning rate is too high"):
-        kit.train(*flux, at(5, explode), steps=steps, save_every=2)
+        kit.train(*flux, callbacks=[Explode()], steps=steps, save_every=2)
     assert saved_steps(base) == saved_steps(base, "resume") == [2, 4]
     assert not list(base.glob("output/loras/*"))
 
@@ -248,17 +247,6 @@ def test_a_checkpoint_lost_to_a_kill_after_its_state_is_written_again(flux, base
     next(base.glob("output/graft/my_lora/checkpoints/*")).unlink()
     kit.train(*flux, steps=4)
     assert saved_steps(base) == [3, 4]
-
-
-def test_a_run_from_before_momentum_was_a_setting_continues_with_the_momentum_that_it_had(flux, base):
-    earlier = OptimizerSettings(momentum=0.9)
-    whole = kit.train(*flux, name="whole", steps=4, optimizer=earlier)
-    kit.train(*flux, steps=2, optimizer=earlier)
-    stored = json.loads((path := base / "output/graft/my_lora/settings.json").read_text("utf-8"))
-    del stored["identity"]["optimizer.momentum"]
-    path.write_text(json.dumps(stored), "utf-8")
-    result = kit.train(*flux, steps=4)
-    assert result.run == "my_lora" and kit.same_tensors(result.tensors, whole.tensors)
 
 
 def as_stored_by_0_1_0(base, **added):

@@ -9,57 +9,56 @@ from torch import nn
 
 from graft.adapters import ALGORITHMS
 from graft.offload.executor import Executor
-from graft.offload.plan import Keep, Plan
+from graft.offload.plan import Keep, MemoryPlan
 from graft.runtime import mutation
-from graft.training.context import TrainingContext
 from graft.training.gradients import gradient_of
 
 
 @contextlib.contextmanager
 def training(family, device="cpu", algorithm="LoRA"):
-    with TrainingContext(kit.model(family, device), torch.float32) as context:
-        context.attach(algorithm, 4, seed=0)
-        kit.stir(context)
-        yield context, kit.batch(context, kit.data(family, 1))
+    with kit.trainable(kit.model(family, device)) as trainable:
+        kit.attach(trainable, algorithm, 4, seed=0)
+        kit.stir(trainable)
+        yield trainable, kit.batch(trainable, kit.data(family, 1))
 
 
 @kit.every_family
 def test_gradients_equal_finite_differences_with_and_without_recomputation(family, device):
-    with training(family, device) as (context, items):
-        _, kept = kit.gradients(context, items)
-        assert kit.slope_error(context, items, kept) < 1e-3
-        kit.recompute(context, True)
-        _, recomputed = kit.gradients(context, items)
+    with training(family, device) as (trainable, items):
+        _, kept = kit.gradients(trainable, items)
+        assert kit.slope_error(trainable, items, kept) < 1e-3
+        kit.recompute(trainable, True)
+        _, recomputed = kit.gradients(trainable, items)
         assert kit.distance(recomputed, kept) < 1e-5
 
 
 @kit.every_family
 def test_every_gradient_value_equals_that_from_pytorchs_copying_autograd(family):
-    with training(family) as (context, items):
-        _, ours = kit.gradients(context, items)
+    with training(family) as (trainable, items):
+        _, ours = kit.gradients(trainable, items)
         with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda copy: copy):
-            loss = context.objective.loss(items)
-        reference = torch.autograd.grad(loss, context.parameters(), materialize_grads=True)
+            loss = trainable.objective.loss(items)
+        reference = torch.autograd.grad(loss, trainable.parameters(), materialize_grads=True)
         assert kit.distance(ours, kit.flat(reference)) < 1e-5
 
 
 @pytest.mark.parametrize("algorithm", list(ALGORITHMS)[1:])
 def test_the_other_algorithms_equal_finite_differences(algorithm, device):
-    with training("flux", device, algorithm) as (context, items):
-        kit.recompute(context, True)
-        assert kit.slope_error(context, items, kit.gradients(context, items)[1]) < 1e-3
+    with training("flux", device, algorithm) as (trainable, items):
+        kit.recompute(trainable, True)
+        assert kit.slope_error(trainable, items, kit.gradients(trainable, items)[1]) < 1e-3
 
 
 @pytest.mark.parametrize("recomputed", [False, True])
 @pytest.mark.parametrize("family", ["flux", "flux2", "ltxv"])
 def test_without_the_protection_the_run_stops_or_the_check_fails(family, recomputed, monkeypatch):
-    monkeypatch.setattr(mutation.Kept, "copy_out", lambda self: None)
-    with training(family) as (context, items):
-        kit.recompute(context, recomputed)
+    monkeypatch.setattr(mutation.SavedTensor, "copy_out", lambda self: None)
+    with training(family) as (trainable, items):
+        kit.recompute(trainable, recomputed)
         with pytest.raises(RuntimeError, match="overwrote an activation"):
-            kit.gradients(context, items)
-        monkeypatch.setattr(mutation.Kept, "value", lambda self: self._tensor)
-        assert kit.slope_error(context, items, kit.gradients(context, items)[1]) > 1e-3
+            kit.gradients(trainable, items)
+        monkeypatch.setattr(mutation.SavedTensor, "value", lambda self: self._tensor)
+        assert kit.slope_error(trainable, items, kit.gradients(trainable, items)[1]) > 1e-3
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
@@ -68,11 +67,11 @@ def test_gradients_in_16_bits_are_those_in_fp32_to_within_the_dtypes_rounding(fa
     """Both runs have the same weights. 400 roundings of up to eps / 2, at random, add up to sqrt(400) of them."""
     model, experts, gradients = kit.model(family, device, dtype=dtype), kit.SameExperts(), []
     for compute in (torch.float32, dtype):
-        with TrainingContext(model, compute) as context:
-            context.attach("LoRA", 4, seed=0)
-            kit.stir(context)
+        with kit.trainable(model, compute) as trainable:
+            kit.attach(trainable, "LoRA", 4, seed=0)
+            kit.stir(trainable)
             with experts.again():
-                gradients.append(gradient_of(context, kit.batch(context, kit.data(family, 1), sigma=0.5)))
+                gradients.append(gradient_of(trainable, kit.batch(trainable, kit.data(family, 1), sigma=0.5)))
     assert 0 < kit.distance(gradients[1], gradients[0]) < 400**0.5 * torch.finfo(dtype).eps / 2
 
 
@@ -103,7 +102,7 @@ def test_a_result_that_is_written_to_out_has_its_gradient(forward, recomputed):
     block = nn.Module()
     block.forward = forward
     executor = Executor({"block": block}, {}, torch.device("cpu"))
-    executor.adopt(Plan({"block": Keep.INPUTS} if recomputed else {}))
+    executor.follow_memory_plan(MemoryPlan({"block": Keep.INPUTS} if recomputed else {}))
     leaf = torch.randn(3, 4, generator=torch.Generator().manual_seed(0), requires_grad=True)
     with executor.forward_pass():
         loss = block(leaf * 2).square().sum()
@@ -151,7 +150,7 @@ def test_any_way_to_overwrite_a_saved_tensor_is_followed(write, recomputed):
         (expected,) = torch.autograd.grad(Block()(leaf * 2).sum(), leaf)
     block = Block()
     executor = Executor({"block": block}, {}, torch.device("cpu"))
-    executor.adopt(Plan({"block": Keep.INPUTS} if recomputed else {}))
+    executor.follow_memory_plan(MemoryPlan({"block": Keep.INPUTS} if recomputed else {}))
     with executor.forward_pass():
         loss = block(leaf * 2).sum()
     torch.testing.assert_close(torch.autograd.grad(loss, leaf)[0], expected)

@@ -18,15 +18,16 @@ from graft.adapters import ALGORITHMS
 from graft.adapters.settings import AdapterSettings
 from graft.dataset.data import Data
 from graft.host.encoding.latents import pair
-from graft.host.view import without_position
 from graft.offload.executor import Executor
-from graft.offload.plan import Keep, Plan
-from graft.runtime import eight_bit
-from graft.runtime.compiler import Compiler
-from graft.runtime.layers import FrozenLayer, cast
-from graft.training import speed
+from graft.offload.plan import ExecutionPlan, Keep, MemoryPlan
+from graft.runtime.backends import backend_for
+from graft.runtime.backends.cpu import CPUBackend
+from graft.runtime.formats import DenseWeight
+from graft.runtime.formats.eight_bit_matmul import EightBitMatmulWeight
+from graft.runtime.layers import FrozenLinear
 from graft.training.settings import PerformanceSettings
-from graft.training.trainer import Stepper
+from graft.training.tuning import eight_bit
+from graft.training.tuning.tuner import Tuner
 
 
 @pytest.fixture
@@ -36,15 +37,18 @@ def traced(monkeypatch):
 
 
 def check_compiled(model, examples, algorithm="LoRA", varied=False, **settings):
-    with kit.context(model, **settings) as context:
-        context.attach(algorithm, 4, 0)
-        kit.stir(context)
-        items = kit.batch(context, examples)
-        _, expected = kit.gradients(context, items)
-        context.executor.compiler = compiler = Compiler(context.blocks, varied, without_position)
+    with kit.trainable(model, **settings) as trainable:
+        kit.attach(trainable, algorithm, 4, 0)
+        kit.stir(trainable)
+        items = kit.batch(trainable, examples)
+        _, expected = kit.gradients(trainable, items)
+        trainable.network.executor.follow(ExecutionPlan(compiled=True, dynamic_shapes=varied))
+        compiler = trainable.network.executor.compiler
         for keep in (Keep.EVERYTHING, Keep.NOTHING):
-            context.executor.adopt(Plan(dict.fromkeys(context.blocks, keep), frozenset(context.blocks)))
-            assert kit.distance(kit.gradients(context, items)[1], expected) < 1e-4
+            trainable.network.executor.follow_memory_plan(
+                MemoryPlan(dict.fromkeys(trainable.network.blocks, keep), frozenset(trainable.network.blocks))
+            )
+            assert kit.distance(kit.gradients(trainable, items)[1], expected) < 1e-4
         return compiler
 
 
@@ -53,8 +57,8 @@ def slow(*values):
 
 
 @pytest.mark.parametrize("family", ["wan21", *slow("sd15", "sdxl", "flux2", "qwen_image", "z_image", "ltxv")])
-def test_blocks_compile_whole_with_streaming_and_recomputation(family, card, traced):
-    compiler = check_compiled(kit.model(family, card.device), kit.data(family, 1))
+def test_blocks_compile_whole_with_streaming_and_recomputation(family, gpu, traced):
+    compiler = check_compiled(kit.model(family, gpu.device), kit.data(family, 1))
     assert not compiler.failures
     assert compiler.graphs <= len(set(compiler.kinds.values())) + 1  # the first block's input needs no gradient
 
@@ -113,9 +117,9 @@ class HasAClosure(Block):
 def test_a_compiled_block_does_all_that_the_plain_one_does(kind, keep, traced):
     blocks, gradients = {"first": kind(), "second": kind()}, []
     executor = Executor(blocks, {}, torch.device("cpu"))
-    executor.adopt(Plan(dict.fromkeys(blocks, keep)))
     leaf = torch.randn(2, 5, 4, generator=torch.Generator().manual_seed(0), requires_grad=True)
-    for executor.compiler in (None, Compiler(blocks, varied=False)):
+    for compiled in (False, True):
+        executor.follow(ExecutionPlan(MemoryPlan(dict.fromkeys(blocks, keep)), compiled=compiled))
         with executor.forward_pass():
             joint, loss = leaf.exp(), 0
             for block in blocks.values():
@@ -128,11 +132,10 @@ def test_a_compiled_block_does_all_that_the_plain_one_does(kind, keep, traced):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("choice", ["always", pytest.param("always, with CUDA graphs", marks=pytest.mark.gpu)])
-def test_a_run_with_real_kernels_equals_a_plain_one_and_resumes_exactly(choice, device, caplog):
+def test_a_run_with_real_kernels_equals_a_plain_one_and_resumes_exactly(device, caplog):
     caplog.set_level("INFO")
     inputs = kit.model("wan21", device), kit.data("wan21", 4, mixed=True)
-    plain, compiled = kit.train(*inputs, name="plain", steps=4), PerformanceSettings(compile=choice)
+    plain, compiled = kit.train(*inputs, name="plain", steps=4), PerformanceSettings(compile="always")
     whole = kit.train(*inputs, name="whole", steps=4, performance=compiled)
     assert "2 blocks compiled" in caplog.text
     assert whole.losses == pytest.approx(plain.losses, rel=1e-4)
@@ -143,14 +146,14 @@ def test_a_run_with_real_kernels_equals_a_plain_one_and_resumes_exactly(choice, 
 
 def test_a_long_run_compiles_by_itself_and_a_short_or_compilerless_one_does_not(monkeypatch):
     compiled = []
-    monkeypatch.setattr(speed.Speed, "_compile", lambda self, started: compiled.append(started))
+    monkeypatch.setattr(Tuner, "_compile", lambda self: compiled.append(self._trainer.steps_done > 0))
 
     def stop(done):
         if done == 5:
             raise OSError
 
     def compiles(steps, present):
-        monkeypatch.setattr(speed, "compiler_is_present", lambda device: present)
+        monkeypatch.setattr(CPUBackend, "can_compile", lambda self: present)
         with pytest.raises(OSError):
             kit.train(kit.model("flux"), kit.data("flux"), [stop], steps=steps, name=f"{steps} {present}")
         return bool(compiled and compiled.pop())
@@ -180,7 +183,7 @@ def test_a_compiler_that_fails_or_is_wrong_is_done_without(fault, monkeypatch, c
 
     caplog.set_level("INFO")
     monkeypatch.setattr("torch._inductor.compile_fx.compile_fx", broken)
-    monkeypatch.setattr(speed, "compiler_is_present", lambda device: True)
+    monkeypatch.setattr(CPUBackend, "can_compile", lambda self: True)
     inputs = kit.model("wan21"), kit.data("wan21")
     result = kit.train(*inputs, batch_size=2, performance=PerformanceSettings(compile="always"))
     assert ("their gradient is" if fault else "No block could be compiled") in caplog.text
@@ -192,7 +195,7 @@ def test_blocks_compile_on_a_pytorch_before_2_9(monkeypatch, caplog):
     caplog.set_level("INFO")
     monkeypatch.delitem(torch._functorch.config._config, "force_non_lazy_backward_lowering", raising=False)
     monkeypatch.setattr("torch._inductor.compile_fx.compile_fx", lambda module, inputs, **_: module)
-    monkeypatch.setattr(speed, "compiler_is_present", lambda device: True)
+    monkeypatch.setattr(CPUBackend, "can_compile", lambda self: True)
     kit.train(kit.model("wan21"), kit.data("wan21"), steps=1, performance=PerformanceSettings(compile="always"))
     assert "Compiled." in caplog.text and "2 blocks compiled" in caplog.text
 
@@ -202,11 +205,11 @@ def test_blocks_compile_on_a_pytorch_before_2_9(monkeypatch, caplog):
     ("dtype", "matmul"), [(torch.bfloat16, "exact"), (torch.float16, "exact"), (torch.float32, "8-bit")], ids=str
 )
 def test_real_kernels_pass_the_check_in_fewer_bits(dtype, matmul, device, monkeypatch, caplog):
-    if not speed.compiler_is_present(device):
+    if not backend_for(device).can_compile():
         pytest.skip("needs a compiler")
     caplog.set_level("INFO")
     monkeypatch.setattr("graft.host.device.compute_dtype", lambda *_: dtype)
-    monkeypatch.setattr(speed.Speed, "_fastest", lambda *_: torch.int8)
+    monkeypatch.setattr(eight_bit, "fastest_dtype", lambda *_: torch.int8)
     examples = Data(tuple(pair([{"samples": torch.randn(2, 16, 16, 16)}], [zoo.conditioning("flux", 0)], "train")))
     performance = PerformanceSettings(compile="always", matmul=matmul)
     kit.train(kit.model("flux", device), examples, steps=1, batch_size=2, performance=performance)
@@ -215,10 +218,10 @@ def test_real_kernels_pass_the_check_in_fewer_bits(dtype, matmul, device, monkey
 
 def test_a_run_that_continues_keeps_its_choice_not_to_compile(monkeypatch):
     compiled, inputs = [], (kit.model("flux"), kit.data("flux"))
-    monkeypatch.setattr(speed, "compiler_is_present", lambda device: True)
-    monkeypatch.setattr(speed.Speed, "_compile", lambda self, started: compiled.append(started))
+    monkeypatch.setattr(CPUBackend, "can_compile", lambda self: True)
+    monkeypatch.setattr(Tuner, "_compile", lambda self: compiled.append(self._trainer.steps_done > 0))
     kit.train(*inputs, steps=4)
-    monkeypatch.setattr(speed.Speed, "_repays", lambda *_: True)  # as if steps were slower today
+    monkeypatch.setattr(Tuner, "_compiling_pays", lambda *_: True)  # as if steps were slower today
     assert kit.train(*inputs, steps=9).run == "my_lora"
     assert not compiled
     kit.train(*inputs, steps=10, performance=PerformanceSettings(compile="always"))
@@ -229,25 +232,26 @@ def test_a_run_that_continues_keeps_its_choice_not_to_compile(monkeypatch):
 def test_a_run_that_continues_keeps_its_8_bit_layers_whatever_the_timings_are_now(first, later, monkeypatch):
     examples = Data(tuple(pair([{"samples": torch.randn(1, 16, 16, 16)}], [zoo.conditioning("flux", 0)], "train")))
     run = functools.partial(kit.train, kit.model("flux"), examples, performance=PerformanceSettings(matmul="8-bit"))
-    monkeypatch.setattr(speed.Speed, "_fastest", lambda *_: first)
+    monkeypatch.setattr(eight_bit, "fastest_dtype", lambda *_: first)
     whole, _ = run(name="whole", steps=4), run(steps=2)
-    monkeypatch.setattr(speed.Speed, "_fastest", lambda *_: later)
+    monkeypatch.setattr(eight_bit, "fastest_dtype", lambda *_: later)
     assert kit.same_tensors(run(steps=4).tensors, whole.tensors)
 
 
 @pytest.mark.parametrize("outlier", [1, 1000])
 @pytest.mark.parametrize(("kind", "error"), [(torch.int8, 0.015), (torch.float8_e4m3fn, 0.04)], ids=str)
 def test_8_bit_products_hold_up_in_both_passes_under_outlier_channels(kind, error, outlier, device):
-    old_card = device.type == "cuda" and torch.cuda.get_device_capability() < (8, 9)
-    if kind != torch.int8 and (old_card or (device.type == "cpu" and torch.__version__ < "2.8")):
+    old_gpu = device.type == "cuda" and torch.cuda.get_device_capability() < (8, 9)
+    if kind != torch.int8 and (old_gpu or (device.type == "cpu" and torch.__version__ < "2.8")):
         pytest.skip("this device has no fp8 product")
     torch.manual_seed(0)
     weight = (torch.randn(256, 128) / 11).to(torch.float32 if kind == torch.int8 else kind).float()
     weight[:, :5], weight[:5] = 0, 0  # the outliers add nothing, so they cannot hide the damage to the rest
-    layer = FrozenLayer((256, 128), [weight.to(torch.float32 if kind == torch.int8 else kind)], cast)
-    assert kind in eight_bit.formats(layer)
-    eight_bit.convert(layer, kind, torch.float32)
-    layer.hold_on(device), layer.place_extras(device)
+    layer = FrozenLinear(DenseWeight(weight.to(torch.float32 if kind == torch.int8 else kind)))
+    assert kind in eight_bit.candidate_dtypes(layer)
+    layer.weight = EightBitMatmulWeight.convert(layer.weight, kind, torch.float32)
+    layer.weight.keep_on(device)
+    layer.move_small_tensors(device)
     x, gradient = torch.randn(64, 128), torch.randn(64, 256)
     x[:, :5] *= outlier
     gradient[:, :5] *= outlier
@@ -257,9 +261,9 @@ def test_8_bit_products_hold_up_in_both_passes_under_outlier_channels(kind, erro
 
 
 @pytest.mark.parametrize("name", ["bf16", "scaled fp8", "GGUF", "nvfp4"])
-def test_8_bits_are_used_where_they_gain_with_a_gradient_cosine_above_0_999(name, card, monkeypatch, caplog):
+def test_8_bits_are_used_where_they_gain_with_a_gradient_cosine_above_0_999(name, gpu, monkeypatch, caplog):
     caplog.set_level("INFO")
-    model, _ = formats.load(name, card.device)
+    model, _ = formats.load(name, gpu.device)
     latents, text = [{"samples": torch.randn(1, 16, 16, 16)}], zoo.conditioning("flux", 0)
     examples, gradients = Data(tuple(pair(latents, [text], "train"))), []
     monkeypatch.setattr(
@@ -269,10 +273,10 @@ def test_8_bits_are_used_where_they_gain_with_a_gradient_cosine_above_0_999(name
     )
     for gains in (False, True):
 
-        def fastest(self, layer, tokens, fused, gains=gains):
-            return torch.int8 if gains and eight_bit.formats(layer) else None
+        def fastest(context, layer, tokens, compiled, gains=gains):
+            return torch.int8 if gains and eight_bit.candidate_dtypes(layer) else None
 
-        monkeypatch.setattr(speed.Speed, "_fastest", fastest)
+        monkeypatch.setattr(eight_bit, "fastest_dtype", fastest)
         kit.train(
             model, examples, name=str(gains), steps=1, performance=PerformanceSettings(matmul="8-bit", blocks_to_swap=2)
         )
@@ -286,11 +290,11 @@ def test_the_timing_picks_8_bits_only_if_they_are_quicker(monkeypatch, caplog):
     examples = Data(tuple(pair([{"samples": torch.randn(1, 16, 16, 16)}], [zoo.conditioning("flux", 0)], "train")))
     for exact, count in ((0.5, 0), (5, 12)):
 
-        def timed(self, work, exact=exact):
+        def timed(context, work, exact=exact):
             work()
             return 1 if hasattr(work, "func") else exact
 
-        monkeypatch.setattr(speed.Speed, "_timed", timed)
+        monkeypatch.setattr(eight_bit, "_seconds", timed)
         kit.train(
             kit.model("flux"), examples, name=str(count), steps=1, performance=PerformanceSettings(matmul="8-bit")
         )
@@ -298,41 +302,43 @@ def test_the_timing_picks_8_bits_only_if_they_are_quicker(monkeypatch, caplog):
 
 
 def test_there_is_no_backward_pass_below_the_first_adapted_block():
-    with kit.context(kit.model("flux"), adapter=AdapterSettings(blocks="3")) as context:
-        context.attach("LoRA", 4, 0)
+    with kit.trainable(kit.model("flux"), adapter=AdapterSettings(blocks="3")) as trainable:
+        kit.attach(trainable, "LoRA", 4, 0)
         needs = []
-        for block in context.blocks.values():
+        for block in trainable.network.blocks.values():
             block.register_forward_hook(
                 lambda _, __, out: needs.append((out if torch.is_tensor(out) else out[0]).requires_grad)
             )
-        context.backward(kit.batch(context, kit.data("flux", 1)))
+        trainable.backward(kit.batch(trainable, kit.data("flux", 1)))
     assert needs == [False, False, False, True]
 
 
 @pytest.mark.skipif(not standin.POSSIBLE, reason="counts on the stand-in")
 @pytest.mark.parametrize("family", ["flux", "sd15"])
 def test_the_host_waits_for_the_device_once_a_step_however_many_passes_it_has(family):
-    with gpus.KINDS["standin"]() as card, kit.context(kit.model(family, card.device)) as context:
-        context.attach("LoRA", 4, 0)
-        context.executor.adopt(Plan(dict.fromkeys(context.blocks, Keep.INPUTS), frozenset(context.blocks)))
-        items, step = kit.batch(context, kit.data(family, 2)), Stepper(context, 1e-3)
-        step(items)
-        standin.card.waits = 0
-        step(items)
-        assert standin.card.waits == 1
+    with gpus.KINDS["standin"]() as gpu, kit.trainable(kit.model(family, gpu.device)) as trainable:
+        kit.attach(trainable, "LoRA", 4, 0)
+        trainable.network.executor.follow_memory_plan(
+            MemoryPlan(dict.fromkeys(trainable.network.blocks, Keep.INPUTS), frozenset(trainable.network.blocks))
+        )
+        items, trainer = kit.batch(trainable, kit.data(family, 2)), kit.trainer(trainable, 1e-3)
+        trainer.step(items)
+        standin.gpu.waits = 0
+        trainer.step(items)
+        assert standin.gpu.waits == 1
 
 
 def test_that_wait_comes_after_adamw_is_queued_and_a_bad_step_still_changes_nothing(device, monkeypatch):
-    with kit.context(kit.model("flux", device)) as context:
-        context.attach("LoRA", 4, 0)
-        (good,), step = kit.batch(context, kit.data("flux", 1)), Stepper(context, 1e-3)
+    with kit.trainable(kit.model("flux", device)) as trainable:
+        kit.attach(trainable, "LoRA", 4, 0)
+        (good,), trainer = kit.batch(trainable, kit.data("flux", 1)), kit.trainer(trainable, 1e-3)
         events, read = [], torch.Tensor.tolist
-        step.optimizers.all[0].register_step_post_hook(lambda *_: events.append("queued"))
+        trainer.optimizers.optimizers[0].register_step_post_hook(lambda *_: events.append("queued"))
         monkeypatch.setattr(torch.Tensor, "tolist", lambda self: events.append("read") or read(self))
-        assert step([good]) > 0
-        before = step.state()
-        assert step([dataclasses.replace(good, weight=torch.inf)]) is None
-        after = step.state()
+        assert trainer.step([good]) > 0
+        before = trainer.state_dict()
+        assert trainer.step([dataclasses.replace(good, weight=torch.inf)]) is None
+        after = trainer.state_dict()
     assert events == ["queued", "read"] * 2
     for state in (before, after):
         state["optimizers"] = state["optimizers"][0]["state"]
@@ -343,7 +349,7 @@ def test_that_wait_comes_after_adamw_is_queued_and_a_bad_step_still_changes_noth
 @pytest.mark.slow
 def test_8_bits_end_within_2_percent_of_the_exact_validation_loss(monkeypatch, caplog):
     caplog.set_level("INFO")
-    monkeypatch.setattr(speed.Speed, "_fastest", lambda *_: torch.int8)  # at this size they would gain no time
+    monkeypatch.setattr(eight_bit, "fastest_dtype", lambda *_: torch.int8)  # at this size they would gain no time
     data, unseen = practice_kit.toadstools(0), practice_kit.unseen_toadstools()
     runs = (
         practice_kit.trained(data, steps=200, performance=PerformanceSettings(matmul=m)) for m in ("exact", "8-bit")

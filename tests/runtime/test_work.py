@@ -8,9 +8,6 @@ import torch
 from cases import CASES
 from torch.utils.flop_counter import FlopCounterMode
 
-from graft.training.context import TrainingContext
-from graft.training.trainer import Stepper
-
 aten = torch.ops.aten
 
 
@@ -28,19 +25,19 @@ def linear_flops(work):
 def test_linear_flops_are_within_5_percent_of_one_forward_and_one_input_gradient_pass(algorithm):
     case = CASES["flux-small"]
     examples = case.data()
-    with TrainingContext(case.build()) as context:
-        items = kit.batch(context, examples)
-        forward = linear_flops(lambda: context.objective.loss(items))
-        context.attach(algorithm, case.rank, 0)
-        step = linear_flops(lambda: context.backward(items))
+    with kit.trainable(case.build(), dtype=None) as trainable:
+        items = kit.batch(trainable, examples)
+        forward = linear_flops(lambda: trainable.objective.loss(items))
+        kit.attach(trainable, algorithm, case.rank, 0)
+        step = linear_flops(lambda: trainable.backward(items))
     assert forward == pytest.approx(29.3e9, rel=0.01)
     assert step == pytest.approx(2 * forward, rel=0.05)
 
 
 def test_loha_holds_one_matrix_of_the_weights_size_for_backward():
-    with kit.context(kit.model("flux")) as context:
-        context.attach("LoHa", 16, 0)
-        layer, saved = next(iter(context.adapters.values())).layer, []
+    with kit.trainable(kit.model("flux")) as trainable:
+        kit.attach(trainable, "LoHa", 16, 0)
+        layer, saved = next(iter(trainable.network.adapters.values())).layer, []
         with torch.autograd.graph.saved_tensors_hooks(lambda tensor: saved.append(tensor.shape), lambda _: None):
             layer(torch.ones(3, layer.shape[1], requires_grad=True))
         assert saved.count(layer.shape) == 1
@@ -50,9 +47,9 @@ def test_garbage_is_not_searched_for_in_a_step_but_is_again_after_a_failed_one()
     def fail(*_):
         raise OSError(gc.isenabled())
 
-    with kit.context(kit.model("flux")) as context:
-        context.attach("LoRA", 4, 0)
-        next(iter(context.blocks.values())).register_forward_hook(fail)
+    with kit.trainable(kit.model("flux")) as trainable:
+        kit.attach(trainable, "LoRA", 4, 0)
+        next(iter(trainable.network.blocks.values())).register_forward_hook(fail)
         with pytest.raises(OSError, match="False"):
-            Stepper(context, 0)(kit.batch(context, kit.data("flux", 1)))
+            kit.trainer(trainable, 0).step(kit.batch(trainable, kit.data("flux", 1)))
         assert gc.isenabled()

@@ -21,7 +21,8 @@ from graft.nodes.settings import PreviewNode
 from graft.offload.executor import Executor
 from graft.sampling import previews as previews_module
 from graft.sampling.previews import Previews
-from graft.training.settings import PerformanceSettings, PreviewSettings
+from graft.sampling.settings import PreviewSettings
+from graft.training.settings import PerformanceSettings
 from graft.training.validation import hold_out
 
 PROMPT = "a toadstool on sky"
@@ -70,8 +71,8 @@ def wan_previews(**settings):
         return Previews(chosen, None, zoo.wan_vae(), {t: zoo.conditioning("wan21", len(t)) for t in ("a", "")})
 
 
-def test_clips_are_previewed_within_the_plan_and_change_nothing(card, base):
-    inputs = kit.model("wan21", card.device), kit.data("wan21")
+def test_clips_are_previewed_within_the_plan_and_change_nothing(gpu, base):
+    inputs = kit.model("wan21", gpu.device), kit.data("wan21")
     streamed = PerformanceSettings(blocks_to_swap=99, recompute="every block")
     plain = kit.train(*inputs, name="plain", performance=streamed)
     watched = kit.train(*inputs, previews=wan_previews(frames=9), performance=streamed)
@@ -81,9 +82,9 @@ def test_clips_are_previewed_within_the_plan_and_change_nothing(card, base):
         assert (clip.n_frames, clip.size) == (9, (32, 32))
 
 
-def test_the_weights_make_room_for_a_preview_that_needs_it(card, base, monkeypatch):
-    plans, adopt, decode = [], Executor.adopt, previews_module.decode
-    monkeypatch.setattr(Executor, "adopt", lambda self, plan: plans.append(plan) or adopt(self, plan))
+def test_the_weights_make_room_for_a_preview_that_needs_it(gpu, base, monkeypatch):
+    plans, follow, decode = [], Executor.follow, previews_module.decode
+    monkeypatch.setattr(Executor, "follow", lambda self, plan: plans.append(plan.memory) or follow(self, plan))
 
     def needy(*arguments):
         if not plans[-1].streamed:
@@ -91,7 +92,7 @@ def test_the_weights_make_room_for_a_preview_that_needs_it(card, base, monkeypat
         return decode(*arguments)
 
     monkeypatch.setattr(previews_module, "decode", needy)
-    kit.train(kit.model("wan21", card.device), kit.data("wan21"), previews=wan_previews(), steps=1)
+    kit.train(kit.model("wan21", gpu.device), kit.data("wan21"), previews=wan_previews(), steps=1)
     assert list(made(base)) == [0, 1]
     assert not plans[-1].streamed
 

@@ -1,7 +1,7 @@
-"""ComfyUI's dynamic-VRAM loading, which is the default on NVIDIA cards, with no card.
+"""ComfyUI's dynamic-VRAM loading, which is the default on NVIDIA GPUs, with no gpu.
 
 The patcher, the lazy layers and the read-only memory maps are the real ones. Only the paging of weights onto a
-card is missing, so ComfyUI itself cannot sample under it here.
+gpu is missing, so ComfyUI itself cannot sample under it here.
 """
 
 import contextlib
@@ -64,7 +64,7 @@ def mapped(weights):
 
 
 def plain(patcher):
-    """The same model and patches under the patcher that can sample without a card."""
+    """The same model and patches under the patcher that can sample without a gpu."""
     if not patcher.is_dynamic():
         return patcher
     return patcher.clone(disable_dynamic=True, model_override=patcher.get_clone_model_override())

@@ -1,4 +1,4 @@
-"""One way to watch the stand-in device and a CUDA card."""
+"""One way to watch the stand-in device and a CUDA gpu."""
 
 import contextlib
 from unittest.mock import patch

@@ -1,5 +1,6 @@
 """Short ways to set up a training step on a model from the zoo."""
 
+import contextlib
 import dataclasses
 import itertools
 import json
@@ -19,14 +20,21 @@ import zoo
 from graft.adapters.export import export
 from graft.dataset.data import Data
 from graft.host.encoding.latents import pair
-from graft.offload.plan import Keep, Plan
-from graft.runs import train as loop
+from graft.offload.plan import Keep, MemoryPlan
+from graft.offload.planner import Costs
+from graft.runs.job import prepare_job
+from graft.runs.train import train as train_run
+from graft.training import optimizers
 from graft.training.context import TrainingContext
-from graft.training.optimizers import KINDS
+from graft.training.distributed import DistributedState
+from graft.training.loop import Callback
+from graft.training.memory import MemoryManager
+from graft.training.model import TrainableModel, add_adapters
 from graft.training.settings import TrainSettings
+from graft.training.trainer import Trainer
 
 needs_muon = pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="needs PyTorch 2.9 or later")
-OPTIMIZERS = [pytest.param(name, marks=needs_muon if name == "Muon" else []) for name in KINDS]
+OPTIMIZERS = [pytest.param(name, marks=needs_muon if name == "Muon" else []) for name in optimizers.OPTIMIZERS]
 
 
 def every_family(test):
@@ -64,8 +72,34 @@ def sized(family, device, count=2):
     return model(family, device, **config), examples
 
 
-def context(patcher, **settings):
-    return TrainingContext(patcher, torch.float32, TrainSettings(**settings))
+@contextlib.contextmanager
+def trainable(patcher, dtype=torch.float32, **settings):
+    """With no adapter yet. A dtype of None is the one that a run would choose."""
+    settings = TrainSettings(**settings)
+    with TrainingContext(patcher, settings, dtype=dtype) as context:
+        yield TrainableModel(context, settings)
+
+
+@contextlib.contextmanager
+def job(patcher, examples, text=None, **settings):
+    """All that a run has before its first step, in fp32."""
+    settings = TrainSettings(**settings)
+    with TrainingContext(patcher, settings, text and text.clip, torch.float32) as context:
+        yield prepare_job(context, examples, settings, None, text, DistributedState())
+
+
+def attach(trainable, algorithm, rank, seed):
+    chosen = {"algorithm": algorithm, "rank": rank, "seed": seed}
+    add_adapters(trainable.context, trainable.settings.model_copy(update=chosen))
+
+
+def trainer(trainable, learning_rate):
+    """With no trial step, so that it follows whatever plan the test has given the executor."""
+    trainable.settings = trainable.settings.model_copy(update={"learning_rate": learning_rate})
+    no_costs = Costs({}, 0, 0, 0, 0, Keep.INPUTS)
+    limit, performance = trainable.context.memory_limit, trainable.settings.performance
+    memory = MemoryManager(trainable.network.executor, limit, performance, no_costs, [1])
+    return Trainer(trainable, memory, DistributedState())
 
 
 def apply_adapter(patcher, tensors):
@@ -73,11 +107,11 @@ def apply_adapter(patcher, tensors):
     return comfy.sd.load_lora_for_models(patcher, None, tensors, 1, 0)[0]
 
 
-def batch(context, examples, sigma=None):
+def batch(trainable, examples, sigma=None):
     items = []
     for index, example in enumerate(examples.examples):
         rng = np.random.default_rng(index)
-        item = context.objective.noised(
+        item = trainable.objective.noised(
             example.variants[0].sample(example.name, example.variants[0].texts[0]), rng, 1 / len(examples.examples)
         )
         items.append(item if sigma is None else dataclasses.replace(item, sigma=sigma))
@@ -85,23 +119,25 @@ def batch(context, examples, sigma=None):
 
 
 @torch.no_grad()
-def stir(context, size=0.05):
+def stir(trainable, size=0.05):
     """Move every trained value off its start, where half of the gradients are zero."""
     generator = torch.Generator().manual_seed(7)
-    for parameter in context.parameters():
+    for parameter in trainable.parameters():
         parameter += size * torch.randn(parameter.shape, generator=generator).to(parameter.device)
 
 
-def recompute(context, everything):
-    context.executor.adopt(Plan(dict.fromkeys(context.blocks, Keep.INPUTS if everything else Keep.EVERYTHING)))
+def recompute(trainable, everything):
+    trainable.network.executor.follow_memory_plan(
+        MemoryPlan(dict.fromkeys(trainable.network.blocks, Keep.INPUTS if everything else Keep.EVERYTHING))
+    )
 
 
-def gradients(context, items):
+def gradients(trainable, items):
     """The batch's loss, and all gradients as one vector."""
-    parameters = context.parameters()
+    parameters = trainable.parameters()
     for parameter in parameters:
         parameter.grad = None
-    loss = context.backward(items)
+    loss = trainable.backward(items)
     return loss.item(), flat(torch.zeros_like(p) if p.grad is None else p.grad for p in parameters)
 
 
@@ -133,11 +169,13 @@ def stock_denoised(patcher, sample, noisy, sigma, **extras):
 
 
 @torch.no_grad()
-def graft_denoised(context, sample, noisy, sigma):
-    noisy = noisy.to(context.device)
-    context.denoiser.clean(sample)  # which tells the model the shapes
-    conditions = context.denoiser.conditions(sample, noisy, 1.0)
-    return context.denoiser.denoise(noisy, torch.tensor([sigma], device=context.device), [conditions]).cpu()
+def graft_denoised(trainable, sample, noisy, sigma):
+    noisy = noisy.to(trainable.context.device)
+    trainable.context.denoiser.clean_latent(sample)  # which tells the model the shapes
+    conditions = trainable.context.denoiser.conditions(sample, noisy, 1.0)
+    return trainable.context.denoiser.denoise(
+        noisy, torch.tensor([sigma], device=trainable.context.device), [conditions]
+    ).cpu()
 
 
 def one_sample(family):
@@ -146,12 +184,20 @@ def one_sample(family):
     return sample, torch.randn(sample.latent.shape, generator=torch.Generator().manual_seed(3))
 
 
-def train(patcher, examples, watchers=(), previews=None, text=None, **settings):
-    """A whole run, called as ComfyUI calls a node."""
+class Watcher(Callback):
+    def __init__(self, function):
+        self.function = function
+
+    def on_step(self, trainer, step):
+        self.function(step.number)
+
+
+def train(patcher, examples, watchers=(), previews=None, text=None, distributed=None, callbacks=(), **settings):
+    """A whole run, called as ComfyUI calls a node. Each watcher is called with the number of each step."""
+    settings = TrainSettings(**{"steps": 3, "rank": 4, **settings})
+    callbacks = [*callbacks, *map(Watcher, watchers)]
     with torch.inference_mode():
-        return loop.train(
-            patcher, examples, TrainSettings(**{"steps": 3, "rank": 4, **settings}), watchers, previews, text
-        )
+        return train_run(patcher, examples, settings, previews, text, distributed, callbacks)
 
 
 def records(base, name="my_lora"):
@@ -165,10 +211,10 @@ def same_tensors(first, second):
 
 
 def adapter_file(patcher, algorithm, seed=0):
-    with TrainingContext(patcher, torch.float32) as context:
-        context.attach(algorithm, 4, seed)
-        stir(context)
-        return export(context.adapters, torch.float32)
+    with trainable(patcher) as adapted:
+        attach(adapted, algorithm, 4, seed)
+        stir(adapted)
+        return export(adapted.network.adapters, torch.float32)
 
 
 class SameExperts:
@@ -188,15 +234,15 @@ class SameExperts:
         return patch("torch.topk", choose)
 
 
-def slope_error(context, items, gradient):
+def slope_error(trainable, items, gradient):
     """The worst relative gap to finite differences, along the gradient and along parts of it."""
-    parameters, experts = context.parameters(), SameExperts()
+    parameters, experts = trainable.parameters(), SameExperts()
     start = torch.nn.utils.parameters_to_vector(parameters).detach().clone()
 
     def loss_at(offset):
         torch.nn.utils.vector_to_parameters(start + offset.to(start), parameters)
         with torch.no_grad(), experts.again():
-            return sum(context.objective.loss([item]).double() for item in items).item()
+            return sum(trainable.objective.loss([item]).double() for item in items).item()
 
     errors = []
     loss_at(0 * gradient)
@@ -209,8 +255,8 @@ def slope_error(context, items, gradient):
     return max(errors)
 
 
-def network_calls(context):
+def network_calls(trainable):
     calls = []
-    network = context.denoiser.view.diffusion_model
+    network = trainable.context.denoiser.view.diffusion_model
     network.register_forward_hook(lambda _, args, kwargs, out: calls.append((args, kwargs, out)), with_kwargs=True)
     return calls

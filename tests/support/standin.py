@@ -1,6 +1,6 @@
 """A strict stand-in for a GPU, registered with PyTorch as the device type `standin`.
 
-Its tensors are ordinary tensors whose kernels run on the CPU, so its numbers are the CPU's. As a card
+Its tensors are ordinary tensors whose kernels run on the CPU, so its numbers are the CPU's. As a gpu
 does, it refuses to mix devices, runs out of memory, and has streams: touching memory that another
 stream has used, without having waited for it, raises. When `tracing`, it holds shapes and no data.
 """
@@ -28,10 +28,10 @@ _pinned = weakref.WeakKeyDictionary()  # by host storage: the latest copy out of
 
 
 @dataclass
-class Card:
+class GPU:
     capacity: float = 2**40
     tracing: bool = False
-    fused_attention: bool = True  # many AMD cards and Macs have none
+    fused_attention: bool = True  # many AMD GPUs and Macs have none
     fraction: float = 2**64 / 2**40  # as cudaMallocAsync reports no limit
     held: int = 0
     peak: int = 0  # since the product last reset it
@@ -44,7 +44,7 @@ class Card:
     host_knows: Counter = field(default_factory=Counter)  # by stream: how much of its work has been waited for
 
 
-card = Card()
+gpu = GPU()
 
 
 class Stream:
@@ -61,7 +61,7 @@ class Stream:
 
     def record_event(self):
         with _lock:
-            return Event(self.clock | card.host_knows)
+            return Event(self.clock | gpu.host_knows)
 
     def synchronize(self):
         self.record_event().synchronize()
@@ -73,7 +73,7 @@ class Event:
 
     def synchronize(self):
         with _lock:
-            card.host_knows |= self.clock
+            gpu.host_knows |= self.clock
 
 
 _main = Stream()
@@ -94,24 +94,24 @@ def _on_stream(stream):
 
 class _Memory:
     def __init__(self, data):
-        self.data, self.card, self.size = data, card, 0
+        self.data, self.gpu, self.size = data, gpu, 0
         self.reads, self.writes = {}, {}  # by stream: the time of the latest
 
     def account(self):
         size = -(-self.data.nbytes() // 512) * 512  # as CUDA's allocator rounds
-        if size > self.size and self.card.held + size - self.size > card.capacity * min(1, card.fraction):
-            raise torch.OutOfMemoryError(f"The stand-in device is out of memory, with {card.held:,} bytes held.")
-        self.card.held += size - self.size
-        self.size, card.peak, card.highest = size, max(card.peak, card.held), max(card.highest, card.held)
+        if size > self.size and self.gpu.held + size - self.size > gpu.capacity * min(1, gpu.fraction):
+            raise torch.OutOfMemoryError(f"The stand-in device is out of memory, with {gpu.held:,} bytes held.")
+        self.gpu.held += size - self.size
+        self.size, gpu.peak, gpu.highest = size, max(gpu.peak, gpu.held), max(gpu.highest, gpu.held)
 
     def touch(self, stream, writing):
         for other, time in [*self.writes.items(), *(self.reads.items() if writing else ())]:
-            if time > max(stream.clock[other], card.host_knows[other]):
+            if time > max(stream.clock[other], gpu.host_knows[other]):
                 raise RuntimeError("Device memory was used before another stream's work on it was waited for.")
         (self.writes if writing else self.reads)[stream] = stream.clock[stream]
 
     def __del__(self):
-        self.card.held -= self.size
+        self.gpu.held -= self.size
 
 
 def _is_ours(value):
@@ -154,7 +154,7 @@ def _layout(operation):
 
 
 def _run(operation, *args, **kwargs):
-    backing, (names, written, indices, tensors) = "meta" if card.tracing else "cpu", _layout(operation)
+    backing, (names, written, indices, tensors) = "meta" if gpu.tracing else "cpu", _layout(operation)
     pairs, call = {}, operation
 
     def unwrap(name, value):
@@ -187,8 +187,8 @@ def _run(operation, *args, **kwargs):
         try:
             args, kwargs = list(map(unwrap, names, args)), {name: unwrap(name, value) for name, value in kwargs.items()}
             if operation in _READING:
-                card.waits += 1
-                if card.tracing:
+                gpu.waits += 1
+                if gpu.tracing:
                     return True
             result = call(*args, **kwargs)
             for tensor, plain in pairs.values():
@@ -213,20 +213,20 @@ def _copy(target, source, non_blocking=False):
         _memory[ours.untyped_storage()].touch(stream, writing=ours is target)
         if ours is target:
             _behind(target).copy_(source)
-            card.copied_in += source.nbytes
-            card.copied_in_on_side_streams += source.nbytes * (stream is not _main)
+            gpu.copied_in += source.nbytes
+            gpu.copied_in_on_side_streams += source.nbytes * (stream is not _main)
         else:
-            target.fill_(1) if card.tracing else target.copy_(_behind(source))
-            card.copied_out += source.nbytes
+            target.fill_(1) if gpu.tracing else target.copy_(_behind(source))
+            gpu.copied_out += source.nbytes
             if non_blocking:
                 raise RuntimeError("The stand-in cannot tell when the host reads a copy that it has not waited for.")
         if non_blocking and (storage := source.untyped_storage()) in _pinned:
             other, time, version = _pinned[storage]
-            if time > card.host_knows[other] and version != source._version:
+            if time > gpu.host_knows[other] and version != source._version:
                 raise RuntimeError("Pinned memory was overwritten while a copy out of it could still be running.")
             _pinned[storage] = stream, stream.clock[stream], source._version
         else:
-            card.waits += not non_blocking
+            gpu.waits += not non_blocking
             stream.synchronize()
     return target
 
@@ -234,16 +234,16 @@ def _copy(target, source, non_blocking=False):
 def _pin(tensor):
     pinned = tensor.clone()
     _pinned[pinned.untyped_storage()] = _main, 0, 0
-    card.pinned += pinned.nbytes
+    gpu.pinned += pinned.nbytes
     return pinned
 
 
 def _attention(query, key, value, attn_mask=None, dropout_p=0.0, is_causal=False, *, scale=None, enable_gqa=False):
-    """Fused, as on a card: no matrix of scores is held."""
+    """Fused, as on a gpu: no matrix of scores is held."""
     if attn_mask is not None and attn_mask.dtype == torch.bool:
         attn_mask = torch.zeros_like(attn_mask, dtype=query.dtype).masked_fill(~attn_mask, -torch.inf)
     fits = query.ndim == 4 and query.shape[-1] == value.shape[-1] and len(query) == len(key)
-    if not (fits and card.fused_attention):
+    if not (fits and gpu.fused_attention):
         arguments = query, key, value, attn_mask, dropout_p, is_causal
         return aten._scaled_dot_product_attention_math(*arguments, scale=scale, enable_gqa=enable_gqa)[0]
     if attn_mask is not None:
@@ -256,7 +256,7 @@ def _attention(query, key, value, attn_mask=None, dropout_p=0.0, is_causal=False
 def _set_fraction(fraction, device=None):
     if not (isinstance(fraction, float) and 0 <= fraction <= 1):
         raise ValueError(f"Invalid fraction value: {fraction}")
-    card.fraction = fraction
+    gpu.fraction = fraction
 
 
 def _device_module():
@@ -266,12 +266,12 @@ def _device_module():
         current_stream=_current_stream,
         stream=_on_stream,
         synchronize=lambda device=None: _main.synchronize(),
-        mem_get_info=lambda device=None: (card.capacity - card.held, card.capacity),
-        memory_allocated=lambda device=None: card.held,
-        memory_reserved=lambda device=None: card.held,
-        max_memory_allocated=lambda device=None: card.peak,
-        reset_peak_memory_stats=lambda device=None: setattr(card, "peak", card.held),
-        get_per_process_memory_fraction=lambda device=None: card.fraction,
+        mem_get_info=lambda device=None: (gpu.capacity - gpu.held, gpu.capacity),
+        memory_allocated=lambda device=None: gpu.held,
+        memory_reserved=lambda device=None: gpu.held,
+        max_memory_allocated=lambda device=None: gpu.peak,
+        reset_peak_memory_stats=lambda device=None: setattr(gpu, "peak", gpu.held),
+        get_per_process_memory_fraction=lambda device=None: gpu.fraction,
         set_per_process_memory_fraction=_set_fraction,
         empty_cache=lambda: None,
         is_available=lambda: False,  # so that nothing picks it by itself
@@ -314,8 +314,8 @@ _libraries = [None]
 
 @contextlib.contextmanager
 def plugged_in(**settings):
-    """A new, empty card."""
-    global card
-    card = Card(host_knows=Counter(card.host_knows), **settings)
+    """A new, empty gpu."""
+    global gpu
+    gpu = GPU(host_knows=Counter(gpu.host_knows), **settings)
     with patch.object(torch.Tensor, "pin_memory", _pin):
-        yield card
+        yield gpu

@@ -9,11 +9,11 @@ DEVICE = "standin:0"
 
 
 def test_it_computes_counts_and_runs_out_of_memory():
-    with standin.plugged_in(capacity=8192) as card:
+    with standin.plugged_in(capacity=8192) as gpu:
         x = torch.arange(1024.0).to(DEVICE)
-        assert (card.held, card.copied_in) == (4096, 4096)
+        assert (gpu.held, gpu.copied_in) == (4096, 4096)
         assert torch.equal((x * 2).cpu(), torch.arange(1024.0) * 2)
-        assert (card.held, card.peak, card.copied_out) == (4096, 8192, 4096)
+        assert (gpu.held, gpu.peak, gpu.copied_out) == (4096, 8192, 4096)
         with pytest.raises(torch.OutOfMemoryError):
             torch.cat([x, x])
 

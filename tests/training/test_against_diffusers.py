@@ -9,8 +9,6 @@ import zoo
 from peers import diffusers_flux, diffusers_flux_loss
 from safetensors.torch import load_file
 
-from graft.training.context import TrainingContext
-
 RANK = 4
 # Layers that both libraries hold in one piece, by diffusers' name.
 SAME = {
@@ -43,15 +41,19 @@ def test_loss_and_lora_gradients_equal_diffusers_with_peft(recomputed, device, t
     model.load_device = device
     theirs = diffusers_flux(load_file(tmp_path / "flux.safetensors"), model.model.model_config.unet_config, RANK)
 
-    with TrainingContext(model, torch.float32) as context:
-        context.attach("LoRA", RANK, 0)
-        assert set(map(str, context.adapters)) == PIECES.keys()
-        kit.stir(context)
-        kit.recompute(context, recomputed)
-        context.executor.adopt(dataclasses.replace(context.executor.plan, micro_batch=2))
-        items = kit.batch(context, kit.data("flux", 2))
-        loss, ours = kit.gradients(context, items)
-        adapters = {str(part): [p.detach().clone() for p in a.parameters()] for part, a in context.adapters.items()}
+    with kit.trainable(model) as trainable:
+        kit.attach(trainable, "LoRA", RANK, 0)
+        assert set(map(str, trainable.network.adapters)) == PIECES.keys()
+        kit.stir(trainable)
+        kit.recompute(trainable, recomputed)
+        trainable.network.executor.follow_memory_plan(
+            dataclasses.replace(trainable.network.executor.plan, micro_batch=2)
+        )
+        items = kit.batch(trainable, kit.data("flux", 2))
+        loss, ours = kit.gradients(trainable, items)
+        adapters = {
+            str(part): [p.detach().clone() for p in a.parameters()] for part, a in trainable.network.adapters.items()
+        }
 
     pieces = {path: [theirs.get_submodule(name) for name in PIECES[path]] for path in adapters}
     with torch.no_grad():

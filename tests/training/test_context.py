@@ -13,15 +13,14 @@ from graft.adapters import ALGORITHMS
 from graft.adapters.export import export
 from graft.dataset.data import Data
 from graft.host.encoding.latents import pair
-from graft.training.context import TrainingContext
 
 
 @kit.every_family
 def test_the_view_gives_the_stock_output(family, device):
     model, (sample, noisy) = kit.model(family, device), kit.one_sample(family)
     expected = kit.stock_denoised(model, sample, noisy, 0.6)
-    with TrainingContext(model, torch.float32) as context:
-        assert kit.distance(kit.graft_denoised(context, sample, noisy, 0.6), expected) < 1e-5
+    with kit.trainable(model) as trainable:
+        assert kit.distance(kit.graft_denoised(trainable, sample, noisy, 0.6), expected) < 1e-5
 
 
 @pytest.mark.parametrize("family", ["flux", "sd15"])
@@ -41,8 +40,8 @@ def test_upstream_adapters_and_sampling_nodes_are_honoured(algorithm, family, de
     plain = kit.stock_denoised(source, sample, noisy, 0.6)
     expected = kit.stock_denoised(model, sample, noisy, 0.6)  # leaves the patches merged into the shared weights
     assert kit.distance(plain, expected) > 0.05
-    with TrainingContext(model, torch.float32) as context:
-        assert kit.distance(kit.graft_denoised(context, sample, noisy, 0.6), expected) < 1e-5
+    with kit.trainable(model) as trainable:
+        assert kit.distance(kit.graft_denoised(trainable, sample, noisy, 0.6), expected) < 1e-5
 
 
 def test_an_upstream_lora_on_part_of_a_fused_layer_is_honoured():
@@ -53,16 +52,16 @@ def test_an_upstream_lora_on_part_of_a_fused_layer_is_honoured():
     )
     expected = kit.stock_denoised(model, sample, noisy, 0.6)
     assert kit.distance(kit.stock_denoised(source, sample, noisy, 0.6), expected) > 1e-3
-    with TrainingContext(model) as context:
-        assert kit.distance(kit.graft_denoised(context, sample, noisy, 0.6), expected) < 1e-5
+    with kit.trainable(model, dtype=None) as trainable:
+        assert kit.distance(kit.graft_denoised(trainable, sample, noisy, 0.6), expected) < 1e-5
 
 
 def test_the_view_holds_no_second_copy_of_the_weights_even_under_a_lora():
     source = kit.model("flux")
     own = {tensor.data_ptr() for tensor in source.model.state_dict().values()}
-    with TrainingContext(kit.apply_adapter(source, kit.adapter_file(source, "LoRA"))) as context:
-        assert {part.data_ptr() for layer in context.layers.values() for part in layer.parts} <= own
-        assert {parameter.data_ptr() for parameter in context.denoiser.view.parameters()} <= own
+    with kit.trainable(kit.apply_adapter(source, kit.adapter_file(source, "LoRA")), dtype=None) as trainable:
+        assert {part.data_ptr() for layer in trainable.network.layers.values() for part in layer.weight.tensors} <= own
+        assert {parameter.data_ptr() for parameter in trainable.context.denoiser.view.parameters()} <= own
 
 
 def switches():
@@ -98,9 +97,9 @@ def test_a_model_from_inference_mode_trains_and_is_left_as_it_was(ending, device
 
 def test_a_bypass_lora_is_refused_by_name():
     source = kit.model("flux")
-    with TrainingContext(source) as context:
-        context.attach("LoRA", 4, 0)
-        tensors = export(context.adapters, torch.float32)
+    with kit.trainable(source, dtype=None) as trainable:
+        kit.attach(trainable, "LoRA", 4, 0)
+        tensors = export(trainable.network.adapters, torch.float32)
     model = comfy.sd.load_bypass_lora_for_models(source, None, tensors, 1, 0)[0]
     with pytest.raises(ValueError, match="bypass_lora"):
         kit.train(model, kit.data("flux"))

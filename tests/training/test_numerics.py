@@ -9,8 +9,8 @@ import torch
 from torch.nn.attention import SDPBackend
 
 from graft.dataset.data import Data, InMemory
-from graft.training.context import TrainingContext
-from graft.training.trainer import MAX_BAD_STEPS, Stepper
+from graft.training.divergence import MAX_BAD_STEPS
+from graft.training.trainer import Trainer
 
 
 def nan_in_backward(tensor, when):
@@ -21,32 +21,32 @@ def nan_in_backward(tensor, when):
 
 @pytest.mark.parametrize("where", ["forward", "backward"])
 def test_a_sample_that_overflows_in_fp16_at_any_scale_leaves_the_scale_alone(where, device):
-    with TrainingContext(kit.model("flux", device), torch.float16) as context:
-        context.attach("LoRA", 4, 0)
-        step, (*good, bad) = Stepper(context, 3e-3), kit.batch(context, kit.data("flux", 3))
+    with kit.trainable(kit.model("flux", device), torch.float16) as trainable:
+        kit.attach(trainable, "LoRA", 4, 0)
+        trainer, (*good, bad) = kit.trainer(trainable, 3e-3), kit.batch(trainable, kit.data("flux", 3))
         if where == "forward":
             bad = dataclasses.replace(bad, noise=bad.noise * 1e6)
-        network, spoilt = context.denoiser.view.diffusion_model, [False]
+        network, spoilt = trainable.context.denoiser.view.diffusion_model, [False]
         network.register_forward_hook(lambda _, __, output: nan_in_backward(output, spoilt[0]))
         losses = []
         for item in [*good, bad] * 40:
             spoilt[0] = item is bad and where == "backward"
-            losses.append(step([item]))
-            assert step.skipped_on == ("Latent 3" if item is bad else "")
-        assert context.scaler.get_scale() >= 2**12
+            losses.append(trainer.step([item]))
+            assert trainer.skipped_on == ("Latent 3" if item is bad else "")
+        assert trainable.context.scaler.get_scale() >= 2**12
     assert losses[-3] < 0.8 * losses[3]
 
 
 def test_a_scale_that_is_too_high_falls_until_the_gradients_fit_and_no_sample_is_blamed(device):
-    with TrainingContext(kit.model("flux", device), torch.float16) as context:
-        context.attach("LoRA", 4, 0)
-        context.scaler = torch.amp.GradScaler(device.type, init_scale=2.0**30)
-        step, items = Stepper(context, 1e-3), kit.batch(context, kit.data("flux", 1))
+    with kit.trainable(kit.model("flux", device), torch.float16) as trainable:
+        kit.attach(trainable, "LoRA", 4, 0)
+        trainable.context.scaler = torch.amp.GradScaler(device.type, init_scale=2.0**30)
+        trainer, items = kit.trainer(trainable, 1e-3), kit.batch(trainable, kit.data("flux", 1))
         skipped = 0
-        while step(items) is None:
+        while trainer.step(items) is None:
             skipped += 1
-            assert not step.skipped_on
-        assert context.scaler.get_scale() == 2 ** (30 - skipped) < 2**30
+            assert not trainer.skipped_on
+        assert trainable.context.scaler.get_scale() == 2 ** (30 - skipped) < 2**30
 
 
 @pytest.mark.parametrize("steps", [3, 99])
@@ -61,7 +61,7 @@ def test_a_run_whose_gradient_is_zero_stops_and_saves_nothing(steps, base):
 
 @pytest.fixture
 def cudnn(monkeypatch):
-    """ComfyUI's list of kernels as on a card. While the returned list is true, cuDNN's backward gives NaN."""
+    """ComfyUI's list of kernels as on a gpu. While the returned list is true, cuDNN's backward gives NaN."""
     kinds = [SDPBackend.FLASH_ATTENTION, SDPBackend.CUDNN_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
     monkeypatch.setattr(comfy.ops, "SDPA_BACKEND_PRIORITY", kinds, raising=False)
     attend, broken = comfy.ops.scaled_dot_product_attention, []
@@ -88,17 +88,17 @@ def test_a_step_that_cudnn_spoils_is_repeated_without_it_and_so_is_the_rest_of_t
 
 
 def test_a_damaged_sample_is_not_held_against_cudnn(cudnn):
-    with kit.context(kit.model("flux")) as context:
-        context.attach("LoRA", 4, 0)
-        step, (item,) = Stepper(context, 1e-3), kit.batch(context, kit.data("flux", 1))
-        assert step([dataclasses.replace(item, weight=torch.inf)]) is None
-        assert step.skipped_on == "Latent 1" and not context.dropped_cudnn
+    with kit.trainable(kit.model("flux")) as trainable:
+        kit.attach(trainable, "LoRA", 4, 0)
+        trainer, (item,) = kit.trainer(trainable, 1e-3), kit.batch(trainable, kit.data("flux", 1))
+        assert trainer.step([dataclasses.replace(item, weight=torch.inf)]) is None
+        assert trainer.skipped_on == "Latent 1" and not trainable.context.cudnn_attention_disabled
 
 
 def test_an_overflow_of_the_loss_scale_is_not_held_against_cudnn(cudnn, monkeypatch):
-    monkeypatch.setattr(Stepper, "_cudnn_is_at_fault", lambda *_: True)  # a borderline step may pass on another kernel
-    with TrainingContext(kit.model("flux"), torch.float16) as context:
-        context.scaler = torch.amp.GradScaler("cpu", init_scale=2.0**40)
-        context.attach("LoRA", 4, 0)
-        assert Stepper(context, 1e-3)(kit.batch(context, kit.data("flux", 1))) is None
-        assert context.scaler.get_scale() == 2**39 and not context.dropped_cudnn
+    monkeypatch.setattr(Trainer, "_cudnn_is_at_fault", lambda *_: True)  # a borderline step may pass on another kernel
+    with kit.trainable(kit.model("flux"), torch.float16) as trainable:
+        trainable.context.scaler = torch.amp.GradScaler("cpu", init_scale=2.0**40)
+        kit.attach(trainable, "LoRA", 4, 0)
+        assert kit.trainer(trainable, 1e-3).step(kit.batch(trainable, kit.data("flux", 1))) is None
+        assert trainable.context.scaler.get_scale() == 2**39 and not trainable.context.cudnn_attention_disabled

@@ -17,8 +17,10 @@ from graft.dataset.data import Data, EncodedPrompt, InMemory
 from graft.host.schedule import Schedule
 from graft.nodes.preservation import ClassImages
 from graft.nodes.settings import LossNode
+from graft.offload.plan import Keep, MemoryPlan
 from graft.training.batches import Batches
-from graft.training.settings import LossSettings, OptimizerSettings
+from graft.training.optimizers.settings import OptimizerSettings
+from graft.training.settings import LossSettings
 from graft.training.sigmas import SigmaDistribution
 
 RANKS = ["flux", "wan21"]
@@ -40,16 +42,16 @@ class Step:
 
     def __init__(self, family, data, **loss):
         self.model = kit.model(family)
-        with kit.context(self.model, loss=LossSettings(**loss)) as context:
-            context.attach("LoRA", 4, 0)
-            kit.stir(context, 0.15)
-            self.items = Batches(data, context.objective, 2, 0)(0)
-            alone, gradient = kit.gradients(context, self.items)
-            context.executor.adopt(
-                dataclasses.replace(kit.Plan(dict.fromkeys(context.blocks, kit.Keep.INPUTS)), micro_batch=8)
+        with kit.trainable(self.model, loss=LossSettings(**loss)) as trainable:
+            kit.attach(trainable, "LoRA", 4, 0)
+            kit.stir(trainable, 0.15)
+            self.items = Batches(data, trainable.objective, 2, 0)(0)
+            alone, gradient = kit.gradients(trainable, self.items)
+            trainable.network.executor.follow_memory_plan(
+                dataclasses.replace(MemoryPlan(dict.fromkeys(trainable.network.blocks, Keep.INPUTS)), micro_batch=8)
             )
-            self.loss, together = kit.gradients(context, self.items)
-            self.tensors = export(context.adapters, torch.float32)
+            self.loss, together = kit.gradients(trainable, self.items)
+            self.tensors = export(trainable.network.adapters, torch.float32)
         assert self.loss == pytest.approx(alone, rel=1e-5)
         assert kit.distance(together, gradient) < 1e-4
 
@@ -156,19 +158,19 @@ def test_a_slider_from_prompts(family):
 
 
 @pytest.mark.parametrize("family", ["sdxl", "stable_audio", "qwen_image", "ltxav"])
-def test_everything_at_once_trains_at_any_latent_rank(family, card):
+def test_everything_at_once_trains_at_any_latent_rank(family, gpu):
     data = changed(kit.data(family, 3, mixed=True), class_text=text(family, 9))
     data = Data(data.examples + kit.data(family, 2, role="regularisation").examples)
     loss = LossSettings(loss="Huber", min_snr_gamma=5, noise_offset=0.1, preservation_weight=1, lowest=0.2)
     optimizer = OptimizerSettings(accumulation=2, ema=0.9, lora_plus=4)
-    result = kit.train(kit.model(family, card.device), data, steps=2, batch_size=2, loss=loss, optimizer=optimizer)
+    result = kit.train(kit.model(family, gpu.device), data, steps=2, batch_size=2, loss=loss, optimizer=optimizer)
     assert len(result.losses) == 2
 
 
 def test_noise_offset_moves_whole_channels():
     def noise(offset):
-        with kit.context(kit.model("wan21"), loss=LossSettings(noise_offset=offset)) as context:
-            return kit.batch(context, kit.data("wan21", 1))[0].noise
+        with kit.trainable(kit.model("wan21"), loss=LossSettings(noise_offset=offset)) as trainable:
+            return kit.batch(trainable, kit.data("wan21", 1))[0].noise
 
     offsets = (noise(0.5) - noise(0)).flatten(2)
     assert offsets.std(2).max() < 1e-6
@@ -176,9 +178,9 @@ def test_noise_offset_moves_whole_channels():
 
 
 def test_the_guidance_value_reaches_the_model():
-    with kit.context(kit.model("flux"), loss=LossSettings(guidance=2.5)) as context:
-        calls = kit.network_calls(context)
-        context.backward(kit.batch(context, kit.data("flux", 1)))
+    with kit.trainable(kit.model("flux"), loss=LossSettings(guidance=2.5)) as trainable:
+        calls = kit.network_calls(trainable)
+        trainable.backward(kit.batch(trainable, kit.data("flux", 1)))
     assert calls[0][1]["guidance"].tolist() == [2.5]
 
 
@@ -217,8 +219,8 @@ def test_loss_settings_draw_the_distribution(base):
 
 def test_every_regularisation_picture_is_seen():
     data = Data(kit.data("flux", 2).examples + kit.data("flux", 11, role="regularisation").examples)
-    with kit.context(kit.model("flux")) as context:
-        batches = Batches(data, context.objective, 2, 0)
+    with kit.trainable(kit.model("flux")) as trainable:
+        batches = Batches(data, trainable.objective, 2, 0)
         assert len({item.sample.name for step in range(6) for item in batches(step)[2:]}) == 11
 
 

@@ -8,8 +8,10 @@ import torch
 from transformers import get_scheduler
 
 from graft.nodes.settings import OptimizerNode
-from graft.training.optimizers import Group, Optimizers, schedule_factor
-from graft.training.settings import OptimizerSettings, TextSettings
+from graft.training.optimizers.optimizer_set import OptimizerSet, ParameterGroup
+from graft.training.optimizers.schedule import schedule_factor
+from graft.training.optimizers.settings import OptimizerSettings
+from graft.training.settings import TextSettings
 from graft.training.text_encoder import TextTraining
 
 
@@ -81,7 +83,7 @@ def test_momentum_is_the_first_beta(optimizer, momentum):
     ours, theirs = (torch.nn.Parameter(torch.ones(8)) for _ in range(2))
     settings = OptimizerSettings(optimizer=optimizer, momentum=momentum)
     optimizers, plain = (
-        Optimizers([Group([ours], 0.1, 0.1)], settings),
+        OptimizerSet([ParameterGroup([ours], 0.1, 0.1)], settings),
         torch.optim.AdamW([theirs], 0.1, (momentum, 0.999)),
     )
     for done, gradient in enumerate(torch.randn(4, 8, generator=torch.Generator().manual_seed(0))):
@@ -125,7 +127,7 @@ def test_prodigy_refuses_a_rate_that_was_meant_for_adamw(name, flux, base):
 
 def test_schedule_free_adamw_saves_its_own_average_whatever_ema_is():
     ours, theirs = (torch.nn.Parameter(torch.ones(8)) for _ in range(2))
-    optimizers = Optimizers([Group([ours], 0.1, 0.1)], OptimizerSettings(optimizer="schedule-free AdamW"))
+    optimizers = OptimizerSet([ParameterGroup([ours], 0.1, 0.1)], OptimizerSettings(optimizer="schedule-free AdamW"))
     plain = pytest.importorskip("schedulefree").AdamWScheduleFree([theirs], 0.1, weight_decay=0.01)
     plain.train()
     for done, gradient in enumerate(torch.randn(9, 8, generator=torch.Generator().manual_seed(0))):

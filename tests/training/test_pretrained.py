@@ -17,7 +17,6 @@ from graft.adapters import ALGORITHMS
 from graft.adapters.export import export
 from graft.dataset.data import Data
 from graft.host.encoding.latents import pair
-from graft.training.trainer import Stepper
 
 
 @pytest.fixture(scope="module")
@@ -85,12 +84,15 @@ def test_each_algorithm_lowers_the_loss_and_the_stock_loader_gives_what_was_trai
     model = ddpm.load()
     pixels = torch.tensor(np.stack([ddpm.face(0), ddpm.face(1)]))[:, None].expand(-1, 3, -1, -1)
     faces = Data(tuple(pair([{"samples": pixels / 127.5 - 1}], [[[torch.zeros(1, 1, 1), {}]]], "train")))
-    with kit.context(model) as context:
-        context.attach(algorithm, 16, 0)
-        items, step = kit.batch(context, faces, sigma=1.0), Stepper(context, 0)
-        losses = [step(items) for _ in range(4)]
+    with kit.trainable(model) as trainable:
+        kit.attach(trainable, algorithm, 16, 0)
+        items, trainer = kit.batch(trainable, faces, sigma=1.0), kit.trainer(trainable, 0)
+        losses = [trainer.step(items) for _ in range(4)]
         sample, noisy = items[0].sample, items[0].sample.latent + items[0].noise
-        trained, file = kit.graft_denoised(context, sample, noisy, 1.0), export(context.adapters, noisy.dtype)
+        trained, file = (
+            kit.graft_denoised(trainable, sample, noisy, 1.0),
+            export(trainable.network.adapters, noisy.dtype),
+        )
     assert losses[-1] < losses[0]
     effect = kit.distance(kit.stock_denoised(model, sample, noisy, 1.0), trained)
     assert kit.distance(kit.stock_denoised(kit.apply_adapter(model, file), sample, noisy, 1.0), trained) < effect / 100

@@ -19,21 +19,19 @@ from graft.adapters.export import export
 from graft.dataset.data import Data
 from graft.host.encoding.latents import pair
 from graft.training.batches import Batches
-from graft.training.context import TrainingContext
-from graft.training.probe import Probe
-from graft.training.trainer import Stepper
+from graft.training.tuning.probe import Probe
 
 
 @kit.every_family
 def test_a_batch_is_the_mean_of_its_samples_each_run_alone(family, device):
-    with TrainingContext(kit.model(family, device), torch.float32) as context:
-        context.attach("LoRA", 4, 0)
-        kit.stir(context)
-        items = kit.batch(context, kit.data(family, 5, mixed=True))
-        Probe(context, items[1], 5)
-        alone = [kit.gradients(context, [dataclasses.replace(item, weight=1)]) for item in items]
-        loss, gradient = kit.gradients(context, items)
-        groups = list(context.objective.micro_batches(items, context.executor.plan.micro_batch))
+    with kit.trainable(kit.model(family, device)) as trainable:
+        kit.attach(trainable, "LoRA", 4, 0)
+        kit.stir(trainable)
+        items = kit.batch(trainable, kit.data(family, 5, mixed=True))
+        Probe(trainable, items[1], 5).plan_memory()
+        alone = [kit.gradients(trainable, [dataclasses.replace(item, weight=1)]) for item in items]
+        loss, gradient = kit.gradients(trainable, items)
+        groups = list(trainable.objective.micro_batches(items, trainable.network.executor.plan.memory.micro_batch))
     assert loss == pytest.approx(np.mean([one for one, _ in alone]), rel=1e-5)
     assert kit.distance(gradient, sum(one for _, one in alone) / 5) < 1e-4
     assert (len(groups) == 5) == (family in ("minimax_h3", "ltxav", "ace_step15"))  # these mix their samples
@@ -69,10 +67,10 @@ def test_the_loss_is_the_native_one_at_every_noise_level(kind, sigma):
     family, patch, native = NATIVE[kind]
     model = kit.model(family)
     model = patch(model) if patch else model
-    with TrainingContext(model) as context:
-        calls = kit.network_calls(context)
-        (item,) = kit.batch(context, kit.data(family, 1), sigma)
-        loss = context.objective.loss([item])
+    with kit.trainable(model, dtype=None) as trainable:
+        calls = kit.network_calls(trainable)
+        (item,) = kit.batch(trainable, kit.data(family, 1), sigma)
+        loss = trainable.objective.loss([item])
     (args, _, output), clean = calls[0], model.model.latent_format.process_in(item.sample.latent)
     expected_input, target = native(clean, item.noise, sigma)
     torch.testing.assert_close(args[0], expected_input)
@@ -84,8 +82,8 @@ def test_h3_learns_its_audio_on_the_audios_own_schedule_and_at_its_own_scale(sig
     """Seen at the network itself, inside whatever this ComfyUI does to carry two clocks through its samplers."""
     shift, calls = 3 / 12, []
     audio_sigma = shift * sigma / (1 + (shift - 1) * sigma)
-    with TrainingContext(model := kit.model("minimax_h3")) as context:
-        network = context.denoiser.view.diffusion_model
+    with kit.trainable(model := kit.model("minimax_h3"), dtype=None) as trainable:
+        network = trainable.context.denoiser.view.diffusion_model
         inner = network._forward
 
         def watched(x, *args, **kwargs):
@@ -93,8 +91,8 @@ def test_h3_learns_its_audio_on_the_audios_own_schedule_and_at_its_own_scale(sig
             return output
 
         network._forward = watched
-        (item,) = kit.batch(context, kit.data("minimax_h3", 1), sigma)
-        loss = context.objective.loss([item])
+        (item,) = kit.batch(trainable, kit.data("minimax_h3", 1), sigma)
+        loss = trainable.objective.loss([item])
     ((x, (video, audio)),), cut = calls, item.sample.streams[0].numel()
     clean = model.model.latent_format.process_in(item.sample.latent)
     if not hasattr(model.model, "audio_scale"):  # ComfyUI 0.30 multiplies it by the slope of the map between the clocks
@@ -105,32 +103,34 @@ def test_h3_learns_its_audio_on_the_audios_own_schedule_and_at_its_own_scale(sig
 
 
 def test_latents_of_every_size_get_the_models_scaling():
-    with TrainingContext(kit.model("sd15")) as context:
-        calls = kit.network_calls(context)
-        items = [dataclasses.replace(i, noise=0 * i.noise) for i in kit.batch(context, kit.data("sd15", 2, True), 1.0)]
-        context.backward(items)
+    with kit.trainable(kit.model("sd15"), dtype=None) as trainable:
+        calls = kit.network_calls(trainable)
+        items = [
+            dataclasses.replace(i, noise=0 * i.noise) for i in kit.batch(trainable, kit.data("sd15", 2, True), 1.0)
+        ]
+        trainable.backward(items)
     for item, (args, _, _) in zip(items, calls, strict=True):
         torch.testing.assert_close(args[0], 0.18215 * item.sample.latent / math.sqrt(2))
 
 
 def test_each_sdxl_picture_gets_its_own_size():
     model = kit.model("sdxl")
-    with TrainingContext(model) as context:
-        calls = kit.network_calls(context)
-        items = kit.batch(context, kit.data("sdxl", 2, mixed=True))
-        context.backward(items)
+    with kit.trainable(model, dtype=None) as trainable:
+        calls = kit.network_calls(trainable)
+        items = kit.batch(trainable, kit.data("sdxl", 2, mixed=True))
+        trainable.backward(items)
     for item, width, (_, kwargs, _) in zip(items, (64, 96), calls, strict=True):
         expected = model.model.encode_adm(width=width, height=64, **item.sample.conditioning[1])
         torch.testing.assert_close(kwargs["y"], expected)
 
 
 def test_an_inpainting_model_is_not_shown_the_answer():
-    with TrainingContext(kit.model("sd15_inpaint")) as context:
-        calls = kit.network_calls(context)
+    with kit.trainable(kit.model("sd15_inpaint"), dtype=None) as trainable:
+        calls = kit.network_calls(trainable)
         conditioning = zoo.conditioning("sd15_inpaint", 0)
         conditioning[0][1]["concat_mask"] = torch.ones(1, 1, 8, 8)
         latents = [{"samples": zoo.latent("sd15_inpaint", seed)} for seed in (0, 1)]
-        context.backward(kit.batch(context, Data(tuple(pair(latents, [conditioning], "train")))))
+        trainable.backward(kit.batch(trainable, Data(tuple(pair(latents, [conditioning], "train")))))
     assert torch.equal(calls[0][0][0][:, 4:], calls[1][0][0][:, 4:])
 
 
@@ -158,29 +158,29 @@ DTYPES = [torch.float32, torch.float16, torch.bfloat16]
 @pytest.mark.parametrize("family", ["sd15", "flux"])
 def test_every_pairing_of_model_compute_and_file_dtype_trains(family, stored, compute, device):
     model, examples = kit.model(family, device, dtype=stored), kit.data(family, 1)
-    with TrainingContext(model, compute) as context:
-        assert context.scaler.is_enabled() == (compute == torch.float16)
-        context.attach("LoRA", 4, 0)
-        items, step = kit.batch(context, examples), Stepper(context, 3e-3)
-        losses = [loss for _ in range(12) if (loss := step(items)) is not None]
-        assert {(p.dtype, p.grad.dtype) for p in context.parameters()} == {(torch.float32, torch.float32)}
-        files = {dtype: export(context.adapters, dtype) for dtype in DTYPES}
+    with kit.trainable(model, compute) as trainable:
+        assert trainable.context.scaler.is_enabled() == (compute == torch.float16)
+        kit.attach(trainable, "LoRA", 4, 0)
+        items, trainer = kit.batch(trainable, examples), kit.trainer(trainable, 3e-3)
+        losses = [loss for _ in range(12) if (loss := trainer.step(items)) is not None]
+        assert {(p.dtype, p.grad.dtype) for p in trainable.parameters()} == {(torch.float32, torch.float32)}
+        files = {dtype: export(trainable.network.adapters, dtype) for dtype in DTYPES}
     assert losses[-1] < 0.95 * losses[0]
     for dtype, tensors in files.items():
         assert {tensor.dtype for tensor in tensors.values() if tensor.ndim} == {dtype}
-        with TrainingContext(kit.apply_adapter(model, tensors), compute) as context:
-            assert context.objective.loss(items).item() < 0.95 * losses[0]
+        with kit.trainable(kit.apply_adapter(model, tensors), compute) as trainable:
+            assert trainable.objective.loss(items).item() < 0.95 * losses[0]
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_every_value_moves_under_bf16_at_a_small_learning_rate(algorithm, device):
-    with TrainingContext(kit.model("flux", device, dtype=torch.bfloat16), torch.bfloat16) as context:
-        context.attach(algorithm, 4, 0)
-        before, step = [p.detach().clone() for p in context.parameters()], Stepper(context, 1e-4)
+    with kit.trainable(kit.model("flux", device, dtype=torch.bfloat16), torch.bfloat16) as trainable:
+        kit.attach(trainable, algorithm, 4, 0)
+        before, trainer = [p.detach().clone() for p in trainable.parameters()], kit.trainer(trainable, 1e-4)
         moved = [False] * len(before)
         for _ in range(3):
-            step(kit.batch(context, kit.data("flux")))
-            moved = [(old != new) | was for old, new, was in zip(before, context.parameters(), moved, strict=True)]
+            trainer.step(kit.batch(trainable, kit.data("flux")))
+            moved = [(old != new) | was for old, new, was in zip(before, trainable.parameters(), moved, strict=True)]
         for values in moved:
             # OFT's diagonal cancels out of B - Bᵀ.
             idle = torch.eye(4, dtype=torch.bool, device=device) if "OFT" in algorithm else False
@@ -238,11 +238,11 @@ def test_layers_that_the_output_does_not_depend_on_are_left_out_of_the_file():
 
 
 def drawn_sigmas(model, family, shape=None):
-    with TrainingContext(model) as context:
+    with kit.trainable(model, dtype=None) as trainable:
         sample, rng = kit.data(family, 1).largest(), np.random.default_rng(0)
         if shape:
             sample = dataclasses.replace(sample, latent=torch.empty(shape))
-        return np.array([context.objective.sigma_at(rng.random(), sample) for _ in range(4000)])
+        return np.array([trainable.objective.sigma_at(rng.random(), sample) for _ in range(4000)])
 
 
 @pytest.mark.parametrize(
@@ -277,18 +277,18 @@ def test_discrete_models_draw_whole_timesteps_evenly():
 
 @pytest.mark.parametrize(("family", "guidance"), [("flux", 1), ("hunyuan_video", 1), ("chroma", 0)])
 def test_guidance_is_the_training_value_not_the_sampling_default(family, guidance):
-    with TrainingContext(kit.model(family)) as context:
-        calls = kit.network_calls(context)
-        context.backward(kit.batch(context, kit.data(family, 1)))
+    with kit.trainable(kit.model(family), dtype=None) as trainable:
+        calls = kit.network_calls(trainable)
+        trainable.backward(kit.batch(trainable, kit.data(family, 1)))
     assert calls[0][1]["guidance"].tolist() == [guidance]
 
 
 def test_gradients_are_clipped():
-    with TrainingContext(kit.model("flux")) as context:
-        context.attach("LoRA", 4, 0)
-        items = [dataclasses.replace(item, weight=1000) for item in kit.batch(context, kit.data("flux"))]
-        Stepper(context, 1e-4)(items)
-        assert kit.flat(p.grad for p in context.parameters()).norm() == pytest.approx(1, rel=1e-4)
+    with kit.trainable(kit.model("flux"), dtype=None) as trainable:
+        kit.attach(trainable, "LoRA", 4, 0)
+        items = [dataclasses.replace(item, weight=1000) for item in kit.batch(trainable, kit.data("flux"))]
+        kit.trainer(trainable, 1e-4).step(items)
+        assert kit.flat(p.grad for p in trainable.parameters()).norm() == pytest.approx(1, rel=1e-4)
 
 
 def test_each_role_has_its_part_in_a_step():
@@ -296,7 +296,7 @@ def test_each_role_has_its_part_in_a_step():
         kit.data("flux", count, role=role) for count, role in [(2, "train"), (6, "regularisation"), (1, "validation")]
     ]
     named = [dataclasses.replace(e, name=f"{e.role} {e.name}") for part in roles for e in part.examples]
-    with TrainingContext(kit.model("flux")) as context:
-        batches = [Batches(Data(tuple(named)), context.objective, 2, 0)(step) for step in range(3)]
+    with kit.trainable(kit.model("flux"), dtype=None) as trainable:
+        batches = [Batches(Data(tuple(named)), trainable.objective, 2, 0)(step) for step in range(3)]
     assert {item.sample.name for batch in batches for item in batch} == {e.name for e in named[:8]}
     assert all([item.weight for item in batch] == [0.5] * 4 for batch in batches)

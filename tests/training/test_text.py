@@ -16,10 +16,10 @@ from graft.dataset.items import Dataset, Item
 from graft.dataset.options import Options
 from graft.host.folders import list_trained_embeddings
 from graft.nodes.train import TrainLora
-from graft.runs import train as loop
-from graft.runs.export import Saver
-from graft.training.context import TrainingContext
-from graft.training.settings import OptimizerSettings, TextSettings, TrainSettings
+from graft.runs.callbacks.reporting import Reporting
+from graft.runs.export import Exporter
+from graft.training.optimizers.settings import OptimizerSettings
+from graft.training.settings import TextSettings
 from graft.training.text_encoder import TextTraining
 
 list_trained_embeddings()
@@ -52,21 +52,21 @@ def conditioning(clip, prompt):
 
 
 @pytest.mark.parametrize("family", ["flux", "sdxl"])
-def test_gradients_reach_the_token_and_the_adapters_exactly_and_each_sample_keeps_its_own_text(family, card):
-    setup = Setup(family, card.device)
-    with TrainingContext(setup.model, torch.float32, TrainSettings(rank=2, batch_size=2), setup.text()) as context:
-        items = loop._prepare(context, setup.data, None)[0](0)
-        kit.stir(context)
-        assert (len(items), context.executor.plan.micro_batch) == (4, 2)
-        loss, gradient = kit.gradients(context, items)
-        assert all(parameter.grad.any() for parameter in context.text.named_parameters().values())
+def test_gradients_reach_the_token_and_the_adapters_exactly_and_each_sample_keeps_its_own_text(family, gpu):
+    setup = Setup(family, gpu.device)
+    with kit.job(setup.model, setup.data, setup.text(), rank=2, batch_size=2) as job:
+        trainable, items = job.trainer.model, job.batches(0)
+        kit.stir(trainable)
+        assert (len(items), trainable.network.executor.plan.memory.micro_batch) == (4, 2)
+        loss, gradient = kit.gradients(trainable, items)
+        assert all(parameter.grad.any() for parameter in trainable.text_encoder.named_parameters().values())
         with torch.no_grad():
-            assert loss == pytest.approx(sum(context.objective.loss([item]).item() for item in items), rel=1e-5)
+            assert loss == pytest.approx(sum(trainable.objective.loss([item]).item() for item in items), rel=1e-5)
         text_only = gradient.clone()
-        text_only[: sum(p.numel() for p in context.adapters.named_parameters().values())] = 0
+        text_only[: sum(p.numel() for p in trainable.network.adapters.named_parameters().values())] = 0
         padding = torch.where(torch.arange(len(gradient)) < len(gradient) // 2, gradient, 0)
-        assert kit.slope_error(context, items, text_only + padding) < 1e-3
-    assert card.held() == 0
+        assert kit.slope_error(trainable, items, text_only + padding) < 1e-3
+    assert gpu.held() == 0
 
 
 @pytest.mark.parametrize(("family", "encoders"), [("flux", "all"), ("flux", "automatic"), ("sdxl", "automatic")])
@@ -74,14 +74,12 @@ def test_the_stock_loader_and_embedding_syntax_give_the_text_that_was_trained(fa
     setup, seen = Setup(family), []
     text = setup.text(encoders=encoders, adapter_learning_rate=0.01, token_start="big cat")
     with pytest.MonkeyPatch.context() as patch, torch.inference_mode():
-        leave = TrainingContext.__exit__
 
-        def note(context, *error):
-            tokens, extras = context.text.encode("a photo of ohwx.")
+        def note(callback, trainer):
+            tokens, extras = trainer.model.text_encoder.encode("a photo of ohwx.")
             seen.append(kit.flat([tokens, extras["pooled_output"]]))
-            leave(context, *error)
 
-        patch.setattr(TrainingContext, "__exit__", note)
+        patch.setattr(Reporting, "on_end", note)
         output = TrainLora.execute(
             setup.model, setup.data, text=text, name="my cat", steps=3, rank=2, optimizer=OptimizerSettings(ema=0)
         )
@@ -99,19 +97,19 @@ def text_side(result):
     return {key: tensor for key, tensor in result.tensors.items() if "lora_unet" not in key}
 
 
-def test_each_stops_at_its_share_and_then_the_encoder_leaves_the_card(card):
-    setup, held, calls = Setup(device=card.device), [], []
+def test_each_stops_at_its_share_and_then_the_encoder_leaves_the_gpu(gpu):
+    setup, held, calls = Setup(device=gpu.device), [], []
     for encoder in setup.clip.cond_stage_model.children():
         encoder.transformer.register_forward_hook(lambda *_: calls.append(len(held)))
-    long = setup.train(setup.text(token_until=0.25, adapter_until=0.5), [lambda _: held.append(card.held())], steps=8)
+    long = setup.train(setup.text(token_until=0.25, adapter_until=0.5), [lambda _: held.append(gpu.held())], steps=8)
     assert max(calls) == 4
     assert held[3] - held[4] > 0.9 * setup.clip.patcher.model_size()
     assert kit.same_tensors(text_side(long), text_side(setup.train(setup.text(token_until=0.5), steps=4)))
     assert kit.same_tensors(long.embedding.tensors, setup.train(setup.text(), steps=2).embedding.tensors)
 
 
-def test_an_encoder_that_does_not_train_reads_each_caption_once(card):
-    setup, calls = Setup(device=card.device), []
+def test_an_encoder_that_does_not_train_reads_each_caption_once(gpu):
+    setup, calls = Setup(device=gpu.device), []
     setup.clip.cond_stage_model.t5xxl.transformer.register_forward_hook(lambda *_: calls.append(1))
     for name in ("first", "second"):
         setup.train(setup.text(encoders="automatic", token=False), name=name, steps=6)
@@ -167,16 +165,16 @@ def test_a_trigger_with_brackets_trains_its_token():
 
 def test_a_sliders_text_adapter_trains_at_the_strength_that_the_loader_gives_it():
     setup = Setup()
-    with TrainingContext(setup.model, torch.float32, TrainSettings(rank=2), setup.text(token=False)) as context:
-        item = dataclasses.replace(loop._prepare(context, setup.data, None)[0](0)[0], strength=-1)
-        kit.stir(context)
-        loss, tensors = context.backward([item]).item(), Saver(context).checkpoint({}).tensors
+    with kit.job(setup.model, setup.data, setup.text(token=False), rank=2) as job:
+        trainable, item = job.trainer.model, dataclasses.replace(job.batches(0)[0], strength=-1)
+        kit.stir(trainable)
+        loss, tensors = trainable.backward([item]).item(), Exporter(trainable).checkpoint({}).tensors
     model, clip = comfy.sd.load_lora_for_models(setup.model, setup.clip, tensors, -1, -1)
     with torch.inference_mode():
         sample = dataclasses.replace(
             item.sample, conditioning=tuple(CLIPTextEncode().encode(clip, item.sample.prompt)[0][0])
         )
-    with kit.context(model) as context, torch.no_grad():
-        assert context.objective.loss([dataclasses.replace(item, sample=sample)]).item() == pytest.approx(
+    with kit.trainable(model) as trainable, torch.no_grad():
+        assert trainable.objective.loss([dataclasses.replace(item, sample=sample)]).item() == pytest.approx(
             loss, rel=1e-4
         )

@@ -25,7 +25,9 @@ _CROP = 16  # the side of the corner of a latent that a CPU tries first
 class Probe:
     """Making one runs the trial. That also removes the adapters that the loss does not depend on."""
 
-    def __init__(self, model: TrainableModel, largest: NoisedSample, batch_size: int, accumulates: bool = False) -> None:
+    def __init__(
+        self, model: TrainableModel, largest: NoisedSample, batch_size: int, accumulates: bool = False
+    ) -> None:
         """`largest` is the sample that needs the most memory. With `accumulates`, a step may have several passes."""
         self.largest = largest
         self._model = model
