@@ -1,1 +1,9 @@
-"""Finding, decoding, caching and ordering what is trained on. Plain PyTorch and Pillow."""
+"""Finds, decodes, encodes, caches and orders the training data. Plain PyTorch, Pillow and PyAV.
+
+A folder becomes a batch in these stages:
+
+    Item      a file with its caption, mask and controls      sources/load.py
+    Cut       an item at one bucket size, or one clip of it   media/plan.py
+    Example   a cut's latents and texts, in the cache         encode.py
+    Sample    the tensors that one step trains on             order.py, data.py
+"""

@@ -1,10 +1,10 @@
-"""The encode cache: one file for each latent or text, named by what went into it."""
+"""The encode cache: one file for each latent or text embedding, named by a hash of what went into it."""
 
 import json
 import os
 import time
 import weakref
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,17 +17,25 @@ from .stamps import stamp
 
 FORMAT_VERSION = 1
 _SETTLING_NS = 2_000_000_000  # FAT's clock tick: a file this new could change again and keep its stamp
+_ABANDONED_SECONDS = 3600  # a temporary file this old was left by a process that was killed
 
 
-def key_of(*ingredients: Any) -> str:
-    """For plain values, whose repr says all."""
-    return blake3(repr((FORMAT_VERSION, ingredients)).encode()).hexdigest(16)
+def key_of(*ingredients: object) -> str:
+    """A cache key: the hash of the ingredients' repr.
+
+    Pass only strings, numbers, None and containers of them. The repr of a dataclass holds the names of its class
+    and fields, so a rename would change the key. `keys.py` shows how to write such a value out.
+    """
+    text = repr((FORMAT_VERSION, ingredients))
+    return blake3(text.encode()).hexdigest(16)
 
 
 @dataclass(frozen=True, slots=True)
 class Entry:
+    """A value in the cache. It takes no memory until it is loaded."""
+
     key: str
-    size: int
+    size: int  # of the file, in bytes
     folder: Path
 
     def load(self) -> Any:
@@ -42,100 +50,147 @@ class Entry:
 
 
 class Cache:
-    """Its index only saves work: it holds what was learnt of each file, for as long as the file is unchanged."""
+    """One dataset's view of the cache folder, whose entries all datasets share.
 
-    _open: ClassVar[weakref.WeakSet["Cache"]] = weakref.WeakSet()
+    Each dataset has an index, a JSON file that only saves work and may be lost at any time. It maps
+
+        "<key>"               to [size, time of writing] of an entry whose checksum has been verified, and
+        "<question> <path>"   to [the file's stamp, the answer], for `about`.
+    """
+
+    _live: ClassVar[weakref.WeakSet["Cache"]] = weakref.WeakSet()  # their entries are never evicted
     _losses: ClassVar[int] = 0
 
     def __init__(self, folder: Path, dataset_name: str) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        self._folder, self._index_path = folder, folder / f"{key_of(dataset_name)}.json"
-        self._index: dict[str, Any] = {}
-        with suppress(FileNotFoundError, ValueError, TypeError):
-            self._index = dict(json.loads(self._index_path.read_bytes()))
-        self._learnt: dict[str, Any] = {}
+        self._folder = folder
+        self._index_path = folder / f"{key_of(dataset_name)}.json"
+        self._old_index = _read_index(self._index_path)
+        self._new_index: dict[str, Any] = {}  # only what is used this time, so that stale records drop out
         self._entries: dict[str, Entry] = {}
-        self._grew = False
-        Cache._open.add(self)
+        self._has_grown = False
+        Cache._live.add(self)
 
-    def about(self, path: Path, question: str, answer: Callable[[Path], Any]) -> Any:
-        """`answer(path)`, which must be plain JSON, remembered until the file changes."""
-        name, now = f"{question} {path}", stamp(path)
-        then, value = self._learnt.get(name) or self._index.get(name) or (None, None)
-        if then != now:
+    def about[Answer](self, path: Path, question: str, answer: Callable[[Path], Answer]) -> Answer:
+        """`answer(path)`, remembered under the name `question` until the file changes. It is stored as JSON."""
+        name = f"{question} {path}"
+        current_stamp = stamp(path)
+        record = self._new_index.get(name) or self._old_index.get(name)
+        if record and record[0] == current_stamp:
+            _, value = record
+        else:
             value = answer(path)
-        if time.time_ns() - now[1] not in range(-_SETTLING_NS, _SETTLING_NS):
-            self._learnt[name] = [now, value]
+
+        modified_ns = current_stamp[1]
+        just_written = -_SETTLING_NS <= time.time_ns() - modified_ns < _SETTLING_NS
+        if not just_written:
+            self._new_index[name] = [current_stamp, value]
         return value
 
     def find(self, key: str) -> Entry | None:
-        """The entry, if it is there and sound."""
+        """The entry with this key, or None if it is missing or damaged."""
         if key not in self._entries:
             try:
-                seen = self._stamp(key)
-                if self._index.get(key) != seen:
-                    unpack(Path(self._path(key)).read_bytes(), FORMAT_VERSION)
+                entry_stamp = self._entry_stamp(key)
+                if self._old_index.get(key) != entry_stamp:
+                    self._verify(key)
             except (FileNotFoundError, ValueError):
                 return None
-            self._enter(key, seen)
+            self._register(key, entry_stamp)
         return self._entries[key]
 
-    def store(self, key: str, value: Any) -> None:
-        write_whole(Path(self._path(key)), pack(value, FORMAT_VERSION), durable=False)
-        self._enter(key, self._stamp(key))
-        self._grew = True
+    def store(self, key: str, value: object) -> None:
+        # Not durable: the checksum shows what a power cut has damaged, and it is encoded again.
+        write_whole(Path(self._entry_path(key)), pack(value, FORMAT_VERSION), durable=False)
+        self._register(key, self._entry_stamp(key))
+        self._has_grown = True
 
     def __getitem__(self, key: str) -> Entry:
+        """An entry that has already been found or stored."""
         return self._entries[key]
 
-    def _path(self, key: str) -> str:
-        return f"{self._folder}{os.sep}{key}.safetensors"
-
-    def _stamp(self, key: str) -> list[int]:
-        status = os.stat(self._path(key))  # noqa: PTH116
-        return [status.st_size, status.st_mtime_ns]
-
-    def _enter(self, key: str, seen: list[int]) -> None:
-        self._learnt[key], self._entries[key] = seen, Entry(key, seen[0], self._folder)
-
     def close(self, limit: int | None = None) -> None:
-        """Save the index. With a limit in bytes, drop the entries that were read longest ago."""
-        if self._learnt != self._index:
-            with suppress(PermissionError):  # on Windows, while another program keeps it open
-                write_whole(self._index_path, json.dumps(self._learnt).encode(), durable=False)
-        self._index, self._learnt = {}, {}
-        if limit is not None and self._grew:
-            _shrink(self._folder, limit, {key for cache in Cache._open for key in cache._entries})
+        """Save the index. With a `limit` in bytes, evict the least recently used entries of the whole folder."""
+        if self._new_index != self._old_index:
+            with suppress(PermissionError):  # on Windows, while another program keeps the index open
+                write_whole(self._index_path, json.dumps(self._new_index).encode(), durable=False)
+        self._old_index = {}
+        self._new_index = {}
+        if limit is not None and self._has_grown:
+            in_use = {key for cache in Cache._live for key in cache._entries}
+            _evict(self._folder, limit, in_use)
 
     def bytes_in_use(self) -> int:
         return sum(entry.size for entry in self._entries.values())
 
     @classmethod
     def losses(cls) -> int:
-        """Rises whenever data that is still in use has lost an entry, or had one changed."""
-        for cache in list(cls._open):
-            try:
-                intact = all(cache._stamp(key)[0] == entry.size for key, entry in cache._entries.items())
-            except FileNotFoundError:
-                intact = False
-            if not intact:
-                cls._open.discard(cache)
+        """How many caches have had an entry deleted or resized while in use.
+
+        Nodes report this as their fingerprint, so that ComfyUI runs them again after a loss.
+        """
+        for cache in list(cls._live):
+            if not cache._is_intact():
+                cls._live.discard(cache)
                 cls._losses += 1
         return cls._losses
 
+    def _is_intact(self) -> bool:
+        try:
+            return all(self._entry_stamp(key)[0] == entry.size for key, entry in self._entries.items())
+        except FileNotFoundError:
+            return False
 
-def _shrink(folder: Path, limit: int, in_use: Collection[str]) -> None:
-    def statuses(entries: Iterable[os.DirEntry[str]]) -> Iterable[tuple[str, os.stat_result]]:
-        for entry in entries:
-            with suppress(FileNotFoundError):  # another server is tidying too
-                yield entry.name, entry.stat()
+    def _entry_path(self, key: str) -> str:
+        """A string, because making a Path for each of thousands of look-ups is slow."""
+        return f"{self._folder}{os.sep}{key}.safetensors"
 
-    with os.scandir(folder) as entries:
-        files = sorted(statuses(entries), key=lambda file: max(file[1].st_atime, file[1].st_mtime))
+    def _entry_stamp(self, key: str) -> list[int]:
+        status = os.stat(self._entry_path(key))  # noqa: PTH116
+        return [status.st_size, status.st_mtime_ns]
+
+    def _verify(self, key: str) -> None:
+        """Raises ValueError if the entry's checksum is wrong."""
+        unpack(Path(self._entry_path(key)).read_bytes(), FORMAT_VERSION)
+
+    def _register(self, key: str, entry_stamp: list[int]) -> None:
+        self._new_index[key] = entry_stamp
+        self._entries[key] = Entry(key, size=entry_stamp[0], folder=self._folder)
+
+
+def _read_index(path: Path) -> dict[str, Any]:
+    """Empty if the file is missing or damaged."""
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (FileNotFoundError, ValueError, TypeError):
+        return {}
+
+
+def _evict(folder: Path, limit: int, in_use: Collection[str]) -> None:
+    """Delete abandoned temporary files, and the least recently used others until the folder fits in `limit` bytes."""
+    files = _least_recently_used_first(folder)
     excess = sum(status.st_size for _, status in files) - limit
     for name, status in files:
-        abandoned = time.time() - status.st_mtime > 3600
-        if abandoned if name.endswith(TEMPORARY) else excess > 0 and name.partition(".")[0] not in in_use:
+        if name.endswith(TEMPORARY):
+            unwanted = time.time() - status.st_mtime > _ABANDONED_SECONDS
+        else:
+            key = name.partition(".")[0]
+            unwanted = excess > 0 and key not in in_use
+        if unwanted:
             with suppress(OSError):
                 (folder / name).unlink()
                 excess -= status.st_size
+
+
+def _least_recently_used_first(folder: Path) -> list[tuple[str, os.stat_result]]:
+    """The name and status of each file."""
+    statuses = {}
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            with suppress(FileNotFoundError):  # another server may be evicting too
+                statuses[entry.name] = entry.stat()
+
+    def last_used(name: str) -> float:
+        return max(statuses[name].st_atime, statuses[name].st_mtime)
+
+    return [(name, statuses[name]) for name in sorted(statuses, key=last_used)]

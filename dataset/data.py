@@ -1,8 +1,12 @@
-"""Encoded data: what Train LoRA takes."""
+"""Encoded data: what Train LoRA takes.
+
+`Data` holds `Example`s. An example has a `Variant` for each flip, and a variant an `EncodedPrompt` for each form of
+its caption. Those only refer to tensors, which mostly stay on disk. A `Sample` is one variant and one prompt, loaded.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol, get_args
+from typing import Any, NotRequired, Protocol, TypedDict, get_args
 
 import numpy as np
 import torch
@@ -13,31 +17,43 @@ from .options import Options, Role
 
 ROLES: tuple[Role, ...] = get_args(Role)
 
-# One entry of a CONDITIONING: the text embedding [1, tokens, width], and all else that the model is given, by name.
+# One entry of a CONDITIONING: the text embedding [1, tokens, width], and the model's other inputs by name.
 type ConditioningEntry = tuple[Tensor | None, dict[str, Any]]
 
 
 @dataclass(frozen=True)
 class Sample:
-    """One thing to learn from. Tensors have a batch axis of one."""
+    """A latent with its conditioning, loaded and ready for a training step."""
 
     name: str
-    latent: Tensor  # as the VAE gives it, of any rank
+    latent: Tensor  # [1, channels, ...] as the VAE gives it, with any number of axes
     conditioning: ConditioningEntry
-    streams: tuple[torch.Size, ...] | None = None  # the shapes, if the latent packs audio and video
-    mask: Tensor | None = None  # [height, width] of the latent: how much each place counts in the loss
-    first_frame_given: bool = False
+    streams: tuple[torch.Size, ...] | None = None  # the shape of each part, if the latent packs video and audio
+    mask: Tensor | None = None  # [latent height, latent width] in 0..1: the weight of each place in the loss
+    first_frame_given: bool = False  # for image-to-video
     prompt: str | None = None  # what the text encoder read
 
 
+class Visual(TypedDict):
+    """The part of a sample that does not depend on the caption. The keys are stored in the cache: never rename one."""
+
+    latent: Tensor
+    extras: NotRequired[dict[str, object]]  # added to the conditioning, such as the latents of control pictures
+    streams: NotRequired[tuple[torch.Size, ...]]
+    mask: NotRequired[Tensor]
+    first_frame_given: NotRequired[bool]
+
+
 class Stored(Protocol):
+    """A value that is loaded on demand: a cache `Entry`, or an `InMemory`."""
+
     @property
     def key(self) -> str:
-        """Names the content."""
+        """A hash that identifies the value."""
 
     @property
     def size(self) -> int:
-        """Grows with the content."""
+        """Bytes or elements, for finding the largest sample."""
 
     def load(self) -> Any: ...
 
@@ -46,9 +62,10 @@ class Stored(Protocol):
 class InMemory:
     """A value that another node made, and that stays in memory."""
 
-    value: Any
+    value: object
     size: int
-    source: Any = None  # what it was made from, if that is known: its own bits differ between devices
+    # What the value was computed from, if known. It makes a better key, since the value differs between devices.
+    source: object = None
 
     @cached_property
     def key(self) -> str:
@@ -60,10 +77,10 @@ class InMemory:
 
 @dataclass(frozen=True, slots=True)
 class EncodedPrompt:
-    """An entry of a conditioning, and the prompt that alone gives it, if there is one."""
+    """The text encoder's output for one prompt."""
 
-    entry: Stored
-    prompt: str | None = None
+    entry: Stored  # loads a `ConditioningEntry`
+    prompt: str | None = None  # None if the text is unknown, or the encoder also saw control pictures
 
     @property
     def key(self) -> str:
@@ -72,47 +89,66 @@ class EncodedPrompt:
 
 @dataclass(frozen=True, slots=True)
 class Variant:
-    """One way to show an example, such as mirrored."""
+    """An example as it is, or flipped, with every prompt that may go with it."""
 
-    visual: Stored  # a dict of `Sample`'s fields, and "extras" to add to the conditioning
-    texts: tuple[EncodedPrompt, ...]  # one for each wording of the caption
-    no_text: EncodedPrompt | None = None  # the empty caption
-    class_text: EncodedPrompt | None = None  # with the class words in place of the trigger
+    visual: Stored  # loads a `Visual`
+    texts: tuple[EncodedPrompt, ...]  # the caption, in each order of its tags
+    no_text: EncodedPrompt | None = None  # the empty caption, for caption dropout
+    class_text: EncodedPrompt | None = None  # with the class words in place of the trigger, for prior preservation
 
     @property
     def all_texts(self) -> tuple[EncodedPrompt, ...]:
-        return tuple(filter(None, (*self.texts, self.no_text, self.class_text)))
+        """A run's identity lists their keys in this order."""
+        texts = (*self.texts, self.no_text, self.class_text)
+        return tuple(text for text in texts if text is not None)
 
     def sample(self, name: str, text: EncodedPrompt) -> Sample:
-        fields = dict(self.visual.load())
-        tokens, extras = text.entry.load()
-        return Sample(name, conditioning=(tokens, extras | fields.pop("extras", {})), prompt=text.prompt, **fields)
+        """Load this variant's tensors, conditioned on `text`."""
+        visual: Visual = self.visual.load()
+        embedding, extras = text.entry.load()
+        return Sample(
+            name=name,
+            latent=visual["latent"],
+            conditioning=(embedding, extras | visual.get("extras", {})),
+            streams=visual.get("streams"),
+            mask=visual.get("mask"),
+            first_frame_given=visual.get("first_frame_given", False),
+            prompt=text.prompt,
+        )
 
 
 @dataclass(frozen=True, slots=True)
 class Example:
+    """One picture, clip or latent at one size. An epoch shows it `repeats` times."""
+
     name: str
     variants: tuple[Variant, ...]
-    bucket: tuple[int, ...]  # examples that share it can run as one batch
+    bucket: tuple[int, ...]  # examples in one bucket have latents of one shape, and can run as one batch
     role: Role = "train"
     repeats: int = 1
     caption_dropout: float = 0
     caption: str = ""
-    options: Options | None = None  # none for latents from other nodes
-    direction: tuple[EncodedPrompt, EncodedPrompt, float] | None = None  # of a slider: towards, away from, and how far
+    options: Options | None = None  # None for latents from other nodes
+    direction: tuple[EncodedPrompt, EncodedPrompt, float] | None = None  # of a slider: towards, away from, how far
 
     def choose(self, rng: np.random.Generator) -> tuple[int, EncodedPrompt]:
-        """A variant's number, and one of its texts."""
-        variant = self.variants[index := int(rng.integers(len(self.variants)))]
+        """Draw the index of a variant and one of that variant's prompts, with caption dropout."""
+        # Always three draws in this order, or a half-done run would continue with other samples.
+        index = int(rng.integers(len(self.variants)))
+        variant = self.variants[index]
         text = variant.texts[rng.integers(len(variant.texts))]
-        dropped = rng.random() < self.caption_dropout
-        return index, variant.no_text if dropped and variant.no_text else text
+        drop_caption = rng.random() < self.caption_dropout
+        if drop_caption and variant.no_text is not None:
+            return index, variant.no_text
+        return index, text
 
 
 @dataclass(frozen=True, eq=False)
 class Data:
+    """The examples of every role."""
+
     examples: tuple[Example, ...]
-    keeps: tuple[object, ...] = ()  # caches, which drop no entry of data that is alive
+    keeps: tuple[object, ...] = ()  # keeps the examples' caches alive, so that their entries are not evicted
 
     @property
     def is_slider(self) -> bool:
@@ -122,7 +158,12 @@ class Data:
         return [example for example in self.examples if example.role == role]
 
     def largest(self) -> Sample:
-        """The sample that needs the most memory."""
-        choices = ((e.name, e.variants[0], text) for e in self.examples for text in e.variants[0].texts)
-        name, variant, text = max(choices, key=lambda choice: (choice[1].visual.size, choice[2].entry.size))
-        return variant.sample(name, text)
+        """The sample that needs the most memory: the largest latent, and among equals the longest prompt."""
+
+        def size(candidate: tuple[Example, EncodedPrompt]) -> tuple[int, int]:
+            example, text = candidate
+            return example.variants[0].visual.size, text.entry.size
+
+        candidates = ((example, text) for example in self.examples for text in example.variants[0].texts)
+        example, text = max(candidates, key=size)
+        return example.variants[0].sample(example.name, text)

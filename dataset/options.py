@@ -1,16 +1,27 @@
 """How a dataset is to be prepared. Each field is a widget: its type, default, range and help."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self, TypedDict, Unpack
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic.fields import FieldInfo
 
 from . import limits
 
 Role = Literal["train", "regularisation", "validation", "opposite"]
 
 
-def advanced(description: str, **bounds: Any) -> Any:
+class Bounds(TypedDict, total=False):
+    """The values that a widget allows, in pydantic's words."""
+
+    ge: float
+    gt: float
+    le: float
+    lt: float
+    max_length: int
+
+
+def advanced(description: str, **bounds: Unpack[Bounds]) -> FieldInfo:
     """A widget that the editor folds away, and that an API workflow may leave out."""
     return Field(description=description, json_schema_extra={"advanced": True}, **bounds)
 
@@ -57,7 +68,7 @@ class Options(BaseModel):
 
     @field_validator("more_resolutions")
     @classmethod
-    def _whole_numbers(cls, text: str) -> str:
+    def _check_resolutions(cls, text: str) -> str:
         for word in re.findall(r"[^\s,;]+", text):
             if not (word.isdecimal() and limits.SMALLEST_SIDE <= int(word) <= limits.RESOLUTION):
                 raise ValueError(f"{word!r} is not a number from {limits.SMALLEST_SIDE} to {limits.RESOLUTION}")
@@ -65,12 +76,15 @@ class Options(BaseModel):
 
     @property
     def resolutions(self) -> list[int]:
-        return sorted({self.resolution, *map(int, re.findall(r"\d+", self.more_resolutions))})
+        """Every resolution to train at, from small to large."""
+        more = [int(word) for word in re.findall(r"\d+", self.more_resolutions)]
+        return sorted({self.resolution, *more})
 
-    def changed(self, where: str, **changes: Any) -> Self:
-        """A checked copy. `where` names the file or input that asked for the changes."""
+    def changed(self, where: str, **changes: object) -> Self:
+        """A validated copy with some fields changed. `where` names the file or node to blame in an error."""
         try:
             return self.model_validate(self.model_dump() | changes)
         except ValidationError as error:
             first = error.errors()[0]
-            raise ValueError(f"{where}: {first['loc'][0]} cannot be {first['input']!r}. {first['msg']}.") from None
+            field = first["loc"][0]
+            raise ValueError(f"{where}: {field} cannot be {first['input']!r}. {first['msg']}.") from None

@@ -6,22 +6,36 @@ from pathlib import PurePosixPath
 from .data import Data, Example
 
 
-def _label(example: Example) -> tuple[str, tuple[int, ...], int]:
-    return PurePosixPath(example.name).stem.casefold(), example.bucket, len(example.variants)
-
-
 def opposites(data: Data) -> dict[int, Example]:
-    """By the id of the `train` example. Several of one name, such as a video's clips, pair in their order."""
-    waiting = defaultdict(list)
-    for example in data.with_role("opposite"):
-        waiting[_label(example)].append(example)
-    if not waiting:
+    """The `opposite` example for the `id` of each `train` example. Empty if the data has no opposites.
+
+    Several examples of one name, such as a video's clips, are paired in their order.
+    """
+    unpaired = defaultdict(list)
+    for opposite in data.with_role("opposite"):
+        unpaired[_pairing_key(opposite)].append(opposite)
+    if not unpaired:
         return {}
-    paired = {id(e): waiting[_label(e)].pop(0) for e in data.with_role("train") if waiting[_label(e)]}
-    alone = [e for e in data.with_role("train") if id(e) not in paired] + [e for left in waiting.values() for e in left]
+
+    pairs = {}
+    train = data.with_role("train")
+    for example in train:
+        candidates = unpaired[_pairing_key(example)]
+        if candidates:
+            pairs[id(example)] = candidates.pop(0)
+
+    alone = [example for example in train if id(example) not in pairs]
+    for remaining in unpaired.values():
+        alone += remaining
     if alone:
         raise ValueError(
             f"{alone[0].name} has no partner. For a slider, each `train` picture needs an `opposite` picture of "
             "the same name and size, with the same `resolution` and `flip`."
         )
-    return paired
+    return pairs
+
+
+def _pairing_key(example: Example) -> tuple[str, tuple[int, ...], int]:
+    """What the two halves of a pair must share: the file's stem, the bucket, and whether they are flipped."""
+    stem = PurePosixPath(example.name).stem.casefold()
+    return stem, example.bucket, len(example.variants)

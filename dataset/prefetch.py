@@ -1,15 +1,21 @@
-"""Prepares things in threads, a bounded distance ahead of their use."""
+"""Computes values in background threads, shortly before they are needed."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+
+THREADS = min(8, os.cpu_count() or 1)  # for reading and decoding files
 
 
 def prefetch[Input, Output](
     function: Callable[[Input], Output], inputs: Iterable[Input], threads: int
 ) -> Generator[Output, None, None]:
-    """`map`, in order. At most one more result than there are threads is held at a time."""
-    pool = ThreadPoolExecutor(threads, "graft")
+    """Like `map`, in the same order, but on a pool of threads. At most `threads + 1` results are held at a time.
+
+    Closing the generator cancels the work that has not started.
+    """
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="graft")
     pending: deque[Future[Output]] = deque()
     try:
         for item in inputs:

@@ -1,90 +1,163 @@
-"""The contact sheet: real crops, with their captions and masks."""
+"""The contact sheet of Preview Dataset: the real crops, with their captions, masks and controls."""
 
 import math
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
+from .cache import Cache
 from .captions import full_caption
 from .encode import open_cache
-from .items import Dataset, nothing_usable
-from .media.cuts import THREADS, Cut, Cutter, Decoded, Geometry, Progress, Unusable, decode
-from .prefetch import prefetch
+from .items import Dataset, Item
+from .keys import decoding_question
+from .media.cuts import Cut, Geometry, Progress, Unusable
+from .media.decode import Decoded, decode_cut
+from .media.plan import plan_cuts
+from .prefetch import THREADS, prefetch
 from .report import bucket_name, summary
 
-PAGE = 24
-_COLUMNS, _TILE, _GAP, _LINE, _LINES = 6, 256, 12, 17, 5
-_BACKGROUND, _MASKED = (32, 32, 36), (255, 0, 160)
+PAGE = 24  # tiles on a page
+_MAX_COLUMNS = 6
+_MAX_INSETS = 3
+_CAPTION_LINES = 3
+_LABEL_LINES = 2 + _CAPTION_LINES  # the file's name and its bucket come first
+_MAX_CHARACTERS = 400  # more than the lines of a caption can hold
 
+# In pixels. A tile is a square for the picture, with a label below.
+_TILE_WIDTH = 256
+_FONT_SIZE = 13
+_LINE_HEIGHT = 17
+_LABEL_TOP = _TILE_WIDTH + 4
+_TILE_HEIGHT = _LABEL_TOP + _LABEL_LINES * _LINE_HEIGHT
+_GAP = 12
+_INSET_SIDE = 76
+_INSET_SPACING = 84
 
-def _wrap(text: str, font: ImageFont.FreeTypeFont | ImageFont.ImageFont, most: int) -> list[str]:
-    lines = [""]
-    for character in text[:400]:
-        if font.getlength(lines[-1] + character) > _TILE:
-            head, space, tail = lines[-1].rpartition(" ")
-            lines[-1:] = [head, tail] if space else [tail, ""]
-        lines[-1] += character
-    return lines if len(lines) <= most else [*lines[: most - 1], lines[most - 1][:-3] + "..."]
+_BACKGROUND = (32, 32, 36)
+_MASK_TINT = (255, 0, 160)
 
-
-def _tile(cut: Cut) -> Image.Image:
-    tile = Image.new("RGB", (_TILE, _TILE + _LINES * _LINE + 4), _BACKGROUND)
-    if isinstance(decoded := decode(cut), Decoded):
-        picture = decoded.frames[0]
-        if decoded.mask:
-            tinted = Image.blend(picture, Image.new("RGB", picture.size, _MASKED), 0.6)
-            picture = Image.composite(picture, tinted, decoded.mask)
-        picture = ImageOps.contain(picture, (_TILE, _TILE))
-        tile.paste(picture, ((_TILE - picture.width) // 2, _TILE - picture.height))
-        insets = decoded.controls + decoded.frames[1:][-1:]  # a clip shows its last frame
-        for index, inset in enumerate(insets[:3]):
-            small = ImageOps.expand(ImageOps.contain(inset, (76, 76)), 2, "white")
-            tile.paste(small, (index * 84, _TILE - small.height))
-    font, options = ImageFont.load_default(13), cut.item.options
-    facts = f"{bucket_name(cut.bucket)}, x{options.repeats}, {options.role}"
-    lines = [(_wrap(cut.item.name.rpartition("/")[2], font, 1)[0], "white"), (facts, "skyblue")]
-    lines += [
-        (line, "lightgray" if cut.item.caption else "orange")
-        for line in _wrap(full_caption(cut.item) or "(no caption)", font, 3)
-    ]
-    for row, (text, colour) in enumerate(lines):
-        ImageDraw.Draw(tile).text((0, _TILE + 4 + row * _LINE), text, colour, font)
-    return tile
+type _Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 
 
 def preview(
     dataset: Dataset, geometry: Geometry, folder: Path, page: int, progress: Progress
 ) -> tuple[Image.Image, str]:
-    """One page of the sheet, and the report on the whole dataset."""
+    """One page of the sheet, counted from 1, and the report on the whole dataset. `folder` is the cache's."""
     cache = open_cache(dataset, folder, "preview")
-    cutter = Cutter(dataset, geometry, cache, progress)
-
-    def damage(cut: Cut) -> str:
-        """Some damage shows only in decoding, so every cut is decoded once."""
-
-        def look(_: object = None) -> str:
-            return str(result) if isinstance(result := decode(cut), Unusable) else ""
-
-        question = repr((cut.crop.size, cut.clip, cut.mask, cut.item.options.alpha_mask, cut.controls))
-        return cache.about(cut.item.source, question, look) if isinstance(cut.item.source, Path) else look()
-
-    failed = {}
-    for done, (cut, reason) in enumerate(zip(cutter.cuts, prefetch(damage, cutter.cuts, THREADS), strict=True), 1):
-        if reason:
-            failed[cut.item] = reason
-        progress(done, len(cutter.cuts))
+    plan = plan_cuts(dataset, geometry, cache, progress)
+    failures = _find_failures(plan.cuts, cache, progress)
     cache.close()
-    cutter.skip(failed)
-    if not cutter.cuts:
-        raise nothing_usable("the dataset", cutter.skipped)
+    plan = plan.without(failures)
 
-    pages = math.ceil(len(cutter.cuts) / PAGE)
+    pages = math.ceil(len(plan.cuts) / PAGE)
     page = min(page, pages)
-    tiles = list(prefetch(_tile, cutter.cuts[(page - 1) * PAGE : page * PAGE], THREADS))
-    width, height = tiles[0].width + _GAP, tiles[0].height + _GAP
-    columns = min(_COLUMNS, math.ceil(math.sqrt(len(tiles) * 1.5)), len(tiles))
-    sheet = Image.new("RGB", (columns * width + _GAP, math.ceil(len(tiles) / columns) * height + _GAP), _BACKGROUND)
+    shown = plan.cuts[(page - 1) * PAGE : page * PAGE]
+    tiles = list(prefetch(_draw_tile, shown, THREADS))
+    return _arrange(tiles), f"Page {page} of {pages}. {summary(plan, max_lines=sys.maxsize)}"
+
+
+def _find_failures(cuts: Sequence[Cut], cache: Cache, progress: Progress) -> dict[Item, str]:
+    """The items that cannot be decoded, with the reasons. Some damage does not show in a file's header."""
+
+    def check(cut: Cut) -> str:
+        if isinstance(cut.item.source, Path):
+            return cache.about(cut.item.source, decoding_question(cut), lambda _: _decoding_error(cut))
+        return _decoding_error(cut)
+
+    failures = {}
+    reasons = prefetch(check, cuts, THREADS)
+    for done, (cut, reason) in enumerate(zip(cuts, reasons, strict=True), 1):
+        if reason:
+            failures[cut.item] = reason
+        progress(done, len(cuts))
+    return failures
+
+
+def _decoding_error(cut: Cut) -> str:
+    """Empty if the cut can be decoded."""
+    result = decode_cut(cut)
+    return str(result) if isinstance(result, Unusable) else ""
+
+
+def _arrange(tiles: Sequence[Image.Image]) -> Image.Image:
+    """A grid with about three columns for every two rows."""
+    columns = min(math.ceil(math.sqrt(len(tiles) * 1.5)), _MAX_COLUMNS, len(tiles))
+    rows = math.ceil(len(tiles) / columns)
+    cell_width = _TILE_WIDTH + _GAP
+    cell_height = _TILE_HEIGHT + _GAP
+    sheet = Image.new("RGB", (_GAP + columns * cell_width, _GAP + rows * cell_height), _BACKGROUND)
     for index, tile in enumerate(tiles):
-        sheet.paste(tile, (_GAP + index % columns * width, _GAP + index // columns * height))
-    return sheet, f"Page {page} of {pages}. {summary(cutter, most=sys.maxsize)}"
+        row, column = divmod(index, columns)
+        sheet.paste(tile, (_GAP + column * cell_width, _GAP + row * cell_height))
+    return sheet
+
+
+def _draw_tile(cut: Cut) -> Image.Image:
+    tile = Image.new("RGB", (_TILE_WIDTH, _TILE_HEIGHT), _BACKGROUND)
+    decoded = decode_cut(cut)
+    if isinstance(decoded, Decoded):
+        _draw_picture(tile, decoded)
+        _draw_insets(tile, decoded)
+    _draw_label(tile, cut)
+    return tile
+
+
+def _draw_picture(tile: Image.Image, decoded: Decoded) -> None:
+    """The picture, or a clip's first frame, tinted where the mask hides it from the loss."""
+    picture = decoded.frames[0]
+    if decoded.mask is not None:
+        tinted = Image.blend(picture, Image.new("RGB", picture.size, _MASK_TINT), 0.6)
+        picture = Image.composite(picture, tinted, decoded.mask)
+    picture = ImageOps.contain(picture, (_TILE_WIDTH, _TILE_WIDTH))
+    tile.paste(picture, ((_TILE_WIDTH - picture.width) // 2, _TILE_WIDTH - picture.height))
+
+
+def _draw_insets(tile: Image.Image, decoded: Decoded) -> None:
+    """Thumbnails of the control pictures and of a clip's last frame, along the picture's lower edge."""
+    insets = list(decoded.controls)
+    if len(decoded.frames) > 1:
+        insets.append(decoded.frames[-1])
+    for index, inset in enumerate(insets[:_MAX_INSETS]):
+        thumbnail = ImageOps.contain(inset, (_INSET_SIDE, _INSET_SIDE))
+        framed = ImageOps.expand(thumbnail, border=2, fill="white")
+        tile.paste(framed, (index * _INSET_SPACING, _TILE_WIDTH - framed.height))
+
+
+def _draw_label(tile: Image.Image, cut: Cut) -> None:
+    item = cut.item
+    font = ImageFont.load_default(_FONT_SIZE)
+    file_name = item.name.rpartition("/")[2]
+    lines = [
+        (_wrap(file_name, font, max_lines=1)[0], "white"),
+        (f"{bucket_name(cut.bucket)}, x{item.options.repeats}, {item.options.role}", "skyblue"),
+    ]
+    caption = full_caption(item) or "(no caption)"
+    caption_colour = "lightgray" if item.caption else "orange"
+    lines += [(line, caption_colour) for line in _wrap(caption, font, _CAPTION_LINES)]
+
+    draw = ImageDraw.Draw(tile)
+    for row, (text, colour) in enumerate(lines):
+        draw.text((0, _LABEL_TOP + row * _LINE_HEIGHT), text, colour, font)
+
+
+def _wrap(text: str, font: _Font, max_lines: int) -> list[str]:
+    """Break text into lines of a tile's width, at spaces where there are any. What does not fit ends in "..."."""
+    lines = []
+    line = ""
+    for character in text[:_MAX_CHARACTERS]:
+        if font.getlength(line + character) > _TILE_WIDTH:
+            if " " in line:
+                finished, line = line.rsplit(" ", 1)
+                lines.append(finished)
+            else:
+                lines.append(line)
+                line = ""
+        line += character
+    lines.append(line)
+
+    if len(lines) > max_lines:
+        lines = lines[:max_lines]
+        lines[-1] = lines[-1][:-3] + "..."
+    return lines

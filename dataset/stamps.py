@@ -8,16 +8,18 @@ if sys.platform == "win32":
     import _winapi
     from ctypes import wintypes
 
-    _FILE_READ_ATTRIBUTES, _SHARE_ALL, _FILE_BASIC_INFO = 0x80, 0x7, 0
-    _query = ctypes.WinDLL("kernel32", use_last_error=True).GetFileInformationByHandleEx
-    _query.argtypes = wintypes.HANDLE, ctypes.c_int, wintypes.LPVOID, wintypes.DWORD
+    _FILE_READ_ATTRIBUTES = 0x80
+    _SHARE_ALL = 0x7  # others may read, write and delete the file meanwhile
+    _FILE_BASIC_INFO = 0
+    _get_file_information = ctypes.WinDLL("kernel32", use_last_error=True).GetFileInformationByHandleEx
+    _get_file_information.argtypes = (wintypes.HANDLE, ctypes.c_int, wintypes.LPVOID, wintypes.DWORD)
 
     def _change_time(path: Path) -> int:
-        """NTFS keeps it as Unix does, but Python's `st_ctime` is the time of creation there."""
+        """When the file last changed. NTFS records that, but on Windows `st_ctime` is the time of creation."""
         handle = _winapi.CreateFile(str(path), _FILE_READ_ATTRIBUTES, _SHARE_ALL, 0, _winapi.OPEN_EXISTING, 0, 0)
         try:
             info = (ctypes.c_int64 * 5)()  # the times of creation, access, writing and change, and the attributes
-            if not _query(handle, _FILE_BASIC_INFO, info, ctypes.sizeof(info)):
+            if not _get_file_information(handle, _FILE_BASIC_INFO, info, ctypes.sizeof(info)):
                 raise ctypes.WinError(ctypes.get_last_error())
             return info[3]
         finally:
@@ -25,9 +27,13 @@ if sys.platform == "win32":
 
 
 def stamp(path: Path) -> list[int]:
-    """Changes whenever the file may have: copying can keep the size and the time of writing, but not the other two."""
+    """[size, time of writing, time of change, inode], which differs whenever the file's content may have changed.
+
+    A file that is copied over another can keep the first two, but not the others. It is a list so that it equals
+    a stamp read back from JSON.
+    """
     status = path.stat()
-    changed = status.st_ctime_ns
+    changed_ns = status.st_ctime_ns
     if sys.platform == "win32":
-        changed = _change_time(path)
-    return [status.st_size, status.st_mtime_ns, changed, status.st_ino]
+        changed_ns = _change_time(path)
+    return [status.st_size, status.st_mtime_ns, changed_ns, status.st_ino]

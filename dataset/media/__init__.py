@@ -1,1 +1,1 @@
-"""Decodes pictures and video, and cuts them to the sizes that are trained."""
+"""Chooses the buckets, crops and clips of pictures and videos, and decodes them."""

@@ -1,41 +1,68 @@
-"""The size that a picture is trained at."""
+"""Aspect-ratio bucketing: the size that a picture is trained at, and the crop that gives it that shape.
+
+Sizes and boxes go into cache keys, so a change to the arithmetic, even in the last bit, invalidates users' caches.
+"""
 
 import math
+from itertools import product
 
-type Size = tuple[int, int]  # width, height
-type Box = tuple[float, float, float, float]  # left, top, right and bottom, as shares of the picture
+type Size = tuple[int, int]  # width and height, in pixels
+type Box = tuple[float, float, float, float]  # left, top, right and bottom, as fractions of the picture
+
+WHOLE_PICTURE: Box = (0, 0, 1, 1)
+_ASPECT_TOLERANCE = 0.02
 
 
-def bucket(size: Size, resolution: int, stride: int, upscale: bool) -> Size:
-    """The size near `resolution` squared that crops least, and that the VAE and a 2x2 patch both divide."""
+def choose_bucket(size: Size, resolution: int, stride: int, upscale: bool) -> Size:
+    """The size with about `resolution` squared pixels that crops the least from a picture of `size`.
+
+    Both sides are multiples of twice the VAE's `stride`, so that the latent divides into 2x2 patches.
+    """
     width, height = size
     area = resolution**2 if upscale else min(resolution**2, width * height)
-    step = 2 * stride
     scale = math.sqrt(area / (width * height))
-    # A coarser grid for large pictures, so that more of them share a bucket.
-    while 64 * step <= math.sqrt(area) and 32 * step <= min(size) * scale:
-        step *= 2
-    most = max(1, resolution**2 // step**2)  # cells
 
-    def near(side: int) -> list[int]:
-        cells = side * scale / step
-        ceiling = most if upscale else min(most, side // step)
-        return [max(1, min(ceiling, n)) for n in (math.floor(cells), math.ceil(cells))]
+    # Sides are counted in the cells of a grid. Large pictures get a coarser one, so that more share a bucket.
+    cell = 2 * stride
+    while 64 * cell <= math.sqrt(area) and 32 * cell <= min(size) * scale:
+        cell *= 2
+    max_cells = max(1, resolution**2 // cell**2)
 
-    def crop(cells: Size) -> tuple[float, int]:
-        return round(abs(math.log(cells[0] * height / (cells[1] * width))), 6), -cells[0] * cells[1]
+    def nearest_counts(side: int) -> list[int]:
+        """The scaled side in cells, rounded down and up."""
+        exact = side * scale / cell
+        largest = max_cells if upscale else min(max_cells, side // cell)
+        return [max(1, min(largest, count)) for count in (math.floor(exact), math.ceil(exact))]
 
-    fitting = [(x, y) for x in near(width) for y in near(height) if x * y <= most]
-    columns, rows = min(fitting, key=crop)
-    return columns * step, rows * step
+    def cost(grid: tuple[int, int]) -> tuple[float, int]:
+        """The closest aspect ratio wins, and among equals the largest area."""
+        columns, rows = grid
+        return round(_aspect_difference(grid, size), 6), -columns * rows
+
+    grids = product(nearest_counts(width), nearest_counts(height))
+    fitting = [(columns, rows) for columns, rows in grids if columns * rows <= max_cells]
+    columns, rows = min(fitting, key=cost)
+    return columns * cell, rows * cell
 
 
 def centre_box(size: Size, target: Size) -> Box:
-    """The largest middle part of a picture that has the target's shape."""
-    ratio = target[0] * size[1] / (target[1] * size[0])
-    x, y = (1 - min(1, ratio)) / 2, (1 - min(1, 1 / ratio)) / 2
-    return x, y, 1 - x, 1 - y
+    """The largest centre crop of a picture of `size` that has the aspect ratio of `target`."""
+    ratio = _relative_aspect(target, size)
+    margin_x = (1 - min(1, ratio)) / 2
+    margin_y = (1 - min(1, 1 / ratio)) / 2
+    return margin_x, margin_y, 1 - margin_x, 1 - margin_y
 
 
-def same_shape(first: Size, second: Size) -> bool:
-    return abs(math.log(first[0] * second[1] / (first[1] * second[0]))) < 0.02
+def same_aspect(first: Size, second: Size) -> bool:
+    return _aspect_difference(first, second) < _ASPECT_TOLERANCE
+
+
+def _aspect_difference(first: Size, second: Size) -> float:
+    return abs(math.log(_relative_aspect(first, second)))
+
+
+def _relative_aspect(first: Size, second: Size) -> float:
+    """The aspect ratio of `first` divided by that of `second`."""
+    first_width, first_height = first
+    second_width, second_height = second
+    return first_width * second_height / (first_height * second_width)

@@ -6,7 +6,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from graft.dataset.data import Example
-from graft.dataset.media.buckets import bucket, centre_box
+from graft.dataset.media.buckets import centre_box, choose_bucket
 from graft.dataset.order import Order
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=400)
@@ -18,7 +18,7 @@ sides = st.integers(1, 20000)
 @example(20000, 1, 512, 8, False)
 @example(1, 20000, 16, 32, True)
 def test_any_size_gets_a_valid_bucket(width, height, resolution, stride, upscale):
-    size = columns, rows = bucket((width, height), resolution, stride, upscale)
+    size = columns, rows = choose_bucket((width, height), resolution, stride, upscale)
     assert all(side > 0 and side % (2 * stride) == 0 for side in size)
     assert columns * rows <= max(resolution, 2 * stride) ** 2
     assert upscale or (columns <= max(width, 2 * stride) and rows <= max(height, 2 * stride))
@@ -32,7 +32,7 @@ def test_any_size_gets_a_valid_bucket(width, height, resolution, stride, upscale
 @given(st.integers(600, 8000), st.floats(1 / 3, 3), st.sampled_from([512, 768, 1024]))
 def test_photographs_are_cropped_little_and_fill_the_resolution(width, ratio, resolution):
     size = width, round(width * ratio)
-    target = bucket(size, resolution, 8, upscale=False)
+    target = choose_bucket(size, resolution, 8, upscale=False)
     left, top, right, bottom = centre_box(size, target)
     assert (right - left) * (bottom - top) > 0.94
     assert target[0] * target[1] > 0.88 * min(resolution**2, size[0] * size[1])

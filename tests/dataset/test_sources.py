@@ -11,7 +11,7 @@ import yaml
 from files import captions, encode, link, load, write
 
 from graft.dataset import limits
-from graft.dataset.captions import full_caption, wordings
+from graft.dataset.captions import full_caption, training_captions
 from graft.nodes.datasets import LoadDataset
 
 
@@ -137,7 +137,7 @@ def test_the_trigger_word_goes_in_once(folder, caption, options, expected):
 
 def test_shuffling_keeps_the_trigger_and_the_first_tags(folder):
     (item,) = load(write(folder, {"a.png": 0, "a.txt": "1girl, a,b, c, d,"}), trigger="ohwx", shuffle_tags=True).items
-    orders = [text.split(", ") for text in wordings(item)]
+    orders = [text.split(", ") for text in training_captions(item)]
     assert len({tuple(tags) for tags in orders}) == 4
     assert all(tags[:2] == ["ohwx", "1girl"] and sorted(tags[2:]) == list("abcd") for tags in orders)
 

@@ -1,0 +1,64 @@
+"""How crops, clips and cuts are spelt in stored keys.
+
+Keys name the files in users' caches, and a run recognises its data by them. If one character here changes, every
+dataset is encoded again and no half-done run can continue. So the formats are literal text, which follows no
+Python name. tests/dataset/test_keys.py holds them in place.
+"""
+
+from .cache import key_of
+from .media.cuts import Crop, Cut
+from .media.video import Clip
+
+
+class _Verbatim(str):
+    """Text that stands in a key without quotes, however deep in tuples it is nested."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def _spell_crop(crop: Crop) -> _Verbatim:
+    left, top, right, bottom = crop.box
+    width, height = crop.size
+    return _Verbatim(
+        f"Crop(content={crop.file_digest!r}, box=({left}, {top}, {right}, {bottom}), size=({width}, {height}))"
+    )
+
+
+def _spell_clip(clip: Clip | None) -> _Verbatim | None:
+    if clip is None:
+        return None
+    return _Verbatim(f"Clip(start={clip.start}, frames={clip.frames}, fps={clip.fps})")
+
+
+def _spell_controls(cut: Cut) -> tuple[_Verbatim, ...]:
+    return tuple(map(_spell_crop, cut.controls))
+
+
+def visual_key(encoder_identity: object, cut: Cut, flip: bool) -> str:
+    """The cache key of a cut's latent, with its mask and its controls' latents."""
+    return key_of(
+        encoder_identity,
+        _spell_crop(cut.crop),
+        _spell_clip(cut.clip),
+        cut.mask_digest,
+        cut.item.options.alpha_mask,
+        _spell_controls(cut),
+        flip,
+    )
+
+
+def controls_identity(cut: Cut, flip: bool) -> object:
+    """What a cut's control pictures add to a caption's key, if the text encoder sees them. None without controls."""
+    if not cut.controls:
+        return None
+    return _spell_controls(cut), flip
+
+
+def decoding_question(cut: Cut) -> str:
+    """The name under which the cache's index remembers whether a cut can be decoded."""
+    width, height = cut.crop.size
+    alpha_mask = cut.item.options.alpha_mask
+    return f"(({width}, {height}), {_spell_clip(cut.clip)}, {cut.mask_digest!r}, {alpha_mask}, {_spell_controls(cut)})"
