@@ -1,0 +1,197 @@
+"""Stored keys never change, or users' caches and half-done runs would be lost.
+
+The expected values come from running release 0970304. Do not update them to make a test pass. The files are
+written byte by byte and the encoders are stand-ins, so that no key depends on a library's version or the machine.
+"""
+
+import io
+import json
+import os
+import struct
+
+import pytest
+import torch
+from files import write
+
+from graft.dataset.cache import key_of
+from graft.dataset.encode import encode
+from graft.dataset.items import from_images
+from graft.dataset.media.cuts import Geometry
+from graft.dataset.options import Options
+from graft.dataset.sheet import preview
+from graft.dataset.sources.load import load
+from graft.dataset.sources.roots import Roots
+from graft.storage import digest, header, pack, unpack
+
+
+def ppm(width, height, seed):
+    pixels = bytes((seed + 7 * index) % 256 for index in range(width * height * 3))
+    return f"P6 {width} {height} 255\n".encode() + pixels
+
+
+def avi(width, height, frames, fps):
+    """Uncompressed 24-bit video."""
+
+    def chunk(name, content):
+        return name + struct.pack("<I", len(content)) + content
+
+    frame_bytes = width * height * 3
+    main_header = struct.pack("<10I16x", 10**6 // fps, 0, 0, 0, frames, 0, 1, frame_bytes, width, height)
+    stream_header = b"vidsDIB " + struct.pack("<12x7I8x", 1, fps, 0, frames, frame_bytes, 0, 0)
+    stream_format = struct.pack("<3I2H2I16x", 40, width, height, 1, 24, 0, frame_bytes)
+    stream = chunk(b"LIST", b"strl" + chunk(b"strh", stream_header) + chunk(b"strf", stream_format))
+    headers = chunk(b"LIST", b"hdrl" + chunk(b"avih", main_header) + stream)
+    pictures = b"".join(chunk(b"00db", bytes([10 * index]) * frame_bytes) for index in range(frames))
+    return chunk(b"RIFF", b"AVI " + headers + chunk(b"LIST", b"movi" + pictures))
+
+
+class FakeEncoders:
+    """Its identities are nested as those of the real encoders are."""
+
+    def __init__(self, edit_node=None):
+        self.edit_node = edit_node
+        self.geometry = Geometry(8, lambda frames: (frames - 1) // 4 * 4 + 1, edit_node is not None)
+
+    def visual_identity(self, controls, first_frame):
+        return "vae", controls and self.edit_node, first_frame and "vision"
+
+    def text_identity(self, caption, controls):
+        return "clip", caption, False, self.edit_node and controls and (self.edit_node, controls)
+
+    def literal(self, caption):
+        return caption
+
+    def stills(self, pictures):
+        return torch.zeros(len(pictures), 4, 2, 2)
+
+    def clip(self, frames):
+        return torch.zeros(1, 4, 2, 2, 2)
+
+    def references(self, controls):
+        return {}
+
+    def start(self, frames):
+        return {}
+
+    def text(self, caption, controls):
+        return torch.zeros(1, 2, 4), {}
+
+
+def no_progress(done, total):
+    pass
+
+
+def dataset_of(root, files, **options):
+    write(root / "set", files)
+    for path in (root / "set").rglob("*"):
+        os.utime(path, (1e9, 1e9))  # old enough for the cache's index to remember
+    return load("set", Options(**options), Roots([root]))
+
+
+def examples_of(dataset, root, edit_node=None):
+    data, _ = encode(dataset, FakeEncoders(edit_node), root / "cache", 10**9, no_progress)
+    return data.examples
+
+
+PICTURE = {"a.ppm": ppm(70, 50, 0)}
+MASK = {"a-masklabel.ppm": ppm(70, 50, 1)}
+CONTROL = {"a-condlabel.ppm": ppm(140, 100, 2)}
+TWO_CONTROLS = {"control_1/a.ppm": ppm(140, 100, 2), "control_2/a.ppm": ppm(40, 60, 3)}  # one of another shape
+VIDEO = {"a.avi": avi(48, 32, frames=11, fps=16)}
+VIDEO_MASK = {"a-masklabel.ppm": ppm(48, 32, 1)}
+
+VISUALS = {
+    "picture": (PICTURE, {}, None, "3e7d8289cb09323ab880111e5faa2118"),
+    "flipped": (PICTURE, {"flip": True}, None, "8a793a5a413b2f79d4e6b6decccb5a4d"),
+    "mask": (PICTURE | MASK, {}, None, "4530919ad52693728a9d86c1d739e016"),
+    "alpha mask": (PICTURE, {"alpha_mask": True}, None, "7afd28484fe3c4007748dd103d8ed121"),
+    "control": (PICTURE | CONTROL, {}, None, "271996b6ef356db1f32e7e85f41c8b8f"),
+    "two controls": (PICTURE | TWO_CONTROLS, {}, None, "4ec31cf5aec7a569aa1f784dd735df7c"),
+    "full-size controls": (PICTURE | TWO_CONTROLS, {}, "Edit", "d3aa90e8425a1f9cc2d89f91d01b53ce"),
+    "clip": (VIDEO, {}, None, "c02bf7c0f7fae0eb17b2eecc4f2223ab"),
+    "second clip": (VIDEO, {"frames": 5, "clips": "all"}, None, "3951b74ee96836a37cd1221f124c9102"),
+    "converted clip": (VIDEO, {"fps": 12.5}, None, "c97466ec64dc5f0cd4333fc846fbe05e"),
+    "first frame": (VIDEO, {"first_frame": True}, None, "884e9ea85658190d05335f51e4c05cd9"),
+}
+
+
+@pytest.mark.parametrize(("files", "options", "edit_node", "expected"), VISUALS.values(), ids=VISUALS)
+def test_the_key_of_a_latent(tmp_path, files, options, edit_node, expected):
+    example = examples_of(dataset_of(tmp_path, files, **options), tmp_path, edit_node)[-1]
+    assert example.variants[-1].visual.key == expected
+
+
+def test_the_key_of_a_picture_from_another_node(tmp_path):
+    image = torch.arange(32 * 48 * 3).remainder(256).view(1, 32, 48, 3) / 256
+    (example,) = examples_of(from_images([image], [], Options()), tmp_path)
+    assert example.variants[0].visual.key == "38b02eb0c9d3364fb722feb8191d4a91"
+
+
+def test_the_keys_of_a_caption_with_its_shuffles_its_dropout_and_its_class_caption(tmp_path):
+    files = PICTURE | {"a.txt": "1girl, café, it's red"}
+    dataset = dataset_of(tmp_path, files, trigger="ohwx", class_words="woman", shuffle_tags=True)
+    (example,) = examples_of(dataset, tmp_path)
+    assert [text.key for text in example.variants[0].all_texts] == [
+        "f1b71659ec20737861d8392afb1711b6",
+        "80ce567456affbfdabf9257d66c78897",
+        "38c21a252425d415f17fbfc3aaaf1d53",
+        "0571c215ec9ff08c78114244acb2b787",
+    ]
+
+
+def test_the_keys_of_a_caption_that_is_encoded_with_a_control(tmp_path):
+    dataset = dataset_of(tmp_path, PICTURE | CONTROL | {"a.txt": "cat"}, flip=True)
+    (example,) = examples_of(dataset, tmp_path, "Edit")
+    assert [variant.texts[0].key for variant in example.variants] == [
+        "ac365f17484c665bedb2f55e80d7f319",
+        "14abca9ec2745edd37c510bba6148ef4",
+    ]
+
+
+def test_a_bucket_is_written_as_a_plain_tuple(tmp_path):
+    """A run's identity holds this text."""
+    (example,) = examples_of(dataset_of(tmp_path, VIDEO), tmp_path)
+    assert repr(example.bucket) == "(48, 32, 9)"
+
+
+def test_the_fields_of_a_cached_latent(tmp_path):
+    (example,) = examples_of(dataset_of(tmp_path, VIDEO | VIDEO_MASK, first_frame=True), tmp_path)
+    assert list(example.variants[0].visual.load()) == ["latent", "extras", "first_frame_given", "mask"]
+
+
+def test_the_name_and_the_records_of_an_index(tmp_path):
+    dataset = dataset_of(tmp_path, VIDEO | CONTROL | VIDEO_MASK)
+    preview(dataset, FakeEncoders().geometry, tmp_path / "cache", 1, no_progress)
+    (index,) = (tmp_path / "cache").iterdir()
+    assert index.name == "e3bb2ad56d527e17eabbe6b5b7fe8b69.json"
+
+    suffix = f" {dataset.items[0].source}"
+    records = json.loads(index.read_bytes())
+    answers = {name.removesuffix(suffix): answer for name, (_, answer) in records.items() if name.endswith(suffix)}
+    decoding_question = (
+        "((48, 32), Clip(start=0, frames=9, fps=16.0), '8f31c64b9cca0fdfa64fe0066e80ee20', False, "
+        "(Crop(content='54ce5c562427acedf70f3af0ff0bce58', "
+        "box=(0.023809523809523836, 0.0, 0.9761904761904762, 1.0), size=(128, 96)),))"
+    )
+    assert answers == {
+        "facts": ["76e0c0b40c5c3fbb045524402cd59103", [48, 32], 16.0, 0.6875],
+        decoding_question: "",
+    }
+
+
+def test_hashes_of_plain_values():
+    value = {"b": [torch.arange(6.0).view(2, 3), None], "a": (1, 2.5, "é"), "c": {3, 4}}
+    assert digest(value) == "d8efef6ecb3ac452bc5bd2a0d66a87ca"
+    assert digest(value, most=4) == "c83fb20e13acd2105b0cd47d722cc43c"
+    assert key_of("é", (1, 2.5), [None, True]) == "cef3e645fe4c1e11ee3f50f7f9356940"
+
+
+def test_the_layout_and_the_checksum_of_a_packed_file():
+    value = {"latent": torch.ones(2), 3: [(None, "text")]}
+    content = pack(value, 1)
+    assert header(io.BytesIO(content))["__metadata__"] == {
+        "checksum": "901767b7b41dbf16fc76dad9d2280db0",
+        "version": "1",
+        "layout": '{"dict": [["latent", {"tensor": "0"}], [3, {"list": [{"tuple": [null, "text"]}]}]]}',
+    }
+    assert unpack(content, 1)[3] == value[3]
