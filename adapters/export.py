@@ -115,13 +115,13 @@ def for_comfyui(adapters: Adapters, found: Mapping[Part, Tensors], dtype: torch.
     return result
 
 
-def unnamed(adapters: Adapters) -> list[Part]:
+def without_diffusers_name(adapters: Adapters) -> list[Part]:
     """The adapted parts that ComfyUI knows no diffusers name for."""
     catalogue = adapters.catalogue
     parts_by_layer = catalogue.by_layer()
 
     def has_name(part: Part) -> bool:
-        return all(piece in catalogue.diffusers for piece in catalogue.atoms(parts_by_layer[part.path]))
+        return all(piece in catalogue.diffusers for piece in catalogue.smallest_parts(parts_by_layer[part.path]))
 
     return [part for part in adapters if not has_name(part)]
 
@@ -129,7 +129,7 @@ def unnamed(adapters: Adapters) -> list[Part]:
 def for_diffusers(adapters: Adapters, found: Mapping[Part, Tensors], dtype: torch.dtype) -> dict[str, Tensor]:
     """The LoRAs in `found` under PEFT's keys. If any layer lacks a diffusers name, all keep ComfyUI's names."""
     loras = {part: _Factors.from_entry(tensors) for part, tensors in found.items()}
-    if unnamed(adapters):
+    if without_diffusers_name(adapters):
         named = {f"diffusion_model.{part.path}": lora for part, lora in loras.items()}
     else:
         named = dict(_split_for_diffusers(loras, adapters.catalogue))
@@ -146,7 +146,7 @@ def _split_for_diffusers(loras: Mapping[Part, _Factors], catalogue: Catalogue) -
     """A key and a LoRA for each of diffusers' layers, where the q, k and v of a fused layer are separate."""
     parts_by_layer = catalogue.by_layer()
     for adapted, lora in loras.items():
-        for part in catalogue.atoms(parts_by_layer[adapted.path]):
+        for part in catalogue.smallest_parts(parts_by_layer[adapted.path]):
             down, up = lora
             if part.rows:
                 up = up[part.rows.start : part.rows.stop]

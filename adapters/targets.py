@@ -60,7 +60,7 @@ class Catalogue:
             grouped.setdefault(part.path, []).append(part)
         return {path: sorted(parts, key=_width, reverse=True) for path, parts in grouped.items()}
 
-    def atoms(self, parts: list[Part]) -> list[Part]:
+    def smallest_parts(self, parts: list[Part]) -> list[Part]:
         """Of one layer's parts, the smallest that can be chosen: the slices that diffusers names, or else the layer."""
         slices = [part for part in parts if part.rows and part in self.diffusers]
         return slices or parts[:1]
@@ -95,7 +95,7 @@ def choose(
     the same rank are then joined, and get one adapter.
     """
     parts_by_layer = {path: parts for path, parts in catalogue.by_layer().items() if layers[path].adaptable}
-    candidates = [part for parts in parts_by_layer.values() for part in catalogue.atoms(parts)]
+    candidates = [part for parts in parts_by_layer.values() for part in catalogue.smallest_parts(parts)]
     names = {part: catalogue.names(part) for part in candidates}
     convolutions = {part for part in candidates if len(layers[part.path].shape) != 2}
 
@@ -112,7 +112,7 @@ def choose(
 
     joined: dict[Part, int] = {}
     for parts in parts_by_layer.values():
-        joined |= _join_equal_ranks(parts, catalogue.atoms(parts), ranks)
+        joined |= _join_equal_ranks(parts, catalogue.smallest_parts(parts), ranks)
     return joined
 
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from graft.dataset.data import Data
-from graft.host.encoding.latents import pair
+from graft.host.encoding.latents import examples_from_latents
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Case:
 
     def data(self) -> Data:
         latent, text, pooled = self.inputs()
-        return Data(tuple(pair([{"samples": latent}], [[[text, {"pooled_output": pooled}]]], "train")))
+        return Data(tuple(examples_from_latents([{"samples": latent}], [[(text, {"pooled_output": pooled})]], "train")))
 
     def inputs(self) -> tuple[Tensor, Tensor, Tensor]:
         """A latent, its text and its pooled text."""

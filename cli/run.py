@@ -49,7 +49,7 @@ def run(arguments: argparse.Namespace, folder: Path, flags: list[str]) -> int:
 
 def check(path: Path | None, folder: Path, flags: list[str]) -> int:
     """Returns the exit code."""
-    graph = workflow.checking(workflow.read(path) if path else {})
+    graph = workflow.as_check(workflow.read(path) if path else {})
     comfyui = Headless(folder, flags, comfy_entrypoint, quiet=True, other_packs=path is not None)
     nodes = [key for key in comfyui.validate(graph) if graph[key]["class_type"] == workflow.CHECK]
     failure = comfyui.execute(graph, nodes)

@@ -35,7 +35,7 @@ def _linked_id(value: object) -> str | None:
     return None
 
 
-def checking(graph: Graph) -> Graph:
+def as_check(graph: Graph) -> Graph:
     """A workflow that checks each MODEL that `graph` trains. For an empty graph, it checks the practice model."""
     if not graph:
         return {"check": {"class_type": CHECK, "inputs": {}}}

@@ -15,7 +15,7 @@ from ..runtime.tree import map_leaves
 from .device import upload
 from .protocols import DiffusionModel, ModelPatcher
 from .schedule import Schedule
-from .view import usable
+from .view import without_inference_mode
 
 type Conditions = dict[str, Any]  # the model's keyword arguments for one sample, as ComfyUI's COND objects
 
@@ -35,8 +35,8 @@ class Denoiser:
         self.patcher = patcher
         self.device = device
         self.schedule = Schedule(patcher)
-        self.lineage = self.schedule.lineage
-        self.name = self.lineage[0]  # of the model's family, for messages
+        self.family_names = self.schedule.family_names
+        self.name = self.family_names[0]  # of the model's family, for messages
         self._sampling = view.model_sampling
         self._options = patcher.model_options["transformer_options"]
         if isinstance(self._sampling, (sampling.IMG_TO_IMG, sampling.IMG_TO_IMG_FLOW)):
@@ -57,7 +57,7 @@ class Denoiser:
         return self.view.process_latent_in(latent)
 
     def conditions(self, sample: Sample, clean: Tensor, guidance: float) -> Conditions:
-        embedding, extras = map_leaves(sample.conditioning, Tensor, usable)
+        embedding, extras = map_leaves(sample.conditioning, Tensor, without_inference_mode)
         vision = extras.get("clip_vision_output")
         if isinstance(vision, dict):  # as the cache holds it
             extras["clip_vision_output"] = SimpleNamespace(**vision)
@@ -87,7 +87,7 @@ class Denoiser:
 
     def predict(self, clean: Tensor, noise: Tensor, sigma: Tensor, conditions: Sequence[Conditions]) -> Prediction:
         """Noises the clean latents, and runs the model on them."""
-        if "MiniMaxH3" in self.lineage:
+        if "MiniMaxH3" in self.family_names:
             return self._predict_audio_and_video(clean, noise, sigma, conditions)
         noisy = self._sampling.noise_scaling(sigma, noise, clean)
         denoise_mask = _denoise_mask(conditions, clean)

@@ -12,12 +12,13 @@ from torch import Tensor, nn
 
 from ..dataset.cache import Cache, key_of
 from ..dataset.stamps import stamp
+from ..runtime.formats.gguf import is_gguf
 from ..runtime.tree import map_leaves
 from ..storage import digest
 from . import folders
 from .progress import progress_bar
 from .protocols import CLIP, ModelPatcher
-from .weights import is_gguf, loaded_weights
+from .weights import loaded_weights
 
 _SAMPLED_BYTES = 4096  # from the start of each tensor, where a digest does not read all of it
 

@@ -15,7 +15,7 @@ from ..runtime.formats import DenseWeight, FrozenWeight, read_weight
 from ..runtime.formats.dense import is_unquantised
 from ..runtime.formats.derived import PatchedWeight
 from ..runtime.layers import ConvolutionOptions, FrozenConvolution, FrozenLayer, FrozenLinear, FrozenLoRA
-from .protocols import ModelPatcher
+from .protocols import ModelPatcher, Module
 from .view import alias
 
 type Patch = tuple[Any, ...]  # ComfyUI's: strength, value, strength_model, offset, function
@@ -23,7 +23,7 @@ type Patch = tuple[Any, ...]  # ComfyUI's: strength, value, strength_model, offs
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 
 
-def plain_layers(model: nn.Module, prefix: str) -> dict[str, tuple[int, ...]]:
+def plain_layers(model: Module, prefix: str) -> dict[str, tuple[int, ...]]:
     """The weight shape of each layer that `freeze` will take over."""
     return {
         path.removeprefix(prefix): tuple(_tensor(module, "weight").shape)
@@ -32,7 +32,7 @@ def plain_layers(model: nn.Module, prefix: str) -> dict[str, tuple[int, ...]]:
     }
 
 
-def freeze(view: nn.Module, patcher: ModelPatcher, dtype: torch.dtype, prefix: str) -> dict[str, FrozenLayer]:
+def freeze(view: Module, patcher: ModelPatcher, dtype: torch.dtype, prefix: str) -> dict[str, FrozenLayer]:
     """Applies the patcher's weight patches to the view, and takes over its plain layers under `prefix`.
 
     Returns those by their path below the prefix.
@@ -50,7 +50,7 @@ def freeze(view: nn.Module, patcher: ModelPatcher, dtype: torch.dtype, prefix: s
     return layers
 
 
-def move_other_tensors(view: nn.Module, device: torch.device) -> None:
+def move_other_tensors(view: Module, device: torch.device) -> None:
     """Moves what no frozen layer holds: norms, embeddings and tables."""
     vars(view)["device"] = device
     for module in view.modules():

@@ -19,14 +19,14 @@ from .encoding.encoders import require_clip
 from .interfaces import require
 from .protocols import CLIP, VAE, Conditioning, ModelPatcher, TextEmbedding
 from .schedule import Schedule
-from .view import usable
+from .view import without_inference_mode
 
 SAMPLERS = comfy.samplers.KSampler.SAMPLERS
 SCHEDULERS = comfy.samplers.KSampler.SCHEDULERS
 
 
 @dataclass(frozen=True)
-class Recipe:
+class SamplingRequest:
     """The inputs of a KSampler and of its empty latent, for one picture or video clip."""
 
     positive: Conditioning
@@ -68,14 +68,18 @@ class _ViewGuider(comfy.samplers.CFGGuider):
     The stock guider would load the whole model onto the GPU. This one leaves the weights where training has put them.
     """
 
-    def __init__(self, denoiser: Denoiser, recipe: Recipe) -> None:
+    def __init__(self, denoiser: Denoiser, request: SamplingRequest) -> None:
         super().__init__(denoiser.patcher)
         self._denoiser = denoiser
         self.inner_model = denoiser.view
-        self.cfg = recipe.cfg
+        self.cfg = request.cfg
         self.conds = {
-            "positive": comfy.sampler_helpers.convert_cond(map_leaves(recipe.positive, Tensor, usable)),
-            "negative": comfy.sampler_helpers.convert_cond(map_leaves(recipe.negative, Tensor, usable)),
+            "positive": comfy.sampler_helpers.convert_cond(
+                map_leaves(request.positive, Tensor, without_inference_mode)
+            ),
+            "negative": comfy.sampler_helpers.convert_cond(
+                map_leaves(request.negative, Tensor, without_inference_mode)
+            ),
         }
 
     def predict_noise(
@@ -107,43 +111,43 @@ class _ViewGuider(comfy.samplers.CFGGuider):
         return self._denoiser.denoise(x, sigma, [conditions], sample_sigmas)
 
 
-def sample_view(denoiser: Denoiser, recipe: Recipe) -> Tensor:
+def sample_view(denoiser: Denoiser, request: SamplingRequest) -> Tensor:
     """Generate a latent from the model that is being trained, with its adapters as they are now."""
     require("sampling")
     device = denoiser.device
-    ksampler = comfy.samplers.KSampler(denoiser.patcher, recipe.steps, device, recipe.sampler, recipe.scheduler, 1.0)
-    noise = recipe.noise(denoiser.patcher).to(device)
+    ksampler = comfy.samplers.KSampler(denoiser.patcher, request.steps, device, request.sampler, request.scheduler, 1.0)
+    noise = request.noise(denoiser.patcher).to(device)
     # By position, because a pack that wraps this method may give the parameters other names.
-    latent = _ViewGuider(denoiser, recipe).inner_sample(
+    latent = _ViewGuider(denoiser, request).inner_sample(
         noise,
         torch.zeros_like(noise),  # latent_image
         device,
-        comfy.samplers.sampler_object(recipe.sampler),
+        comfy.samplers.sampler_object(request.sampler),
         ksampler.sigmas.to(device),
         None,  # denoise_mask
         None,  # callback
         True,  # disable_pbar
-        recipe.seed,
+        request.seed,
         [noise.shape],  # latent_shapes
     )
     return latent.cpu()
 
 
-def sample_model(patcher: ModelPatcher, recipe: Recipe) -> Tensor:
+def sample_model(patcher: ModelPatcher, request: SamplingRequest) -> Tensor:
     """Generate a latent from a MODEL, as KSampler does."""
     require("sampling")
-    noise = recipe.noise(patcher)
+    noise = request.noise(patcher)
     return comfy.sample.sample(
         patcher,
         noise,
-        recipe.steps,
-        recipe.cfg,
-        recipe.sampler,
-        recipe.scheduler,
-        recipe.positive,
-        recipe.negative,
+        request.steps,
+        request.cfg,
+        request.sampler,
+        request.scheduler,
+        request.positive,
+        request.negative,
         torch.zeros_like(noise),  # latent_image
-        seed=recipe.seed,
+        seed=request.seed,
         disable_pbar=True,
     )
 

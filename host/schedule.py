@@ -20,12 +20,12 @@ class Schedule:
 
         config: ModelConfig = patcher.model.model_config
         # The model's family and the families that it derives from, such as ("FluxSchnell", "Flux", ...).
-        self.lineage = tuple(family.__name__ for family in type(config).__mro__)
+        self.family_names = tuple(family.__name__ for family in type(config).__mro__)
 
         latent_format = patcher.get_model_object("latent_format")
         self.stride = latent_format.spacial_downscale_ratio
         # Wan's image-to-video models take the first frame in extra input channels.
-        self.takes_a_picture: bool = config.unet_config.get("in_dim", 0) > latent_format.latent_channels
+        self.is_image_to_video: bool = config.unet_config.get("in_dim", 0) > latent_format.latent_channels
 
     @property
     def kind(self) -> Literal["flow", "discrete", "continuous"]:

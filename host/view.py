@@ -15,9 +15,10 @@ import comfy.utils
 import torch
 from torch import Tensor, nn
 
+from ..runtime.formats.gguf import as_subclass_of, is_gguf
 from ..runtime.tree import map_leaves
 from .protocols import ModelPatcher, Module
-from .weights import is_gguf, materialised, release_pages_after_node
+from .weights import materialised, release_pages_after_node
 
 # Attributes that ComfyUI's patchers leave on a module. They say where the original's weights are, so a view omits them.
 _PATCHER_STATE = re.compile(r"_v(_.*)?|_prefetch|_pin.*|dynamic_(vbars|pins|patchers)|.*_lowvram_function")
@@ -122,22 +123,15 @@ def alias(tensor: Tensor) -> Tensor:
     if is_gguf(tensor) and tensor.is_floating_point():
         # A GGUF file's F16 and F32 tensors are plain values, and may sit on modules that know nothing of GGUF.
         return plain
-    return like(tensor, plain)
+    return as_subclass_of(tensor, plain)
 
 
-def usable(tensor: Tensor) -> Tensor:
+def without_inference_mode(tensor: Tensor) -> Tensor:
     """The tensor, or an alias of it if it is an inference tensor, so that autograd can save the result."""
     return alias(tensor) if tensor.is_inference() else tensor
 
 
-def like(template: Tensor, data: Tensor) -> Tensor:
-    """`data` as the same tensor subclass as `template`, such as GGUF's, with the template's attributes."""
-    result = data.as_subclass(type(template))
-    vars(result).update(vars(template))
-    return result
-
-
-def without_position(argument: object) -> object:
+def without_block_position(argument: object) -> object:
     """A block's argument without the options that give the block's position, which only sampling patches read.
 
     Blocks whose arguments then agree can share one compiled graph.

@@ -8,11 +8,8 @@ import comfy.model_management as management
 import torch
 from torch import Tensor, nn
 
+from ..runtime.formats.gguf import is_gguf
 from .protocols import ModelPatcher
-
-
-def is_gguf(tensor: Tensor) -> bool:
-    return hasattr(tensor, "tensor_type")
 
 
 def materialised(tensor: Tensor) -> Tensor:

@@ -28,6 +28,6 @@ def noise_level_histogram(settings: LossSettings, schedule: Schedule | None) -> 
         draw.rectangle((left, top, left + bar_width - 2, _BOTTOM), "#4c9be8")
     for level, label in _TICKS.items():
         draw.text((_LEFT + _WIDTH * level, _BOTTOM + 10), label, "black", font, anchor="ma")
-    model = f"{schedule.lineage[0]} at {_SIDE} px" if schedule else "a flow model with no shift of its own"
+    model = f"{schedule.family_names[0]} at {_SIDE} px" if schedule else "a flow model with no shift of its own"
     draw.text((image.width // 2, 14), f"How often each noise level is trained, for {model}", "black", font, anchor="ma")
     return image

@@ -16,7 +16,7 @@ from ..dataset.sources.load import fingerprint, load
 from ..dataset.sources.roots import Roots
 from ..host import folders
 from ..host.encoding.encoders import EditStyle, Encoders, geometry
-from ..host.encoding.latents import pair
+from ..host.encoding.latents import examples_from_latents
 from ..host.progress import progress_bar, say
 from ..host.protocols import CLIP, VAE, ClipVision, Conditioning, Latent
 from .distributed import DistributedNode
@@ -203,7 +203,7 @@ class DatasetFromLatents(io.ComfyNode):
     ) -> io.NodeOutput:
         chained = tuple(data or ())
         examples = [example for earlier in chained for example in earlier.examples]
-        examples += pair(latents, conditioning, role[0])
+        examples += examples_from_latents(latents, conditioning, role[0])
         return io.NodeOutput(Data(tuple(examples), keeps=chained))
 
 

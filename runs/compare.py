@@ -60,13 +60,13 @@ def compare_checkpoints(
     trained_clip = previews.clip if "clip" in folder.settings()["identity"] else None
 
     # For each step and strength, a latent for each prompt.
-    latents = {_BASE_MODEL: [sample_model(model, recipe) for recipe in previews.recipes()]}
+    latents = {_BASE_MODEL: [sample_model(model, request) for request in previews.requests()]}
     for step, file in files.items():
         for strength in strengths:
             progress(len(latents), len(files) * len(strengths) + 1)
             patched, clip = apply_checkpoint(model, trained_clip, folder, file, strength)
             encoded = Previews.prepare(previews.settings, clip, previews.vae) if clip else previews
-            latents[step, strength] = [sample_model(patched, recipe) for recipe in encoded.recipes()]
+            latents[step, strength] = [sample_model(patched, request) for request in encoded.requests()]
 
     # In one call, so that the VAE is loaded once.
     clips = iter(decode(previews.vae, [latent for group in latents.values() for latent in group]))

@@ -32,7 +32,7 @@ class Exporter:
         self._reduces_rank = self._applies("reduce_to_rank")
 
         if self._for_diffusers and model.text_encoder:
-            unnamed = export.unnamed(model.text_encoder.network.adapters)
+            unnamed = export.without_diffusers_name(model.text_encoder.network.adapters)
             if unnamed:
                 raise ValueError(
                     f"diffusers takes no adapter on {unnamed[0]}. Turn `for_diffusers` off, or train only CLIP."

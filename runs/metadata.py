@@ -22,7 +22,10 @@ _USUAL_STRIDE = 8  # pixels for each position of a latent
 def metadata(name: str, trainer: Trainer, data: Data, sources: Sources) -> dict[str, str]:
     settings = trainer.settings
     denoiser = trainer.model.context.denoiser
-    version, architecture = family_of(denoiser.lineage).published_as or (denoiser.name.lower(), denoiser.name.lower())
+    version, architecture = family_of(denoiser.family_names).published_as or (
+        denoiser.name.lower(),
+        denoiser.name.lower(),
+    )
 
     examples = data.with_role("train")
     sizes = Counter(map(_size_in_pixels, examples))

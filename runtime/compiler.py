@@ -28,7 +28,7 @@ class _Call:
     writes: list[tuple[Tensor, Tensor]] = field(default_factory=list)  # overwritten arguments, and their new values
 
 
-def block_kind(block: nn.Module) -> Hashable:
+def block_kind(block: nn.Module) -> tuple[object, ...]:
     """Blocks of one kind share their graphs."""
     layers = (vars(module).get("frozen_layer") for module in block.modules())
     return type(block), tuple(layer.signature for layer in layers if layer is not None)

@@ -54,7 +54,8 @@ def make_out_of_place(graph: fx.Graph) -> None:
         result.meta["example_value"] = node.meta["example_value"]
         positions[result] = here
         node.replace_all_uses_with(result)
-        target.replace_all_uses_with(result, lambda user, here=here: positions.get(user, 0) > here)
+        later_users = {user for user in target.users if positions.get(user, 0) > here}
+        target.replace_all_uses_with(result, later_users.__contains__)
         graph.erase_node(node)
         del positions[node]
 

@@ -29,7 +29,7 @@ def class_images(
     With `first` and `stride`, it makes only one rank's share.
     """
     settings = previews.settings
-    recipes = previews.recipes()
+    requests = previews.requests()
     texts = [encoded_prompt(previews.conditioning[prompt], prompt, previews.clip) for prompt in settings.prompt_list]
     negative = encoded_prompt(previews.conditioning[settings.negative], settings.negative, previews.clip)
     sampler_settings = settings.model_dump(exclude={"prompts", "negative", "seed", "every"})
@@ -39,14 +39,14 @@ def class_images(
     with closing(Cache(folders.cache(), f"class images {model_identity}")) as cache:
         for number in range(first, count, stride):
             text = texts[number % len(texts)]
-            recipe = replace(recipes[number % len(texts)], seed=(settings.seed + number) % 2**64)
-            key = key_of(model_identity, text.key, negative.key, sampler_settings, recipe.seed)
+            request = replace(requests[number % len(texts)], seed=(settings.seed + number) % 2**64)
+            key = key_of(model_identity, text.key, negative.key, sampler_settings, request.seed)
             if not cache.find(key):
-                latent = sample_model(model, recipe).float()
+                latent = sample_model(model, request).float()
                 if not latent.isfinite().all():
                     raise ValueError(f"The model gave NaN or infinite values for {text.prompt!r}.")
                 cache.store(key, {"latent": latent})
             variant = Variant(cache[key], (text,))
-            examples.append(Example(f"Class image {number + 1}", (variant,), tuple(recipe.shape(model)), role))
+            examples.append(Example(f"Class image {number + 1}", (variant,), tuple(request.shape(model)), role))
             progress(number + 1, count)
     return Data(tuple(examples), keeps=(cache,))

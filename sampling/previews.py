@@ -11,7 +11,7 @@ from PIL import Image
 from torch import Tensor
 
 from ..host.protocols import CLIP, VAE, Conditioning
-from ..host.sampling import Recipe, decode, encode_prompt, sample_view
+from ..host.sampling import SamplingRequest, decode, encode_prompt, sample_view
 from ..storage import digest, write_whole
 from ..training.memory import MemoryManager
 from ..training.model import TrainableModel
@@ -41,11 +41,11 @@ class Previews:
         """Differs whenever the pictures would."""
         return digest(self.settings.model_dump(exclude={"every"}))[:8]
 
-    def recipes(self) -> list[Recipe]:
+    def requests(self) -> list[SamplingRequest]:
         """One for each prompt."""
         settings = self.settings
         return [
-            Recipe(
+            SamplingRequest(
                 positive=self.conditioning[prompt],
                 negative=self.conditioning[settings.negative],
                 vae=self.vae,
@@ -68,7 +68,9 @@ def render(
         if model.text_encoder:
             encoded = {prompt: [model.text_encoder.encode(prompt)] for prompt in previews.conditioning}
             previews = replace(previews, conditioning=encoded)
-        latents = [memory.between_steps(sample_view, model.context.denoiser, recipe) for recipe in previews.recipes()]
+        latents = [
+            memory.between_steps(sample_view, model.context.denoiser, request) for request in previews.requests()
+        ]
     clips = memory.between_steps(decode, previews.vae, latents)
 
     folder.mkdir(exist_ok=True)

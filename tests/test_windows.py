@@ -87,4 +87,4 @@ def test_an_adapter_file_that_a_run_has_read_is_free_to_be_replaced(loras, patch
         file.seek(-4096, os.SEEK_END)
         file.write(bytes(4096))
     path.unlink()
-    assert held.unread["weight"].all()
+    assert held.remaining["weight"].all()

@@ -15,7 +15,7 @@ from ..host.interfaces import require
 from ..host.kernels import without_cudnn_attention
 from ..host.lora.file import LoraFile
 from ..host.patches import without_sampling_patches
-from ..host.protocols import CLIP, ModelPatcher
+from ..host.protocols import CLIP, DiffusionModel, ModelPatcher, TextModel
 from ..host.view import private_view
 from .memory import MemoryLimit
 from .network import Network
@@ -53,7 +53,7 @@ class TrainingContext:
             self.continued_file = _lora_file(settings.adapter.continue_from)
             self.helper_file = _lora_file(settings.adapter.helper)
             quantise = settings.performance.weights == "8-bit"
-            self.network = Network(
+            self.network: Network[DiffusionModel] = Network(
                 view, model, self.device, self.dtype, self.continued_file, self.helper_file, quantise
             )
             stack.callback(self.network.close)
@@ -81,7 +81,7 @@ class TrainingContext:
         executor = self.network.executor
         executor.follow(replace(executor.plan, compiled=False))
 
-    def _open_text_network(self, clip: CLIP, stack: ExitStack) -> Network:
+    def _open_text_network(self, clip: CLIP, stack: ExitStack) -> Network[TextModel]:
         patcher, sampling_patches = without_sampling_patches(clip.patcher)
         self.sampling_patches += sampling_patches
         view = stack.enter_context(private_view(patcher, self.device))

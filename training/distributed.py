@@ -35,7 +35,9 @@ class DistributedState:
         limit = timedelta(seconds=timeout)
         dist.init_process_group(backend_for(device).process_group_backend(), timeout=limit)
         # Ranks meet here first. gloo notices a dead rank at once and raises, where NCCL would hang and then abort.
-        state = cls(dist.new_group(backend="gloo", timeout=limit))
+        control_group = dist.new_group(backend="gloo", timeout=limit)
+        assert isinstance(control_group, dist.ProcessGroup)
+        state = cls(control_group)
         try:
             yield state
         finally:

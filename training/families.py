@@ -52,5 +52,5 @@ FAMILIES = {
 }
 
 
-def family_of(lineage: Sequence[str]) -> Family:
-    return next((FAMILIES[name] for name in lineage if name in FAMILIES), Family())
+def family_of(family_names: Sequence[str]) -> Family:
+    return next((FAMILIES[name] for name in family_names if name in FAMILIES), Family())

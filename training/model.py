@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from ..adapters.targets import choose, main_blocks
 from ..dataset.data import Data
 from .context import TrainingContext
+from .network import Network
 from .objective import NoisedSample, Objective
 from .optimizers.optimizer_set import ParameterGroup
 from .settings import TrainSettings
@@ -23,7 +24,7 @@ class TrainableModel:
         self.settings = settings
         self.text_encoder = text_encoder
         self.network = context.network  # the diffusion model
-        self.networks = [self.network, text_encoder.network] if text_encoder else [self.network]
+        self.networks: list[Network] = [self.network, text_encoder.network] if text_encoder else [self.network]
         encode_text = text_encoder.encode_sample if text_encoder else None
         self.objective = Objective(context.denoiser, settings.loss, encode_text)
 

@@ -4,16 +4,16 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..adapters import default_learning_rate
 from ..adapters.lora import LoRA, whole_up
 from ..adapters.network import Adapters
 from ..host import layers as host_layers
-from ..host.lora.file import Contents, LoraFile
+from ..host.lora.file import LoraContents, LoraFile
 from ..host.lora.keys import KeyMap
-from ..host.protocols import ModelPatcher
-from ..host.view import release, without_position
+from ..host.protocols import DiffusionModel, ModelPatcher, TextModel
+from ..host.view import release, without_block_position
 from ..offload.blocks import find_blocks
 from ..offload.executor import Executor
 from ..runtime.formats.dense import is_unquantised
@@ -22,12 +22,12 @@ from ..runtime.layers import FrozenLoRA
 from .optimizers.optimizer_set import ParameterGroup
 
 
-class Network:
+class Network[View: DiffusionModel | TextModel]:
     """A private view of a model, frozen and placed on the device. It starts with no adapters."""
 
     def __init__(
         self,
-        view: nn.Module,
+        view: View,
         patcher: ModelPatcher,
         device: torch.device,
         dtype: torch.dtype,
@@ -41,12 +41,12 @@ class Network:
         self._dtype = dtype
 
         keys = KeyMap(view)
-        self.continued = continued.take(keys) if continued else Contents()
-        if self.continued.others:  # changes to biases and norms, which are not trained
-            patcher = keys.patched(patcher, self.continued.others)
+        self.continued = continued.take(keys) if continued else LoraContents()
+        if self.continued.untrainable:  # changes to biases and norms, which are not trained
+            patcher = keys.patched(patcher, self.continued.untrainable)
         self.layers = host_layers.freeze(view, patcher, dtype, keys.prefix)
         self.blocks = find_blocks(view.get_submodule(keys.prefix.rstrip(".")), self.layers)
-        self.adapters = Adapters(self.layers, keys.catalogue(), device, carried=self.continued.others)
+        self.adapters = Adapters(self.layers, keys.catalogue(), device, carried=self.continued.untrainable)
 
         with ExitStack() as on_error:
             on_error.callback(self._release_tensors)
@@ -55,7 +55,7 @@ class Network:
             if quantise:
                 self._quantise_blocks()
             host_layers.move_other_tensors(view, device)
-            self.executor = Executor(self.blocks, self.layers, device, dtype, without_position)
+            self.executor = Executor(self.blocks, self.layers, device, dtype, without_block_position)
             on_error.pop_all()
 
     def parameter_group(self, chosen_rate: float, default_rate_factor: float = 1) -> ParameterGroup:
@@ -90,7 +90,10 @@ class Network:
     def _add_helper(self, file: LoraFile, keys: KeyMap) -> None:
         contents = file.take(keys)
         file.check_all_was_taken()
-        not_lora = [*contents.others, *(key for key, tensors in contents.entries.values() if not LoRA.reads(tensors))]
+        not_lora = [
+            *contents.untrainable,
+            *(key for key, tensors in contents.entries.values() if not LoRA.reads(tensors)),
+        ]
         if not_lora:
             raise ValueError(f"`helper` must be a plain LoRA, but {file.name} has {', '.join(not_lora[:3])}.")
         for part, (key, tensors) in contents.entries.items():

@@ -46,7 +46,7 @@ class Objective:
         self._denoiser = denoiser
         self._encode_text = encode_text or (lambda sample: sample)
         self._sigmas = SigmaDistribution(settings, denoiser.schedule)
-        self._guidance = family_of(denoiser.lineage).guidance if settings.guidance < 0 else settings.guidance
+        self._guidance = family_of(denoiser.family_names).guidance if settings.guidance < 0 else settings.guidance
 
     def loss(self, micro_batch: Sequence[NoisedSample], teacher_outputs: Sequence[Tensor | None] = ()) -> Tensor:
         """This micro-batch's part of the batch's loss."""

@@ -25,12 +25,12 @@ class SigmaDistribution:
         """Without a schedule, it is that of a flow model with no shift."""
         self._settings = settings
         self._schedule = schedule
-        self._family = family_of(schedule.lineage if schedule else ())
+        self._family = family_of(schedule.family_names if schedule else ())
         self._kind = schedule.kind if schedule else "flow"
 
         self._lowest = settings.lowest
         self._highest = settings.highest
-        boundary = _IMAGE_TO_VIDEO_BOUNDARY if schedule and schedule.takes_a_picture else _TEXT_TO_VIDEO_BOUNDARY
+        boundary = _IMAGE_TO_VIDEO_BOUNDARY if schedule and schedule.is_image_to_video else _TEXT_TO_VIDEO_BOUNDARY
         if settings.expert == "high noise":
             self._lowest = max(self._lowest, boundary)
         elif settings.expert == "low noise":

@@ -190,7 +190,7 @@ class TextEncoder:
             encoder.encode_token_weights = partial(self._cached_output, name, encoder.encode_token_weights)
         self._for_each_prompt(self.encode)
 
-    def _cached_output(self, name: str, encode: Callable[[object], object], tokens: object) -> object:
+    def _cached_output(self, name: str, encode: Callable[[object], object], tokens: object) -> tuple[object, ...]:
         key = key_of(self._identity, name, digest(tokens))
         if not self._cache.find(key):
             self._cache.store(key, encode(tokens))

@@ -17,7 +17,9 @@ _SAMPLER_KEYS = {"control": "a ControlNet", "gligen": "GLIGEN", "hooks": "hooks"
 type Streams = tuple[Tensor, ...]
 
 
-def pair(latents: Sequence[Latent], conditionings: Sequence[Conditioning], role: Role) -> list[Example]:
+def examples_from_latents(
+    latents: Sequence[Latent], conditionings: Sequence[Conditioning], role: Role
+) -> list[Example]:
     """An example for each row of each LATENT. A conditioning can serve one row, one LATENT or all of them."""
     batches = [_split_latent(latent) for latent in latents]
     rows = [row for batch in batches for row in batch]

@@ -49,16 +49,11 @@ class _LoadedAdapter(Protocol):
 
 
 @dataclass(frozen=True)
-class Contents:
+class LoraContents:
     """What an adapter file holds for one network."""
 
     entries: dict[Part, tuple[str, Tensors]] = field(default_factory=dict)  # each adapter's key and tensors
-    others: dict[str, Tensor] = field(default_factory=dict)  # all that Graft can apply but not train, by key
-
-    @property
-    def identity(self) -> tuple[object, ...]:
-        """The value to digest for a cache key. The names are spelt out, so that a rename changes no key."""
-        return "Contents", {"entries": self.entries, "others": self.others}
+    untrainable: dict[str, Tensor] = field(default_factory=dict)  # all that Graft can apply but not train, by key
 
 
 class LoraFile:
@@ -66,49 +61,49 @@ class LoraFile:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.unread = _read(name)  # the tensors that no network has taken yet
-        self.digest = digest(self.unread)
+        self.remaining = _read(name)  # the tensors that no network has taken yet
+        self.digest = digest(self.remaining)
 
-    def take(self, keys: KeyMap) -> Contents:
+    def take(self, keys: KeyMap) -> LoraContents:
         """Remove and return all that the file holds for one network."""
-        contents = Contents()
+        contents = LoraContents()
         for key in keys.targets:
-            contents.others.update(self._pop(f"{key}.{suffix}" for suffix in _DIRECT_SUFFIXES))
+            contents.untrainable.update(self._pop(f"{key}.{suffix}" for suffix in _DIRECT_SUFFIXES))
             for adapter in self._adapters_at(key):
                 self._take_adapter(adapter, key, keys, contents)
         return contents
 
     def check_all_was_taken(self) -> None:
-        if not self.unread:
+        if not self.remaining:
             return
-        if any(key.startswith(("lora_te", "text_encoder")) for key in self.unread):
+        if any(key.startswith(("lora_te", "text_encoder")) for key in self.remaining):
             advice = "Connect Text Settings to continue its text encoder too."
         else:
             advice = "Is it for another model?"
-        examples = ", ".join(sorted(self.unread)[:3])
+        examples = ", ".join(sorted(self.remaining)[:3])
         raise ValueError(
-            f"{len(self.unread)} tensors in {self.name} have no place in this run, such as {examples}. {advice}"
+            f"{len(self.remaining)} tensors in {self.name} have no place in this run, such as {examples}. {advice}"
         )
 
     def _pop(self, names: Iterable[str]) -> dict[str, Tensor]:
         """Remove and return those of the named tensors that the file has."""
-        return {name: self.unread.pop(name) for name in names if name in self.unread}
+        return {name: self.remaining.pop(name) for name in names if name in self.remaining}
 
     def _adapters_at(self, key: str) -> Iterator[_LoadedAdapter]:
         """Offer the unread tensors under a key to each of the loader's algorithms in turn."""
-        alpha = self.unread.get(f"{key}.alpha")
+        alpha = self.remaining.get(f"{key}.alpha")
         for algorithm in comfy.lora.weight_adapter.adapters:
-            dora_scale = self.unread.get(f"{key}.dora_scale")
+            dora_scale = self.remaining.get(f"{key}.dora_scale")
             try:
-                adapter = algorithm.load(key, self.unread, alpha, dora_scale, set())
+                adapter = algorithm.load(key, self.remaining, alpha, dora_scale, set())
             except KeyError as missing:
                 raise ValueError(f"{self.name} lacks {missing}.") from None
             if adapter is not None:
                 yield adapter
 
-    def _take_adapter(self, adapter: _LoadedAdapter, key: str, keys: KeyMap, into: Contents) -> None:
+    def _take_adapter(self, adapter: _LoadedAdapter, key: str, keys: KeyMap, into: LoraContents) -> None:
         stored = self._pop([*adapter.loaded_keys, f"{key}.alpha", f"{key}.dora_scale"])
-        part, reorder = keys.place(keys.targets[key])
+        part, reorder = keys.part_of(keys.targets[key])
 
         is_unknown = adapter.name not in _WEIGHT_NAMES
         is_duplicate = part in into.entries
@@ -117,7 +112,7 @@ class LoraFile:
             raise ValueError(f"Graft cannot use {key} in {self.name}: {', '.join(stored)}.")
 
         if part is None:  # the adapter is on an embedding, or on a layer with a forward pass of its own
-            into.others.update(stored)
+            into.untrainable.update(stored)
             return
         tensors = _simplified(adapter)
         if reorder:

@@ -45,7 +45,7 @@ class KeyMap:
         clone.add_patches(comfy.lora.load_lora(tensors, self.targets))
         return clone
 
-    def place(self, target: Target) -> tuple[Part | None, Reorder | None]:
+    def part_of(self, target: Target) -> tuple[Part | None, Reorder | None]:
         """The part of a layer that a target stands for, and the function that reorders its rows.
 
         The part is None for anything but rows of a plain layer's weight.
@@ -70,7 +70,7 @@ class KeyMap:
 
     def _named_parts(self) -> Iterator[tuple[str, Part, Reorder | None]]:
         for key, target in self.targets.items():
-            part, reorder = self.place(target)
+            part, reorder = self.part_of(target)
             if part is not None:
                 yield key, part, reorder
 

@@ -15,7 +15,8 @@ __all__ = ["DenseWeight", "FrozenWeight", "read_weight"]
 
 def read_weight(module: nn.Module, tensor: Tensor) -> FrozenWeight:
     """A weight or bias of a loaded module, in the first format that recognises it."""
-    for weight_format in (*FILE_FORMATS, DenseWeight):
+    formats: list[type[FrozenWeight]] = [*FILE_FORMATS, DenseWeight]
+    for weight_format in formats:
         weight = weight_format.read(module, tensor)
         if weight is not None:
             return weight

@@ -21,7 +21,7 @@ def as_subclass_of(template: Tensor, data: Tensor) -> Tensor:
 
 
 class GGUFWeight(FrozenWeight, in_files=True):
-    """The stored tensor is raw bytes. The pack's own layer dequantises them, so the values are those that it samples."""
+    """The stored tensor is raw bytes. The pack's own layer dequantises them, as it does for sampling."""
 
     def __init__(self, module: Any, tensor: Tensor) -> None:
         super().__init__(tensor.shape, [tensor.as_subclass(Tensor)])

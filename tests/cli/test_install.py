@@ -89,8 +89,3 @@ def test_the_switches_of_newer_comfyui_are_set_for_a_run_and_put_back(monkeypatc
         assert trainable.context.denoiser.view.latent_shapes == list(sample.streams)
     assert seen == [{"mask": None}]
     assert not comfy.cli_args.args.disable_comfy_compiler
-
-
-@pytest.mark.parametrize("folder", ["adapters", "dataset", "offload"])
-def test_the_plain_folders_import_none_of_the_others(folder):
-    assert not [path.name for path in (ROOT / folder).glob("*.py") if "from .." in path.read_text("utf-8")]

@@ -133,11 +133,11 @@ def test_a_changed_comfyui_is_in_the_report(monkeypatch):
 
 def test_the_command_checks_the_model_that_a_workflow_trains_and_runs_nothing_else():
     graph = json.loads((ROOT / "practice/workflow.json").read_bytes())
-    assert workflow.checking(graph) == {
+    assert workflow.as_check(graph) == {
         "train": node("GraftCheckInstallation", model=["practice", 0], clip=["practice", 1]),
         "practice": graph["practice"],
     }
     graph["encode"]["class_type"] = "GraftDatasetFromLatents"
-    assert workflow.checking(graph)["train"]["inputs"] == {"model": ["practice", 0], "data": ["encode", 0]}
+    assert workflow.as_check(graph)["train"]["inputs"] == {"model": ["practice", 0], "data": ["encode", 0]}
     with pytest.raises(ValueError, match="names no MODEL"):
-        workflow.checking({"practice": graph["practice"]})
+        workflow.as_check({"practice": graph["practice"]})

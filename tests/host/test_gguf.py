@@ -10,7 +10,7 @@ import zoo
 from graft.dataset.data import Data
 from graft.dataset.items import Dataset, Item
 from graft.dataset.options import Options
-from graft.host.encoding.latents import pair
+from graft.host.encoding.latents import examples_from_latents
 from graft.host.identity import clip_identity, fingerprint
 from graft.offload.plan import Keep, MemoryPlan
 from graft.runs.identity import Sources
@@ -26,7 +26,7 @@ KINDS = [
 
 def examples(family):
     latent, conditioning = gguf_files.inputs(family)
-    return Data(tuple(pair([latent], [conditioning], "train")))
+    return Data(tuple(examples_from_latents([latent], [conditioning], "train")))
 
 
 def resident_and_streamed(model, data, device, text=None):

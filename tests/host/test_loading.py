@@ -167,8 +167,8 @@ def test_previews_tell_the_model_the_samplers_own_schedule():
     """Step-distilled models look up their next noise level in it."""
     model, clip, vae, _ = practice_kit.parts()
 
-    (recipe,), seen = (
-        Previews.prepare(PreviewSettings(prompts="a", width=64, height=64, steps=2), clip, vae).recipes(),
+    (request,), seen = (
+        Previews.prepare(PreviewSettings(prompts="a", width=64, height=64, steps=2), clip, vae).requests(),
         [],
     )
 
@@ -177,9 +177,9 @@ def test_previews_tell_the_model_the_samplers_own_schedule():
 
     with model.model.diffusion_model.register_forward_pre_hook(note, with_kwargs=True):
         with torch.inference_mode():
-            sample_model(model, recipe)
+            sample_model(model, request)
         with kit.trainable(model) as trainable, torch.no_grad():
-            sample_view(trainable.context.denoiser, recipe)
+            sample_view(trainable.context.denoiser, request)
     assert len(seen[0]) == 3 and seen == [seen[0]] * len(seen)
 
 

@@ -17,7 +17,7 @@ from torch._dynamo.backends.debugging import aot_eager
 from graft.adapters import ALGORITHMS
 from graft.adapters.settings import AdapterSettings
 from graft.dataset.data import Data
-from graft.host.encoding.latents import pair
+from graft.host.encoding.latents import examples_from_latents
 from graft.offload.executor import Executor
 from graft.offload.plan import ExecutionPlan, Keep, MemoryPlan
 from graft.runtime.backends import backend_for
@@ -79,7 +79,9 @@ def test_blocks_that_overwrite_their_inputs_compile_once_for_all_sizes(traced):
     latents = [{"samples": torch.randn(1, 16, *shape)} for shape in shapes]
     texts = [zoo.conditioning("flux", 0, tokens) for tokens in (6, 7, 9, 11)]
     model, only_last = kit.model("flux"), AdapterSettings(blocks="3")
-    compiler = check_compiled(model, Data(tuple(pair(latents, texts, "train"))), varied=True, adapter=only_last)
+    compiler = check_compiled(
+        model, Data(tuple(examples_from_latents(latents, texts, "train"))), varied=True, adapter=only_last
+    )
     assert (compiler.graphs, compiler.failures) == (3, {})
 
 
@@ -210,7 +212,9 @@ def test_real_kernels_pass_the_check_in_fewer_bits(dtype, matmul, device, monkey
     caplog.set_level("INFO")
     monkeypatch.setattr("graft.host.device.compute_dtype", lambda *_: dtype)
     monkeypatch.setattr(eight_bit, "fastest_dtype", lambda *_: torch.int8)
-    examples = Data(tuple(pair([{"samples": torch.randn(2, 16, 16, 16)}], [zoo.conditioning("flux", 0)], "train")))
+    examples = Data(
+        tuple(examples_from_latents([{"samples": torch.randn(2, 16, 16, 16)}], [zoo.conditioning("flux", 0)], "train"))
+    )
     performance = PerformanceSettings(compile="always", matmul=matmul)
     kit.train(kit.model("flux", device), examples, steps=1, batch_size=2, performance=performance)
     assert "4 blocks compiled" in caplog.text
@@ -230,7 +234,9 @@ def test_a_run_that_continues_keeps_its_choice_not_to_compile(monkeypatch):
 
 @pytest.mark.parametrize(("first", "later"), [(torch.int8, None), (None, torch.int8)], ids=str)
 def test_a_run_that_continues_keeps_its_8_bit_layers_whatever_the_timings_are_now(first, later, monkeypatch):
-    examples = Data(tuple(pair([{"samples": torch.randn(1, 16, 16, 16)}], [zoo.conditioning("flux", 0)], "train")))
+    examples = Data(
+        tuple(examples_from_latents([{"samples": torch.randn(1, 16, 16, 16)}], [zoo.conditioning("flux", 0)], "train"))
+    )
     run = functools.partial(kit.train, kit.model("flux"), examples, performance=PerformanceSettings(matmul="8-bit"))
     monkeypatch.setattr(eight_bit, "fastest_dtype", lambda *_: first)
     whole, _ = run(name="whole", steps=4), run(steps=2)
@@ -265,7 +271,7 @@ def test_8_bits_are_used_where_they_gain_with_a_gradient_cosine_above_0_999(name
     caplog.set_level("INFO")
     model, _ = formats.load(name, gpu.device)
     latents, text = [{"samples": torch.randn(1, 16, 16, 16)}], zoo.conditioning("flux", 0)
-    examples, gradients = Data(tuple(pair(latents, [text], "train"))), []
+    examples, gradients = Data(tuple(examples_from_latents(latents, [text], "train"))), []
     monkeypatch.setattr(
         torch.nn.utils,
         "clip_grad_norm_",
@@ -287,7 +293,9 @@ def test_8_bits_are_used_where_they_gain_with_a_gradient_cosine_above_0_999(name
 
 def test_the_timing_picks_8_bits_only_if_they_are_quicker(monkeypatch, caplog):
     caplog.set_level("INFO")
-    examples = Data(tuple(pair([{"samples": torch.randn(1, 16, 16, 16)}], [zoo.conditioning("flux", 0)], "train")))
+    examples = Data(
+        tuple(examples_from_latents([{"samples": torch.randn(1, 16, 16, 16)}], [zoo.conditioning("flux", 0)], "train"))
+    )
     for exact, count in ((0.5, 0), (5, 12)):
 
         def timed(context, work, exact=exact):

@@ -10,7 +10,7 @@ import zoo
 from zoo_families import FILE_CONFIGS
 
 from graft.dataset.data import Data
-from graft.host.encoding.latents import pair
+from graft.host.encoding.latents import examples_from_latents
 
 QUANTISED = {
     "scaled fp8": ("float8_e4m3fn", {"scale": "recalculate"}, {}),
@@ -64,4 +64,4 @@ def load(name, device="cpu"):
 
 def data():
     text = zoo.conditioning("flux", 0, width=_weights()["txt_in.weight"].shape[1])
-    return Data(tuple(pair([{"samples": zoo.latent("flux", 0)}], [text], "train")))
+    return Data(tuple(examples_from_latents([{"samples": zoo.latent("flux", 0)}], [text], "train")))

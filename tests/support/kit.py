@@ -19,7 +19,7 @@ import zoo
 
 from graft.adapters.export import export
 from graft.dataset.data import Data
-from graft.host.encoding.latents import pair
+from graft.host.encoding.latents import examples_from_latents
 from graft.offload.plan import Keep, MemoryPlan
 from graft.offload.planner import Costs
 from graft.runs.job import prepare_job
@@ -54,7 +54,7 @@ def data(family, count=2, mixed=False, role="train"):
     """With `mixed`, sizes and caption lengths differ."""
     latents = [{"samples": zoo.latent(family, i, wide=mixed and i % 2 == 1)} for i in range(count)]
     texts = [zoo.conditioning(family, i, tokens=12 if mixed and i % 3 == 2 else 6) for i in range(count)]
-    return Data(tuple(pair(latents, texts, role)))
+    return Data(tuple(examples_from_latents(latents, texts, role)))
 
 
 SHAPES = {
@@ -68,7 +68,7 @@ def sized(family, device, count=2):
     """A model whose weights and activations both matter."""
     config, shape = SHAPES[family]
     latents = torch.randn(count, *shape, generator=torch.Generator().manual_seed(0))
-    examples = Data(tuple(pair([{"samples": latents}], [zoo.conditioning(family, 0)], "train")))
+    examples = Data(tuple(examples_from_latents([{"samples": latents}], [zoo.conditioning(family, 0)], "train")))
     return model(family, device, **config), examples
 
 

@@ -12,7 +12,7 @@ from comfy_extras.nodes_model_advanced import ModelSamplingDiscrete, ModelSampli
 from graft.adapters import ALGORITHMS
 from graft.adapters.export import export
 from graft.dataset.data import Data
-from graft.host.encoding.latents import pair
+from graft.host.encoding.latents import examples_from_latents
 
 
 @kit.every_family
@@ -113,7 +113,7 @@ def test_latents_from_another_models_vae_are_refused():
 def test_text_from_another_models_encoder_is_refused():
     latents, text = [{"samples": zoo.latent("flux", 0)}], zoo.conditioning("flux", 0, width=40)
     with pytest.raises(RuntimeError, match=r"(?s)Flux cannot run on Latent 1.*text encoder"):
-        kit.train(kit.model("flux"), Data(tuple(pair(latents, [text], "train"))))
+        kit.train(kit.model("flux"), Data(tuple(examples_from_latents(latents, [text], "train"))))
 
 
 @pytest.mark.parametrize(
@@ -128,4 +128,4 @@ def test_text_from_another_models_encoder_is_refused():
 def test_latents_and_conditioning_that_cannot_be_paired_are_refused(change, message):
     latents = [{"samples": zoo.latent("flux", seed)} for seed in range(3)]
     with pytest.raises(ValueError, match=message):
-        pair(*change(latents, [zoo.conditioning("flux", seed) for seed in range(3)]), "train")
+        examples_from_latents(*change(latents, [zoo.conditioning("flux", seed) for seed in range(3)]), "train")

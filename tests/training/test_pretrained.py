@@ -16,7 +16,7 @@ from PIL import Image
 from graft.adapters import ALGORITHMS
 from graft.adapters.export import export
 from graft.dataset.data import Data
-from graft.host.encoding.latents import pair
+from graft.host.encoding.latents import examples_from_latents
 
 
 @pytest.fixture(scope="module")
@@ -83,7 +83,9 @@ def held_out_losses(server, name):
 def test_each_algorithm_lowers_the_loss_and_the_stock_loader_gives_what_was_trained(algorithm):
     model = ddpm.load()
     pixels = torch.tensor(np.stack([ddpm.face(0), ddpm.face(1)]))[:, None].expand(-1, 3, -1, -1)
-    faces = Data(tuple(pair([{"samples": pixels / 127.5 - 1}], [[[torch.zeros(1, 1, 1), {}]]], "train")))
+    faces = Data(
+        tuple(examples_from_latents([{"samples": pixels / 127.5 - 1}], [[[torch.zeros(1, 1, 1), {}]]], "train"))
+    )
     with kit.trainable(model) as trainable:
         kit.attach(trainable, algorithm, 16, 0)
         items, trainer = kit.batch(trainable, faces, sigma=1.0), kit.trainer(trainable, 0)

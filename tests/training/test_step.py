@@ -17,7 +17,7 @@ from safetensors.torch import load_file
 from graft.adapters import ALGORITHMS
 from graft.adapters.export import export
 from graft.dataset.data import Data
-from graft.host.encoding.latents import pair
+from graft.host.encoding.latents import examples_from_latents
 from graft.training.batches import Batches
 from graft.training.tuning.probe import Probe
 
@@ -130,7 +130,7 @@ def test_an_inpainting_model_is_not_shown_the_answer():
         conditioning = zoo.conditioning("sd15_inpaint", 0)
         conditioning[0][1]["concat_mask"] = torch.ones(1, 1, 8, 8)
         latents = [{"samples": zoo.latent("sd15_inpaint", seed)} for seed in (0, 1)]
-        trainable.backward(kit.batch(trainable, Data(tuple(pair(latents, [conditioning], "train")))))
+        trainable.backward(kit.batch(trainable, Data(tuple(examples_from_latents(latents, [conditioning], "train")))))
     assert torch.equal(calls[0][0][0][:, 4:], calls[1][0][0][:, 4:])
 
 
@@ -145,7 +145,13 @@ def test_mixed_sizes_train_at_any_latent_rank(family, device):
 
 
 def test_a_picture_latent_gets_a_time_axis_for_a_video_model():
-    flat = Data(tuple(pair([{"samples": zoo.latent("krea2", 0)[:, :, 0]}], [zoo.conditioning("krea2", 0)], "train")))
+    flat = Data(
+        tuple(
+            examples_from_latents(
+                [{"samples": zoo.latent("krea2", 0)[:, :, 0]}], [zoo.conditioning("krea2", 0)], "train"
+            )
+        )
+    )
     model = kit.model("krea2")
     assert kit.train(model, flat).losses == kit.train(model, kit.data("krea2", 1), name="other").losses
 
