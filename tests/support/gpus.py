@@ -1,12 +1,14 @@
 """One way to watch the stand-in device and a CUDA gpu."""
 
 import contextlib
+import gc
 from unittest.mock import patch
 
 import standin
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
+from torch.utils.checkpoint import checkpoint
 
 
 class Watched:
@@ -48,11 +50,17 @@ def _standin(**settings):
 
 @contextlib.contextmanager
 def _cuda():
+    import comfy.model_management
+
     weight = torch.ones(8, 8, device="cuda", requires_grad=True)
-    torch.nn.functional.linear(weight, weight, weight[0]).sum().backward()  # cuBLAS keeps its workspaces for good
+    # cuBLAS keeps its workspaces for good, and has them for each thread: recomputation is in the backward pass's.
+    checkpoint(torch.nn.functional.linear, weight, weight, weight[0], use_reentrant=True).sum().backward()
+    comfy.model_management.unload_all_models()  # what earlier tests left would be freed during this one
+    gc.collect()
     with (
         torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False),
         patch("comfy.model_management.should_use_bf16", return_value=False),
+        patch("comfy.model_management.should_use_fp16", return_value=False),
     ):
         yield Watched(torch.device("cuda", 0))
 
