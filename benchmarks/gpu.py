@@ -28,7 +28,7 @@ TESTS = {
     "memory": ["streaming", "planner"],
     "the rest": [
         *("paging", "check", "step", "context", "speed", "gguf", "loading", "targets"),
-        *("adapters", "objectives", "text", "watching", "against_diffusers"),
+        *("adapters", "objectives", "text", "watching", "against_diffusers", "extending"),
     ],
 }
 # ComfyUI chooses this allocator on NVIDIA GPUs.
@@ -54,7 +54,7 @@ def _tests(group: str, slow: bool = False, environment: dict[str, str] | None = 
         chosen = ["-m", f"not gpu and {marks}", "-k", "cpu or standin"]
     workers = min(4, os.cpu_count() or 1)
     files = [
-        path.relative_to(ROOT).as_posix() for name in TESTS[group] for path in ROOT.glob(f"tests/*/test_{name}.py")
+        path.relative_to(ROOT).as_posix() for name in TESTS[group] for path in ROOT.glob(f"tests/**/test_{name}.py")
     ]
     title = f"{'Slow tests' if slow else 'Tests'} of {group}{', under cudaMallocAsync' if environment else ''}"
     arguments = ["-m", "pytest", "-q", "-rs", "--failures-at-once", "-n", str(workers), *chosen, *files]

@@ -109,7 +109,7 @@ def _variant(job: Job, encoders: Encoders, cache: Cache) -> Variant:
     text_encoder_saw_controls = job.cut.controls and encoders.geometry.full_size_controls
 
     def encoded(caption: Caption) -> EncodedPrompt:
-        prompt = None if text_encoder_saw_controls else encoders.literal(caption.text)
+        prompt = None if text_encoder_saw_controls else encoders.escape_brackets(caption.text)
         return EncodedPrompt(cache[caption.key], prompt)
 
     return Variant(

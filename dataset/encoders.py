@@ -20,19 +20,19 @@ class Encoders(Protocol):
     def text_identity(self, caption: str, controls: object) -> object:
         """Plain values for a caption's cache key. They include `controls` if the text encoder sees pictures."""
 
-    def literal(self, caption: str) -> str:
+    def escape_brackets(self, caption: str) -> str:
         """The caption as a prompt, escaped so that its brackets are not read as emphasis."""
 
-    def stills(self, pictures: Tensor) -> Tensor:
+    def encode_pictures(self, pictures: Tensor) -> Tensor:
         """The latents [count, channels, ...] of separate pictures."""
 
-    def clip(self, frames: Tensor) -> Tensor:
+    def encode_video(self, frames: Tensor) -> Tensor:
         """The latent [1, channels, time, height, width] of one video clip."""
 
     def references(self, controls: Sequence[Tensor]) -> Mapping[str, object]:
         """The conditioning that gives an edit model its control pictures. Empty if there are none."""
 
-    def start(self, frames: Tensor) -> Mapping[str, object]:
+    def first_frame_conditioning(self, frames: Tensor) -> Mapping[str, object]:
         """The conditioning that gives an image-to-video model the first of a clip's frames."""
 
     def text(self, caption: str, controls: Sequence[Tensor]) -> tuple[Tensor, Mapping[str, object]]:

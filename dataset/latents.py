@@ -71,7 +71,7 @@ def _batch_size(bucket: Bucket) -> int:
 def _encode_batch(batch: Sequence[tuple[Job, Decoded]], encoders: Encoders, cache: Cache) -> None:
     pixels = to_tensor([frame for _, decoded in batch for frame in decoded.frames])  # [count, height, width, 3]
     first_job, _ = batch[0]
-    latents = encoders.clip(pixels) if first_job.cut.frames > 1 else encoders.stills(pixels)
+    latents = encoders.encode_video(pixels) if first_job.cut.frames > 1 else encoders.encode_pictures(pixels)
     for (job, decoded), latent in zip(batch, latents.split(1), strict=True):
         cache.store(job.visual_key, _visual(job.cut, decoded, latent, encoders))
 
@@ -83,7 +83,7 @@ def _visual(cut: Cut, decoded: Decoded, latent: Tensor, encoders: Encoders) -> V
     if cut.clip and cut.frames > 1:
         extras["frame_rate"] = cut.clip.fps
     if cut.gives_first_frame:
-        extras.update(encoders.start(to_tensor(decoded.frames)))
+        extras.update(encoders.first_frame_conditioning(to_tensor(decoded.frames)))
     _check_finite(cut.item, latent, extras)
 
     visual: Visual = {"latent": latent, "extras": extras}

@@ -18,8 +18,9 @@ from ..training.text_encoder import TextTraining
 
 type Identity = dict[str, object]  # flat, with keys such as `optimizer.ema`
 
-# Settings that release 0.1.0 did not have, each with the value that does what that release did.
-_ADDED_SETTINGS: Identity = {"adapter.conv_alpha": 0}
+# Settings that release 0.1.0 did not have, each with the value that does what that release did. A new setting that
+# changes what is learnt needs a row here, or older runs would not continue.
+ADDED_SETTINGS: Identity = {"adapter.conv_alpha": 0}
 
 _EXPLANATIONS = {
     "model": "the model or a patch on it changed",
@@ -71,7 +72,7 @@ def differences(old: Identity, new: Identity) -> list[str]:
     """In words. With none, they are the same run."""
     if ("clip" in old) != ("clip" in new):
         return ["Text Settings were connected or removed"]
-    old = _ADDED_SETTINGS | old
+    old = ADDED_SETTINGS | old
     changed = [key for key in new if old.get(key) != new[key]]
     return [_EXPLANATIONS.get(key, f"{key} was {old.get(key)!r} and is {new[key]!r}") for key in changed]
 

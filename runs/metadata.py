@@ -6,6 +6,7 @@ Files get published, so no path or file name goes in.
 import json
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 from ..adapters.settings import NO_FILE
 from ..dataset.data import Data, Example
@@ -13,7 +14,7 @@ from ..training.families import family_of
 from ..training.settings import TrainSettings
 from ..training.trainer import Trainer
 from .folder import FORMAT_VERSION
-from .identity import Sources
+from .identity import ADDED_SETTINGS, Sources
 
 _MOST_TAGS = 1000
 _USUAL_STRIDE = 8  # pixels for each position of a latent
@@ -83,6 +84,7 @@ def _settings(data: Data, settings: TrainSettings, sources: Sources) -> dict[str
     values = settings.model_dump(mode="json", exclude={"name", "performance", "save_every", "keep_checkpoints"})
     values["adapter"] |= sources.adapter_files  # digests, in place of the files' names
     values["text"] = sources.text_settings.model_dump() if sources.text_settings else None
+    _drop_added_settings(values)
 
     private = {"control_folder"} if settings.adapter.save_tags else {"control_folder", "class_words"}
     datasets = Counter(example.options for example in data.examples if example.options)
@@ -90,3 +92,12 @@ def _settings(data: Data, settings: TrainSettings, sources: Sources) -> dict[str
         options.model_dump(exclude=private) | {"samples": count} for options, count in datasets.items()
     ]
     return values
+
+
+def _drop_added_settings(values: dict[str, Any]) -> None:
+    """Those that do what an earlier release did are left out. So a run that it finished still gives the same file."""
+    for key, earlier_value in ADDED_SETTINGS.items():
+        node, _, name = key.rpartition(".")
+        group = values[node] if node else values
+        if group and group[name] == earlier_value:
+            del group[name]

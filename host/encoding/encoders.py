@@ -130,17 +130,17 @@ class Encoders:
     def text_identity(self, caption: str, controls: object) -> tuple[object, ...]:
         """All that a caption's embedding depends on. `controls` names the control pictures, or is None."""
         # An embedding's file may change while its name does not, so the loaded vectors count.
-        embeddings = digest(self._clip.tokenize(self.literal(caption))) if "embedding:" in caption else False
+        embeddings = digest(self._clip.tokenize(self.escape_brackets(caption))) if "embedding:" in caption else False
         edit = (self._edit_node, controls) if self._edit_node and controls else None
         return self._clip_identity, caption, embeddings, edit
 
-    def stills(self, pictures: Tensor) -> Tensor:
+    def encode_pictures(self, pictures: Tensor) -> Tensor:
         """The latents of separate pictures of one size."""
         if self._vae.latent_dim == 3:  # a video VAE would read the batch as the frames of one clip
             return torch.cat([self._vae.encode(picture) for picture in pictures.split(1)])
         return self._vae.encode(pictures)
 
-    def clip(self, frames: Tensor) -> Tensor:
+    def encode_video(self, frames: Tensor) -> Tensor:
         """The latent of one video clip: [1, channels, time, height, width]."""
         if self._vae.not_video:  # without a batch axis, this VAE would read the frames as separate pictures
             frames = frames[None]
@@ -155,7 +155,7 @@ class Encoders:
             return extras
         return {"reference_latents": [self._vae.encode(control) for control in controls]}
 
-    def start(self, frames: Tensor) -> dict[str, object]:
+    def first_frame_conditioning(self, frames: Tensor) -> dict[str, object]:
         """The conditioning extras that give an image-to-video model the first of these frames."""
         extras = {}
         if type(self._vae.first_stage_model).__module__ == "comfy.ldm.wan.vae":
@@ -177,7 +177,7 @@ class Encoders:
 
     def text(self, caption: str, controls: Sequence[Tensor]) -> TextEmbedding:
         """Encode a caption. Qwen-Image-Edit's text encoder also sees the control pictures."""
-        prompt = self.literal(caption)
+        prompt = self.escape_brackets(caption)
         if controls and self._edit_node:
             return _run_edit_node(self._edit_node, self._clip, prompt, None, controls)
         embedding, extras = self._clip.encode_from_tokens_scheduled(self._clip.tokenize(prompt))[0]
@@ -188,7 +188,7 @@ class Encoders:
         """Whether the tokenizer takes `(word:1.2)` for a weight, and not for text."""
         return digest(self._clip.tokenize("(a:1.0)")) == digest(self._clip.tokenize("a"))
 
-    def literal(self, caption: str) -> str:
+    def escape_brackets(self, caption: str) -> str:
         """The prompt that makes the text encoder read a caption's brackets as brackets.
 
         In a caption, `miku (vocaloid)` is a tag. In a prompt it would be emphasis, and lose its brackets.

@@ -48,4 +48,4 @@ def test_every_file_with_gpu_tests_is_in_a_job():
     words = [sys.executable, "-m", "pytest", "--collect-only", "-q", "-m", "gpu"]
     found = subprocess.run(words, cwd=ROOT, capture_output=True, encoding="utf-8", check=True).stdout
     listed = {name for names in gpu.TESTS.values() for name in names}
-    assert set(re.findall(r"^tests/\w+/test_(\w+)\.py::", found, re.MULTILINE)) == listed
+    assert set(re.findall(r"^tests/(?:\w+/)?test_(\w+)\.py::", found, re.MULTILINE)) == listed

@@ -58,19 +58,19 @@ class FakeEncoders:
     def text_identity(self, caption, controls):
         return "clip", caption, False, self.edit_node and controls and (self.edit_node, controls)
 
-    def literal(self, caption):
+    def escape_brackets(self, caption):
         return caption
 
-    def stills(self, pictures):
+    def encode_pictures(self, pictures):
         return torch.zeros(len(pictures), 4, 2, 2)
 
-    def clip(self, frames):
+    def encode_video(self, frames):
         return torch.zeros(1, 4, 2, 2, 2)
 
     def references(self, controls):
         return {}
 
-    def start(self, frames):
+    def first_frame_conditioning(self, frames):
         return {}
 
     def text(self, caption, controls):

@@ -160,11 +160,6 @@ def test_a_finished_run_trains_nothing(run, base):
 
 # A DoRA's file and a token's are computed from the stored values, so their last bits depend on the processor.
 @each_run("lora", "boft")
-@pytest.mark.xfail(
-    raises=AssertionError,
-    strict=True,
-    reason="a fault: the metadata has gained `conv_alpha`, so the same weights are saved again as <name>_2",
-)
 def test_a_finished_run_gives_the_same_file(run, base):
     run.restore("finished", base)
 
