@@ -64,16 +64,16 @@ def header(file: BinaryIO) -> dict[str, Any]:
         return {}
 
 
-def digest(*values: object, most: int | None = None, progress: Callable[[int], None] | None = None) -> str:
+def digest(*values: object, bytes_per_tensor: int | None = None, progress: Callable[[int], None] | None = None) -> str:
     """A hash, in 32 hex digits, of tensors, containers, plain values and objects made of them.
 
-    With `most`, only the first so many bytes of each tensor are hashed. `progress` is called after each tensor
+    With `bytes_per_tensor`, only the first so many bytes of each tensor are hashed. `progress` is called after each tensor
     with the total size of the tensors so far.
 
     An object is hashed with the names of its class and attributes. So for a digest that is stored, pass plain
     values and never one of Graft's own objects, or renaming a field would invalidate users' caches and runs.
     """
-    hasher = _Hasher(most, progress)
+    hasher = _Hasher(bytes_per_tensor, progress)
     hasher.add(values)
     return hasher.hexdigest()
 

@@ -44,7 +44,7 @@ def encoded(images: Sequence[Image.Image], captions: Sequence[str], **options: A
 
 
 def joined(*parts: Data) -> Data:
-    return Data(tuple(example for part in parts for example in part.examples), keeps=parts)
+    return Data(tuple(example for part in parts for example in part.examples), keep_alive=parts)
 
 
 def toadstools(seed: int, count: int = 18, caption: str = "a toadstool on {}", **options: Any) -> Data:

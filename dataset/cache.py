@@ -71,7 +71,7 @@ class Cache:
         self._has_grown = False
         Cache._live.add(self)
 
-    def about[Answer](self, path: Path, question: str, answer: Callable[[Path], Answer]) -> Answer:
+    def remember[Answer](self, path: Path, question: str, answer: Callable[[Path], Answer]) -> Answer:
         """`answer(path)`, remembered under the name `question` until the file changes. It is stored as JSON."""
         name = f"{question} {path}"
         current_stamp = stamp(path)

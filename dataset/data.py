@@ -148,7 +148,7 @@ class Data:
     """The examples of every role."""
 
     examples: tuple[Example, ...]
-    keeps: tuple[object, ...] = ()  # keeps the examples' caches alive, so that their entries are not evicted
+    keep_alive: tuple[object, ...] = ()  # keeps the examples' caches alive, so that their entries are not evicted
 
     @property
     def is_slider(self) -> bool:

@@ -9,7 +9,7 @@ from .cache import Cache
 from .data import Data, EncodedPrompt, Example, Variant
 from .encoders import Encoders
 from .items import Dataset
-from .jobs import Caption, Job, jobs_for
+from .jobs import Caption, EncodeJob, jobs_for
 from .latents import cache_latents
 from .media.cuts import Progress
 from .media.decode import decode_controls
@@ -39,7 +39,7 @@ def encode(dataset: Dataset, encoders: Encoders, folder: Path, limit: int, progr
         note = f"This dataset alone takes {cache.bytes_in_use() / 1e9:.1f} GB of cache, over the limit."
         plan = replace(plan, notes=(*plan.notes, note))
     examples = tuple(_example(jobs, encoders, cache) for jobs in jobs_by_cut)
-    return Data(examples, keeps=(cache,)), summary(plan, max_lines=5)
+    return Data(examples, keep_alive=(cache,)), summary(plan, max_lines=5)
 
 
 def encode_part(
@@ -66,11 +66,11 @@ def open_cache(dataset: Dataset, folder: Path, purpose: str) -> Cache:
     return Cache(folder, f"{purpose} {first_folder}")
 
 
-def _flatten(jobs_by_cut: Sequence[Sequence[Job]]) -> list[Job]:
+def _flatten(jobs_by_cut: Sequence[Sequence[EncodeJob]]) -> list[EncodeJob]:
     return [job for jobs in jobs_by_cut for job in jobs]
 
 
-def _cache_captions(jobs: Sequence[Job], encoders: Encoders, cache: Cache, progress: Progress) -> None:
+def _cache_captions(jobs: Sequence[EncodeJob], encoders: Encoders, cache: Cache, progress: Progress) -> None:
     """Run the text encoder once for each caption that the cache lacks."""
     missing = {}
     for job in jobs:
@@ -89,7 +89,7 @@ def _cache_captions(jobs: Sequence[Job], encoders: Encoders, cache: Cache, progr
         progress(done, len(missing))
 
 
-def _example(jobs: Sequence[Job], encoders: Encoders, cache: Cache) -> Example:
+def _example(jobs: Sequence[EncodeJob], encoders: Encoders, cache: Cache) -> Example:
     """The example of one cut, from its finished jobs."""
     cut = jobs[0].cut
     options = cut.item.options
@@ -105,7 +105,7 @@ def _example(jobs: Sequence[Job], encoders: Encoders, cache: Cache) -> Example:
     )
 
 
-def _variant(job: Job, encoders: Encoders, cache: Cache) -> Variant:
+def _variant(job: EncodeJob, encoders: Encoders, cache: Cache) -> Variant:
     text_encoder_saw_controls = job.cut.controls and encoders.geometry.full_size_controls
 
     def encoded(caption: Caption) -> EncodedPrompt:

@@ -16,7 +16,7 @@ class Caption:
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
+class EncodeJob:
     """A cut, flipped or not, with its captions. Once encoded, it becomes a `Variant`."""
 
     cut: Cut
@@ -32,7 +32,7 @@ class Job:
         return [caption for caption in captions if caption is not None]
 
 
-def jobs_for(cut: Cut, encoders: Encoders) -> list[Job]:
+def jobs_for(cut: Cut, encoders: Encoders) -> list[EncodeJob]:
     """A job for the cut as it is, and a second for its mirror image if `flip` is on."""
     options = cut.item.options
     jobs = [_job(cut, encoders, flip=False)]
@@ -41,7 +41,7 @@ def jobs_for(cut: Cut, encoders: Encoders) -> list[Job]:
     return jobs
 
 
-def _job(cut: Cut, encoders: Encoders, flip: bool) -> Job:
+def _job(cut: Cut, encoders: Encoders, flip: bool) -> EncodeJob:
     encoder_identity = encoders.visual_identity(bool(cut.controls), cut.gives_first_frame)
     controls = controls_identity(cut, flip)
 
@@ -49,7 +49,7 @@ def _job(cut: Cut, encoders: Encoders, flip: bool) -> Job:
         return Caption(text, key_of(encoders.text_identity(text, controls)))
 
     class_text = class_caption(cut.item)
-    return Job(
+    return EncodeJob(
         cut=cut,
         flip=flip,
         visual_key=visual_key(encoder_identity, cut, flip),

@@ -12,7 +12,7 @@ from .cache import Cache
 from .data import Visual
 from .encoders import Encoders
 from .items import Item
-from .jobs import Job
+from .jobs import EncodeJob
 from .media.cuts import Bucket, Cut, Progress, Unusable
 from .media.decode import Decoded, decode_cut
 from .media.pictures import to_tensor
@@ -23,7 +23,7 @@ _BATCH_PIXELS = 1024 * 1024
 _BATCH_PICTURES = 16
 
 
-def cache_latents(jobs: Sequence[Job], encoders: Encoders, cache: Cache, progress: Progress) -> dict[Item, str]:
+def cache_latents(jobs: Sequence[EncodeJob], encoders: Encoders, cache: Cache, progress: Progress) -> dict[Item, str]:
     """Encode and store each job's `Visual` unless it is cached. Returns the items that failed, with the reasons."""
     missing = {job.visual_key: job for job in jobs if not cache.find(job.visual_key)}  # copies of a file share a key
     batches = _batches(list(missing.values()))
@@ -49,12 +49,12 @@ def cache_latents(jobs: Sequence[Job], encoders: Encoders, cache: Cache, progres
     return {job.cut.item: failures[job.visual_key] for job in jobs if job.visual_key in failures}
 
 
-def _batches(jobs: Sequence[Job]) -> list[tuple[Job, ...]]:
+def _batches(jobs: Sequence[EncodeJob]) -> list[tuple[EncodeJob, ...]]:
     """Batches for the VAE, each from one bucket."""
     by_bucket = defaultdict(list)
     for job in jobs:
         by_bucket[job.cut.bucket].append(job)
-    batches: list[tuple[Job, ...]] = []
+    batches: list[tuple[EncodeJob, ...]] = []
     for bucket in sorted(by_bucket):
         batches += batched(by_bucket[bucket], _batch_size(bucket))
     return batches
@@ -68,7 +68,7 @@ def _batch_size(bucket: Bucket) -> int:
     return max(1, min(fitting, _BATCH_PICTURES))
 
 
-def _encode_batch(batch: Sequence[tuple[Job, Decoded]], encoders: Encoders, cache: Cache) -> None:
+def _encode_batch(batch: Sequence[tuple[EncodeJob, Decoded]], encoders: Encoders, cache: Cache) -> None:
     pixels = to_tensor([frame for _, decoded in batch for frame in decoded.frames])  # [count, height, width, 3]
     first_job, _ = batch[0]
     latents = encoders.encode_video(pixels) if first_job.cut.frames > 1 else encoders.encode_pictures(pixels)

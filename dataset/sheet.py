@@ -63,7 +63,7 @@ def _find_failures(cuts: Sequence[Cut], cache: Cache, progress: Progress) -> dic
 
     def check(cut: Cut) -> str:
         if isinstance(cut.item.source, Path):
-            return cache.about(cut.item.source, decoding_question(cut), lambda _: _decoding_error(cut))
+            return cache.remember(cut.item.source, decoding_question(cut), lambda _: _decoding_error(cut))
         return _decoding_error(cut)
 
     failures = {}

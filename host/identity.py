@@ -29,7 +29,7 @@ _weight_digests: weakref.WeakKeyDictionary[nn.Module, str] = weakref.WeakKeyDict
 def fingerprint(patcher: ModelPatcher) -> str:
     """Identify a MODEL without reading gigabytes: any fine-tune or merge changes the start of some tensor."""
     weights = {key: value for key, value in loaded_weights(patcher).items() if not key.startswith("model_sampling.")}
-    return digest(weights, patcher.patches, _schedule_identity(patcher), most=_SAMPLED_BYTES)
+    return digest(weights, patcher.patches, _schedule_identity(patcher), bytes_per_tensor=_SAMPLED_BYTES)
 
 
 def _schedule_identity(patcher: ModelPatcher) -> tuple[list[str], str] | None:
@@ -67,7 +67,7 @@ def _cached_weights_digest(patcher: ModelPatcher) -> str:
         return _digest_with_progress(model_class, weights)
 
     # A loader can make different weights of one file, such as in another dtype. A sample tells those apart.
-    sample = digest(model_class, weights, most=_SAMPLED_BYTES)
+    sample = digest(model_class, weights, bytes_per_tensor=_SAMPLED_BYTES)
     key = key_of(sample, [stamp(file) for file in files])
     with closing(Cache(folders.cache(), "weights")) as cache:
         if not cache.find(key):

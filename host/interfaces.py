@@ -66,7 +66,6 @@ NEEDS: dict[Feature, dict[str, list[str]]] = {
             "get_torch_device()",
             "get_torch_device_name(device)",
             "in_training",
-            "is_device_mps(device)",
             "is_oom(e)",
             "should_use_bf16(device)",
             "soft_empty_cache()",

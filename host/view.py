@@ -15,6 +15,7 @@ import comfy.utils
 import torch
 from torch import Tensor, nn
 
+from ..runtime.backends import backend_for
 from ..runtime.formats.gguf import as_subclass_of, is_gguf
 from ..runtime.tree import map_leaves
 from .protocols import ModelPatcher, Module
@@ -62,7 +63,7 @@ def release(view: Module) -> None:
 @contextmanager
 def _in_unified_memory(patcher: ModelPatcher, device: torch.device) -> Iterator[None]:
     """On a Mac, move the weights to the GPU as ComfyUI does, since a copy there would take the same RAM again."""
-    if not management.is_device_mps(device):
+    if not backend_for(device).has_unified_memory:
         yield
         return
     try:

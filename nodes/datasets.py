@@ -204,7 +204,7 @@ class DatasetFromLatents(io.ComfyNode):
         chained = tuple(data or ())
         examples = [example for earlier in chained for example in earlier.examples]
         examples += examples_from_latents(latents, conditioning, role[0])
-        return io.NodeOutput(Data(tuple(examples), keeps=chained))
+        return io.NodeOutput(Data(tuple(examples), keep_alive=chained))
 
 
 NODES = [LoadDataset, DatasetFromImages, PreviewDataset, EncodeDataset, DatasetFromLatents]

@@ -67,7 +67,7 @@ class ClassImages(DistributedNode):
         images = draw()  # under torchrun, all from the cache
 
         earlier_examples = data.examples if data else ()
-        joined = Data((*earlier_examples, *images.examples), keeps=(data, images))
+        joined = Data((*earlier_examples, *images.examples), keep_alive=(data, images))
         latents = [example.variants[0].visual.load()["latent"] for example in images.examples[:_SHOWN]]
         first_frames = torch.cat([frames[:1] for frames in decode(vae, latents)])
         return io.NodeOutput(joined, ui=ui.PreviewImage(first_frames))

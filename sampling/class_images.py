@@ -49,4 +49,4 @@ def class_images(
             variant = Variant(cache[key], (text,))
             examples.append(Example(f"Class image {number + 1}", (variant,), tuple(request.shape(model)), role))
             progress(number + 1, count)
-    return Data(tuple(examples), keeps=(cache,))
+    return Data(tuple(examples), keep_alive=(cache,))

@@ -176,7 +176,7 @@ TEMPLATES = {
         "Train on the base model. The result loads on the distilled one too.",
         cfg=5,
     ),
-    "Qwen-Image": _pictures(_QWEN, 2500, "The model needs about 20 GB of RAM, and need not fit on the card."),
+    "Qwen-Image": _pictures(_QWEN, 2500, "The model needs about 20 GB of RAM, and need not fit on the GPU."),
     "Qwen-Image-Edit pairs": Template(
         _training(
             _QWEN | {"model": _unet("qwen_image_edit_2511_fp8mixed")},

@@ -27,7 +27,7 @@ def probe(source: Path | Tensor, cache: Cache) -> MediaInfo:
     """Raises whatever the decoder raises for a damaged file."""
     if not isinstance(source, Path):
         return MediaInfo(digest(source), pictures.measure(source))
-    file_digest, (width, height), fps, seconds = cache.about(source, _QUESTION, _read_record)
+    file_digest, (width, height), fps, seconds = cache.remember(source, _QUESTION, _read_record)
     return MediaInfo(file_digest, (width, height), fps, seconds)
 
 

@@ -6,11 +6,12 @@ from . import amd_cpu
 from .base import Backend
 from .cpu import CPUBackend
 from .cuda import CUDABackend
+from .mps import MPSBackend
 from .xpu import XPUBackend
 
 __all__ = ["Backend", "backend_for"]
 
-_BACKENDS = {"cpu": CPUBackend(), "cuda": CUDABackend(), "xpu": XPUBackend()}
+_BACKENDS = {"cpu": CPUBackend(), "cuda": CUDABackend(), "mps": MPSBackend(), "xpu": XPUBackend()}
 _AMD_CPU = amd_cpu.AMDCPUBackend()
 _ANY_OTHER = Backend()
 

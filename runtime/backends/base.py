@@ -9,6 +9,7 @@ from torch import Tensor
 
 class Backend:
     is_accelerator = True
+    has_unified_memory = False  # whether the accelerator's memory is the computer's RAM
     has_complex_numbers = False
     fused_adamw_can_skip = False  # whether fused AdamW skips a non-finite step without the host's help
 

@@ -182,7 +182,7 @@ def test_the_name_and_the_records_of_an_index(tmp_path):
 def test_hashes_of_plain_values():
     value = {"b": [torch.arange(6.0).view(2, 3), None], "a": (1, 2.5, "é"), "c": {3, 4}}
     assert digest(value) == "d8efef6ecb3ac452bc5bd2a0d66a87ca"
-    assert digest(value, most=4) == "c83fb20e13acd2105b0cd47d722cc43c"
+    assert digest(value, bytes_per_tensor=4) == "c83fb20e13acd2105b0cd47d722cc43c"
     assert key_of("é", (1, 2.5), [None, True]) == "cef3e645fe4c1e11ee3f50f7f9356940"
 
 

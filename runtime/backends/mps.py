@@ -1,0 +1,7 @@
+"""Apple's GPUs."""
+
+from .base import Backend
+
+
+class MPSBackend(Backend):
+    has_unified_memory = True
