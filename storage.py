@@ -67,8 +67,8 @@ def header(file: BinaryIO) -> dict[str, Any]:
 def digest(*values: object, bytes_per_tensor: int | None = None, progress: Callable[[int], None] | None = None) -> str:
     """A hash, in 32 hex digits, of tensors, containers, plain values and objects made of them.
 
-    With `bytes_per_tensor`, only the first so many bytes of each tensor are hashed. `progress` is called after each tensor
-    with the total size of the tensors so far.
+    With `bytes_per_tensor`, only the first so many bytes of each tensor are hashed. `progress` is called after each
+    tensor with the total size of the tensors so far.
 
     An object is hashed with the names of its class and attributes. So for a digest that is stored, pass plain
     values and never one of Graft's own objects, or renaming a field would invalidate users' caches and runs.

@@ -55,7 +55,7 @@ class Cache:
     Each dataset has an index, a JSON file that only saves work and may be lost at any time. It maps
 
         "<key>"               to [size, time of writing] of an entry whose checksum has been verified, and
-        "<question> <path>"   to [the file's stamp, the answer], for `about`.
+        "<question> <path>"   to [the file's stamp, the answer], for `remember`.
     """
 
     _live: ClassVar[weakref.WeakSet["Cache"]] = weakref.WeakSet()  # their entries are never evicted

@@ -27,6 +27,7 @@ from graft.dataset.items import Dataset, Item
 from graft.dataset.options import Options
 from graft.host import identity
 from graft.host.sampling import sample_model, sample_view
+from graft.runtime.backends import backend_for
 from graft.runtime.tree import map_leaves
 from graft.sampling.previews import Previews
 from graft.sampling.settings import PreviewSettings
@@ -128,6 +129,7 @@ def test_mapped_files_that_were_read_are_marked_for_comfyui_to_release(reader, c
 
 @pytest.mark.skipif(not standin.POSSIBLE, reason="the stand-in plays the Mac's GPU")
 def test_where_the_gpu_shares_the_computers_memory_the_weights_are_held_once(gpu, monkeypatch):
+    monkeypatch.setattr(backend_for(gpu.device), "has_unified_memory", True)
     monkeypatch.setattr(management, "is_device_mps", lambda device: device == gpu.device)
     monkeypatch.setattr(management, "mac_version", lambda: (15,))
     model, examples = kit.model("flux", gpu.device), kit.data("flux")
