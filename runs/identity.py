@@ -6,15 +6,11 @@ go in under the names of their widgets.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Self
 
 from ..adapters.settings import AdapterSettings
 from ..dataset.data import Data, Example
-from ..host.identity import clip_identity, fingerprint
 from ..storage import digest
-from ..training.context import TrainingContext
 from ..training.settings import TextSettings, TrainSettings
-from ..training.text_encoder import TextTraining
 
 type Identity = dict[str, object]  # flat, with keys such as `optimizer.ema`
 
@@ -39,16 +35,6 @@ class Sources:
     adapter_files: Mapping[str, str]  # by the widget that names each
     clip: str | None  # these two only if the text encoder trains
     text_settings: TextSettings | None
-
-    @classmethod
-    def of(cls, context: TrainingContext, text: TextTraining | None) -> Self:
-        files = {"continue_from": context.continued_file, "helper": context.helper_file}
-        return cls(
-            model=fingerprint(context.denoiser.patcher),
-            adapter_files={widget: file.digest for widget, file in files.items() if file},
-            clip=clip_identity(text.clip) if text else None,
-            text_settings=text.settings if text else None,
-        )
 
 
 def identify(data: Data, settings: TrainSettings, sources: Sources) -> Identity:

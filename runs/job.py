@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..dataset.data import Data
+from ..host.identity import clip_identity, fingerprint
 from ..host.progress import log
 from ..sampling.previews import Previews
 from ..training.batches import Batches
@@ -62,7 +63,7 @@ def prepare_job(
     text: TextTraining | None,
     distributed: DistributedState,
 ) -> Job:
-    sources = Sources.of(context, text)
+    sources = sources_of(context, text)
     identity = identify(data, settings, sources)
     ranks = _ranks_at_start(settings, identity, distributed)
     batch_size = settings.samples_per_step * ranks
@@ -76,6 +77,16 @@ def prepare_job(
     probe = Probe(model, largest, settings.batch_size, accumulates)
     trainer = Trainer(model, probe.plan_memory(), distributed)
     return Job(trainer, batches, probe, Exporter(model), data, previews, sources, identity, ranks)
+
+
+def sources_of(context: TrainingContext, text: TextTraining | None) -> Sources:
+    files = {"continue_from": context.continued_file, "helper": context.helper_file}
+    return Sources(
+        model=fingerprint(context.denoiser.patcher),
+        adapter_files={widget: file.digest for widget, file in files.items() if file},
+        clip=clip_identity(text.clip) if text else None,
+        text_settings=text.settings if text else None,
+    )
 
 
 def _ranks_at_start(settings: TrainSettings, identity: Identity, distributed: DistributedState) -> int:

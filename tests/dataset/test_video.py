@@ -12,7 +12,6 @@ from files import encode, load, samples, write, write_video
 from zoo import wan_vae
 
 from graft.dataset.media import video
-from graft.training.context import TrainingContext
 
 
 @pytest.fixture
@@ -116,12 +115,12 @@ def test_wan_gets_the_first_frame_as_its_own_node_gives_it(folder):
 @pytest.mark.parametrize("family", ["wan22", "ltxv"])
 def test_models_that_hold_the_first_frame_see_it_clean_and_have_no_loss_on_it(family):
     sample = kit.data(family, 1).largest()
-    with TrainingContext(kit.model(family)) as context:
-        calls = kit.network_calls(context)
+    with kit.trainable(kit.model(family), dtype=None) as trainable:
+        calls = kit.network_calls(trainable)
         sample = dataclasses.replace(sample, first_frame_given=True)
-        clean = context.denoiser.clean(sample)
-        conditions = context.denoiser.conditions(sample, clean, 1)
-        error = context.denoiser.error(clean, torch.randn_like(clean), torch.tensor([0.5]), [conditions])
+        clean = trainable.context.denoiser.clean_latent(sample)
+        conditions = trainable.context.denoiser.conditions(sample, clean, 1)
+        error = trainable.context.denoiser.error(clean, torch.randn_like(clean), torch.tensor([0.5]), [conditions])
     seen, times = calls[0][0][:2]
     assert torch.equal(seen[:, :, 0], clean[:, :, 0])
     assert times.flatten()[0] == 0 < times.flatten()[-1]

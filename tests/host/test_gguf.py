@@ -13,7 +13,7 @@ from graft.dataset.options import Options
 from graft.host.encoding.latents import examples_from_latents
 from graft.host.identity import clip_identity, fingerprint
 from graft.offload.plan import Keep, MemoryPlan
-from graft.runs.identity import Sources
+from graft.runs.job import sources_of
 from graft.training.settings import TextSettings
 from graft.training.text_encoder import TextTraining
 
@@ -80,7 +80,7 @@ def test_a_run_under_a_lora_that_was_sampled_with_loads_back_as_it_was_trained(f
     model = kit.apply_adapter(source, kit.adapter_file(twin, "LoRA"))
     name, before = fingerprint(model), kit.stock_denoised(model, sample, noisy, 0.6)  # leaves patches on the tensors
     with kit.trainable(model) as trainable:
-        assert Sources.of(trainable.context, None).model == name
+        assert sources_of(trainable.context, None).model == name
         assert kit.distance(kit.graft_denoised(trainable, sample, noisy, 0.6), before) < 1e-4
     tensors = kit.train(model, data, learning_rate=1e-2).tensors
     adapted = kit.apply_adapter(model, tensors)

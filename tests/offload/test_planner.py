@@ -62,7 +62,7 @@ def seconds_and_bytes(costs, levels, streamed):
     held = [0, *itertools.accumulate(block.held[level] for block, level in zip(blocks, levels, strict=True))]
     peak = max(before + own for before, own in zip(held, [*(b.peak for b in blocks), costs.forward_peak], strict=True))
     compute = costs.seconds + sum(block.seconds[level] for block, level in zip(blocks, levels, strict=True))
-    return max(compute, 2 * sum(sizes) * costs.seconds_a_byte), costs.fixed + weights + peak
+    return max(compute, 2 * sum(sizes) * costs.seconds_per_byte), costs.fixed + weights + peak
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -193,8 +193,8 @@ def test_a_step_that_is_not_finite_is_skipped(flux, base):
 def test_repeats_stop_the_run_name_the_cause_and_keep_the_last_good_state(flux, base, monkeypatch):
     good, noised, drawn = kit.train(*flux, name="good"), Objective.noised, []
 
-    def from_the_fourth_step(self, *args):
-        drawn.append(item := noised(self, *args))
+    def from_the_fourth_step(self, *args, **kwargs):
+        drawn.append(item := noised(self, *args, **kwargs))
         return item if len(drawn) <= 5 else dataclasses.replace(item, weight=torch.inf)  # two are the probe's
 
     monkeypatch.setattr(Objective, "noised", from_the_fourth_step)
