@@ -1,6 +1,7 @@
 """The adapter algorithms, the layers that they go on, and the files that they become. Plain PyTorch.
 
-To add an algorithm, write a subclass of `Adapter` in a file of its own, and import that file here.
+To add an algorithm, write a subclass of `Adapter` in a file of its own, and import that file here. Then
+`python scripts/dev.py generate help` puts it into the node's help page.
 """
 
 # Each registers itself on import, and this is the order of the menu.

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from .base import Adapter, Tensors
-from .lora import LoRA, whole_up
+from .lora import LoRA, padded_up
 from .network import Adapters
 from .targets import Catalogue, Part
 
@@ -57,7 +57,7 @@ class _Factors(NamedTuple):
     @classmethod
     def from_entry(cls, tensors: Tensors) -> Self:
         up = tensors[_UP]
-        return cls(tensors[_DOWN], whole_up(up, tensors["alpha"], 0, len(up)))
+        return cls(tensors[_DOWN], padded_up(up, tensors["alpha"], 0, len(up)))
 
     def to_entry(self) -> Tensors:
         """In a file, a convolution's up has a 1x1 kernel. An alpha equal to the rank is a scale of one."""
@@ -84,7 +84,7 @@ def entries(adapters: Adapters) -> dict[Part, Tensors]:
     for part, tensors in copies.items():
         if part.rows and part.path not in layers_with_other_algorithms:
             outputs = adapters.layers[part.path].shape[0]
-            up = whole_up(tensors[_UP], tensors["alpha"], part.rows.start, outputs)  # zero outside the slice
+            up = padded_up(tensors[_UP], tensors["alpha"], part.rows.start, outputs)  # zero outside the slice
             slices.setdefault(part.path, []).append(_Factors(tensors[_DOWN], up))
         else:
             result[part] = tensors
@@ -106,7 +106,7 @@ def _export_to_cpu(adapter: Adapter) -> Tensors:
 
 def for_comfyui(adapters: Adapters, found: Mapping[Part, Tensors], dtype: torch.dtype) -> dict[str, Tensor]:
     """The entries in `found` under ComfyUI's keys, with all that a continued file held and training left alone."""
-    result = dict(adapters.carried)
+    result = dict(adapters.untrainable)
     for part, tensors in found.items():
         key = adapters.catalogue.keys[part]
         for name, value in tensors.items():

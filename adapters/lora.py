@@ -42,7 +42,7 @@ class LoRA(Adapter, name="LoRA"):
         return {"lora_down.weight": self.down, "lora_up.weight": up, "alpha": self.alpha}
 
     def stored_parameters(self) -> dict[str, nn.Parameter]:
-        return {"down": self.down, "output_side": self.up}
+        return {"down": self.down, "output_side": self.up}  # `output_side` is the stored format's word for up
 
     def forward(self, x: Tensor) -> Tensor:
         return lora_forward(self.layer, x, self.down, self.scaled_up(self.alpha / self.rank))
@@ -56,7 +56,7 @@ def lora_forward(layer: FrozenLayer, x: Tensor, down: Tensor, up: Tensor) -> Ten
 
 
 class _LinearWithLoRA(torch.autograd.Function):
-    """y = x Wᵀ + (x downᵀ) upᵀ as one autograd node. Apart it is eight, and on a fast GPU each call's time counts."""
+    """y = x Wᵀ + (x downᵀ) upᵀ as one autograd node. Unfused it is eight, whose overhead dominates on a fast GPU."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, down: Tensor, up: Tensor, layer: FrozenLinear) -> Tensor:
@@ -66,13 +66,14 @@ class _LinearWithLoRA(torch.autograd.Function):
         hidden = backend.linear(x, down)  # [tokens, rank]
         ctx.save_for_backward(x, hidden, down, up)
         ctx.weight = layer.weight  # fetched again in backward
+        ctx.backend = backend
         y = layer.weight.matmul(x, layer.bias)  # [tokens, out]
         return backend.add_product(y, hidden, up.T)
 
     @staticmethod
     def backward(ctx: Any, grad_y: Tensor) -> tuple[Tensor | None, Tensor, Tensor, None]:
         x, hidden, down, up = ctx.saved_tensors
-        backend = backend_for(x.device)
+        backend = ctx.backend
         grad_hidden = backend.linear(grad_y, backend.transpose(up))
         grad_x = None
         if ctx.needs_input_grad[0]:
@@ -80,7 +81,7 @@ class _LinearWithLoRA(torch.autograd.Function):
         return grad_x, backend.weight_gradient(grad_hidden, x), backend.weight_gradient(grad_y, hidden), None
 
 
-def whole_up(up: Tensor, alpha: float | None, start: int, outputs: int) -> Tensor:
+def padded_up(up: Tensor, alpha: float | None, start: int, outputs: int) -> Tensor:
     """A file's up for the outputs from `start` on, as [outputs, rank] for the whole layer, with the scale in it."""
     up = up.flatten(1).float()
     rows, rank = up.shape

@@ -14,20 +14,20 @@ from .targets import Catalogue, Part
 
 
 class Adapters(dict[Part, Adapter]):
-    """Empty at first. An adapter is attached to its layer for as long as it is in here."""
+    """Empty at first. Adding an adapter attaches it to its layer, and removing it detaches it."""
 
     def __init__(
         self,
         layers: Mapping[str, FrozenLayer],
         catalogue: Catalogue,
         device: torch.device,
-        carried: Mapping[str, Tensor] | None = None,
+        untrainable: Mapping[str, Tensor] | None = None,
     ) -> None:
-        """`carried` holds the entries of a continued file that are not trained, and go into the new file unchanged."""
+        """`untrainable` holds the entries of a continued file that go into the new file unchanged."""
         super().__init__()
         self.layers = layers
         self.catalogue = catalogue
-        self.carried = dict(carried or {})
+        self.untrainable = dict(untrainable or {})
         self._device = device
 
     def add_new(

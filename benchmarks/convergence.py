@@ -58,7 +58,7 @@ def _training(session: Session, method: Method, factor: float) -> Iterator[Optim
         for parameter in parameters:
             parameter.grad = None
         session.backward(step, method.stratified, step < method.small_until)
-        optimizers.step(step, STEPS, torch.nn.utils.clip_grad_norm_(parameters, 1)[None])
+        optimizers.step_if_finite(step, STEPS, torch.nn.utils.clip_grad_norm_(parameters, 1)[None])
         yield optimizers
 
 

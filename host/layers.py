@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..adapters.lora import whole_up
+from ..adapters.lora import padded_up
 from ..runtime.formats import DenseWeight, FrozenWeight, read_weight
 from ..runtime.formats.dense import is_unquantised
 from ..runtime.formats.derived import PatchedWeight
@@ -150,7 +150,7 @@ def _as_lora(patch: Patch, shape: tuple[int, ...]) -> FrozenLoRA | None:
     fits = axis == 0 and len(up) == rows and down[0].numel() == torch.Size(shape[1:]).numel()
     if not fits or any(extra is not None for extra in extras):
         return None
-    return FrozenLoRA(alias(down).reshape(-1, *shape[1:]), whole_up(up, alpha, start, shape[0]) * strength)
+    return FrozenLoRA(alias(down).reshape(-1, *shape[1:]), padded_up(up, alpha, start, shape[0]) * strength)
 
 
 def _convolution_options(module: nn.Conv1d | nn.Conv2d | nn.Conv3d) -> ConvolutionOptions:

@@ -14,26 +14,26 @@ class MemoryMeter:
     def __init__(self, device: torch.device) -> None:
         self._device = device
         self._module = torch.get_device_module(device)  # such as `torch.cuda`
-        self.has_counters = hasattr(self._module, "max_memory_allocated")
-        self._start = self._module.memory_allocated(device) if self.has_counters else 0
+        self.has_memory_stats = hasattr(self._module, "max_memory_allocated")
+        self._start = self._module.memory_allocated(device) if self.has_memory_stats else 0
 
         # Set inside `capped`.
         self._most_reserved = 0
         self._soft_cap = math.inf
 
     def allocated(self) -> int:
-        return self._module.memory_allocated(self._device) - self._start if self.has_counters else 0
+        return self._module.memory_allocated(self._device) - self._start if self.has_memory_stats else 0
 
     def reserved(self) -> int:
         """What the allocator has taken from the device for this run."""
-        return self._module.memory_reserved(self._device) - self._start if self.has_counters else 0
+        return self._module.memory_reserved(self._device) - self._start if self.has_memory_stats else 0
 
     def peak(self) -> int:
         """The most that was allocated since `reset_peak`."""
-        return self._module.max_memory_allocated(self._device) - self._start if self.has_counters else 0
+        return self._module.max_memory_allocated(self._device) - self._start if self.has_memory_stats else 0
 
     def reset_peak(self) -> None:
-        if self.has_counters:
+        if self.has_memory_stats:
             self._module.reset_peak_memory_stats(self._device)
 
     def clock(self) -> float:

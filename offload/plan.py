@@ -1,4 +1,4 @@
-"""How a run is executed. Tuning makes a plan, the run stores it, and the executor follows it."""
+"""How a run is executed. The tuner and the memory manager make plans, and the executor follows them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -42,7 +42,7 @@ class ExecutionPlan:
     memory: MemoryPlan = MemoryPlan()
     dynamic_shapes: bool = False  # whether compiled blocks will meet several sizes
 
-    # These change the rounding, so a run that continues keeps them.
+    # These change the rounding, so the run stores them, and keeps them when it continues.
     compiled: bool = False
     eight_bit: Mapping[str, torch.dtype] | None = None  # the layers that multiply in 8 bits; None until that is chosen
 

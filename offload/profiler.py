@@ -24,11 +24,11 @@ def profile_blocks(
     meter: MemoryMeter,
     parameters: Sequence[nn.Parameter],
     step: Callable[[], object],
-    bytes_to_come: int,
+    future_bytes: int,
 ) -> Costs:
-    """`step` runs one sample forward and backward. `bytes_to_come` is what the run will add, such as Adam's state."""
+    """`step` runs one sample forward and backward. `future_bytes` is what the run will add, such as Adam's state."""
     executor.follow_memory_plan(executor.tightest_memory_plan())
-    if meter.has_counters:  # a GPU's libraries plan their kernels at the first call, for each shape and each thread
+    if meter.has_memory_stats:  # a GPU's libraries plan their kernels at the first call, for each shape and each thread
         step()
         for parameter in parameters:
             parameter.grad = None
@@ -37,7 +37,7 @@ def profile_blocks(
     with executor.recomputing_with(profile.recompute):
         step()
     profile.switch_to(profile.forward_pass)
-    return profile.costs(executor.blocks, bytes_to_come)
+    return profile.costs(executor.blocks, future_bytes)
 
 
 @dataclass
@@ -51,7 +51,7 @@ class _Measurement:
     seconds: float = 0  # of its forward pass
     attention_seconds: float = 0
 
-    def cost(self, weight_bytes: int, seconds_per_byte: float, has_counters: bool) -> BlockCost:
+    def cost(self, weight_bytes: int, seconds_per_byte: float, has_memory_stats: bool) -> BlockCost:
         inputs = self.input_bytes if self.activation_bytes else 0  # a block with no backward pass lets go of them
         held = {
             Keep.NOTHING: 0,
@@ -66,7 +66,7 @@ class _Measurement:
             Keep.EVERYTHING: 0,
         }
         # Without counters: a backward pass needs the block's activations, and about as much again.
-        peak = self.peak_bytes if has_counters else 2 * self.activation_bytes
+        peak = self.peak_bytes if has_memory_stats else 2 * self.activation_bytes
         return BlockCost(weight_bytes, [held[level] for level in Keep], [seconds[level] for level in Keep], peak)
 
 
@@ -91,7 +91,7 @@ class _Profile:
         self._current.peak_bytes = max(self._current.peak_bytes, peak)
         self._current = measurement
 
-    def costs(self, all_blocks: Iterable[str], bytes_to_come: int) -> Costs:
+    def costs(self, all_blocks: Iterable[str], future_bytes: int) -> Costs:
         sizes = self.streamer.sizes
         copy_seconds = dict(self.streamer.seconds)  # the worker may still be adding to it
         seconds_per_byte = sum(copy_seconds.values()) / max(1, sum(sizes[name] for name in copy_seconds))
@@ -99,10 +99,10 @@ class _Profile:
         measurements = self.blocks | never_called
         return Costs(
             blocks={
-                name: measurement.cost(sizes.get(name, 0), seconds_per_byte, self.meter.has_counters)
+                name: measurement.cost(sizes.get(name, 0), seconds_per_byte, self.meter.has_memory_stats)
                 for name, measurement in measurements.items()
             },
-            fixed=self._allocated_at_start - buffer_bytes(sizes.values()) + bytes_to_come,
+            fixed=self._allocated_at_start - buffer_bytes(sizes.values()) + future_bytes,
             forward_peak=self.forward_pass.peak_bytes,
             seconds=2 * sum(measurement.seconds for measurement in measurements.values()),
             seconds_per_byte=seconds_per_byte,

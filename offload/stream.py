@@ -37,7 +37,9 @@ class _PackedBlock:
         self.weights = weights
         self._tensors = [tensor for weight in weights for tensor in weight.tensors]
         aligned_sizes = (math.ceil(tensor.nbytes / _ALIGNMENT) * _ALIGNMENT for tensor in self._tensors)
-        *self._offsets, self.size = accumulate(aligned_sizes, initial=0)
+        edges = list(accumulate(aligned_sizes, initial=0))
+        self._offsets = edges[:-1]
+        self.size = edges[-1]
 
     def pieces(self, start: int, end: int) -> Iterator[tuple[int, Tensor]]:
         """The bytes in this range, each piece with its offset from `start`."""
@@ -75,7 +77,7 @@ class _PinnedChunk:
 class Streamer:
     """Decides where every frozen weight is. It knows nothing of passes.
 
-    A layer asks for its weight, and the streamer prefetches whichever block followed the last two the time before.
+    A layer asks for its weight, and the streamer prefetches the block that last followed this block and the one before.
     """
 
     def __init__(self, layers: Mapping[str, FrozenLayer], blocks: Collection[str], device: torch.device) -> None:

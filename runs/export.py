@@ -43,7 +43,7 @@ class Exporter:
         has_it = [setting in adapter.uses for adapters in self._adapter_sets for adapter in adapters.values()]
         if not getattr(self._settings, setting) or not any(has_it):
             return False
-        if not all(has_it) or any(adapters.carried for adapters in self._adapter_sets):
+        if not all(has_it) or any(adapters.untrainable for adapters in self._adapter_sets):
             file = self._settings.continue_from
             raise ValueError(f"`{setting}` needs a plain LoRA, and {file} holds more. Turn it off.")
         return True

@@ -36,7 +36,7 @@ class Job:
     previews: Previews | None
     sources: Sources
     identity: Identity
-    ranks: int  # that the run was started on. That fixes its samples a step, however many ranks go on with it.
+    initial_world_size: int  # at the run's first launch. It fixes the batch size, however many ranks go on with it.
 
 
 def check_inputs(data: Data, settings: TrainSettings, text: TextTraining | None) -> None:
@@ -51,8 +51,11 @@ def check_inputs(data: Data, settings: TrainSettings, text: TextTraining | None)
         recipe.check_rate("adapter_learning_rate", text.settings.adapter_learning_rate)
     if text and text.settings.token:
         recipe.check_rate("token_learning_rate", text.settings.token_learning_rate)
-    if not data.with_role("train"):
+    examples = data.with_role("train")
+    if not examples:
         raise ValueError("There is nothing to learn from: no dataset that reaches Train LoRA has the role `train`.")
+    if settings.loss.preservation_weight and not any(example.variants[0].class_text for example in examples):
+        raise ValueError("`preservation_weight` needs both `trigger` and `class_words` in Load Dataset.")
 
 
 def prepare_job(

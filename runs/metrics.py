@@ -9,7 +9,7 @@ from typing import Any
 from .folder import FORMAT_VERSION, RunFolder
 
 # Each has `step`, and one of these groups of keys: version; loss and seconds; steps and summary; validation;
-# previews and preview_key; note; finished.
+# previews and preview_key; note; finished. A loss or a validation loss that was not finite is None.
 type Record = dict[str, Any]
 
 
@@ -58,7 +58,7 @@ class Metrics:
         self._file.write(json.dumps(record).encode() + b"\n")
 
     def at(self, step: int, key: str) -> object:
-        """The latest value under this key since this step, if any."""
+        """The latest value under this key at this step, which has to be the current one. None if there is none."""
         for record in reversed(self.records):
             if record["step"] < step:
                 break

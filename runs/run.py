@@ -41,6 +41,7 @@ class Run:
     stored_plan: ExecutionPlan
     opening_note: str  # that the run continues, or why it does not continue another
     control: Control
+    resources: ExitStack  # closed with the run, however that ends
     published: Published | None = field(default=None, init=False)  # once the run has ended well
 
     def notify(self, text: str) -> None:
@@ -60,7 +61,7 @@ def open_run(job: Job) -> Iterator[Run]:
     settings = trainer.settings
     with ExitStack() as stack:
         stack.enter_context(_explaining_a_full_disk())
-        claim = RunStore().claim(file_name(settings.name), job.identity, settings.steps, job.ranks)
+        claim = RunStore().claim(file_name(settings.name), job.identity, settings.steps, job.initial_world_size)
         folder, note = stack.enter_context(claim)
 
         state = latest_state(folder)
@@ -81,7 +82,7 @@ def open_run(job: Job) -> Iterator[Run]:
         live = LiveRun(("save", "preview", "finish") if job.previews else ("save", "finish"))
         stack.enter_context(announced(folder.name, running_node(), live))
         control = Control(should_stop=finished)
-        yield Run(job, folder, metrics, checkpoints, Report(folder), live, stored_plan, note, control)
+        yield Run(job, folder, metrics, checkpoints, Report(folder), live, stored_plan, note, control, stack)
 
 
 def within_output(path: Path) -> str:

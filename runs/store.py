@@ -1,4 +1,4 @@
-"""Finds the folder of the run to continue, or makes a new one. Nothing is ever overwritten."""
+"""Finds the folder of the run to continue, or makes a new one. Two runs never share a folder or a file."""
 
 import glob
 import io

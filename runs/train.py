@@ -49,7 +49,7 @@ def train(
     distributed: DistributedState | None = None,
     callbacks: Sequence[Callback] = (),
 ) -> Result:
-    """`callbacks` run after the run's own."""
+    """Trains a new run or continues one, and saves the adapter. `callbacks` watch it, after the run's own."""
     distributed = distributed or DistributedState()
     check_inputs(data, settings, text)
     data = hold_out(data, settings.validation_share)

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import torch
@@ -23,7 +24,10 @@ class FrozenLoRA(NamedTuple):
 
 
 class FrozenLayer(HasCustomOps, ABC):
-    """Takes the place of a module's forward pass.
+    """Takes the place of a module's forward pass. `freeze` in host/layers.py puts it there.
+
+    A call goes through `_forward`, which reshapes or pads the input, to `_adapted`, which calls the adapter. An adapter
+    computes the whole output, and gets the base model's part from `frozen` or from the weight's `matmul`.
 
     Inside, activations are [batch, channels, *space]. A linear layer's tokens all count as batch.
     """
@@ -45,18 +49,16 @@ class FrozenLayer(HasCustomOps, ABC):
         # What a run attaches.
         self.adapter: Callable[[Tensor], Tensor] | None = None  # runs in place of `frozen`
         self.helper_loras: list[FrozenLoRA] = []  # added after the adapter, which does not see them
-        self.slices: dict[range, FrozenLayer] = {}  # if parts of a fused layer have adapters: all its parts, in order
+        # If parts of a fused layer have adapters: all its parts in order, by their first and past-the-end output.
+        self.slices: dict[tuple[int, int], FrozenLayer] = {}  # not by `range`, which PyTorch 2.7 cannot compile
 
     def __call__(self, input: Tensor) -> Tensor:
+        if self.input_scale is not None:
+            input = input * self.input_scale.to(input.dtype)
         if torch.compiler.is_compiling():
             return self._forward(input)
         with unguarded():  # a layer overwrites only its own output, before anything has saved that
             return self._forward(input)
-
-    def _forward(self, input: Tensor) -> Tensor:
-        if self.input_scale is not None:
-            input = input * self.input_scale.to(input.dtype)
-        return self._reshaped_forward(input)
 
     def _adapted(self, x: Tensor) -> Tensor:
         if self.slices:
@@ -79,8 +81,8 @@ class FrozenLayer(HasCustomOps, ABC):
         return y
 
     @abstractmethod
-    def _reshaped_forward(self, input: Tensor) -> Tensor:
-        """`_adapted`, for an input as the model gives it."""
+    def _forward(self, input: Tensor) -> Tensor:
+        """Calls `_adapted`, with the input in the shape that adapters take."""
 
     @abstractmethod
     def with_weight(self, x: Tensor, weight: Tensor) -> Tensor:
@@ -125,15 +127,13 @@ class FrozenLayer(HasCustomOps, ABC):
 
     def slice_at(self, rows: range) -> "FrozenLayer":
         """Some outputs of a fused layer, such as the k of qkv, as a layer that can have an adapter of its own."""
-        ranges = list(self.slices) or [range(self.shape[0])]
-        outer = next((r for r in ranges if r.start <= rows.start and rows.stop <= r.stop), None)
+        bounds = list(self.slices) or [(0, self.shape[0])]
+        outer = next(((start, stop) for start, stop in bounds if start <= rows.start and rows.stop <= stop), None)
         if outer is None or (outer in self.slices and self.slices[outer].adapter is not None):
             raise RuntimeError("another adapter covers the same outputs")
-        ranges.remove(outer)
-        ranges += filter(None, [range(outer.start, rows.start), rows, range(rows.stop, outer.stop)])
-        ranges.sort(key=lambda r: r.start)
-        self.slices = {r: self.slices.get(r) or self._new_slice(r) for r in ranges}
-        return self.slices[rows]
+        edges = sorted({edge for pair in bounds for edge in pair} | {rows.start, rows.stop})
+        self.slices = {pair: self.slices.get(pair) or self._new_slice(range(*pair)) for pair in pairwise(edges)}
+        return self.slices[rows.start, rows.stop]
 
     def _new_slice(self, rows: range) -> "FrozenLayer":
         index = slice(rows.start, rows.stop)
@@ -151,7 +151,7 @@ class FrozenLayer(HasCustomOps, ABC):
         self.weight.move_small_tensors(device)
 
     def release(self) -> None:
-        """Drops all tensors now, even if a traceback still holds the layer."""
+        """Drops all tensors now, even if a traceback still holds the layer. It has no attributes afterwards."""
         for layer in self.slices.values():
             layer.release()
         vars(self.weight).clear()
@@ -173,7 +173,7 @@ class _FrozenOperation(torch.autograd.Function):
 
 
 class FrozenLinear(FrozenLayer):
-    def _reshaped_forward(self, input: Tensor) -> Tensor:
+    def _forward(self, input: Tensor) -> Tensor:
         outputs, inputs = self.shape
         return self._adapted(input.reshape(-1, inputs)).view(*input.shape[:-1], outputs)
 
@@ -224,10 +224,10 @@ class FrozenConvolution(FrozenLayer):
 
     @property
     def adaptable(self) -> bool:
-        """A file's change to a grouped convolution has no form that runs beside it."""
+        """Grouped convolutions cannot take an adapter: a file's change to one is no convolution of its input."""
         return self.options.groups == 1
 
-    def _reshaped_forward(self, input: Tensor) -> Tensor:
+    def _forward(self, input: Tensor) -> Tensor:
         pad = self.options.pad
         return self._adapted(pad(input) if pad else input)
 

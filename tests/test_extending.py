@@ -54,7 +54,7 @@ def test_the_manuals_example_algorithm_registers_trains_and_loads(import_example
 def test_the_example_optimiser_learns_and_resumes_exactly(import_example):
     model, examples = kit.model("flux"), kit.data("flux", 1)
     import_example("training/optimizers")
-    optimizer = OptimizerSettings(optimizer="RMSprop")
+    optimizer = OptimizerSettings(optimizer="RAdam")
     whole = kit.train(model, examples, name="whole", steps=8, optimizer=optimizer)
     kit.train(model, examples, steps=3, optimizer=optimizer)
     assert kit.same_tensors(kit.train(model, examples, steps=8, optimizer=optimizer).tensors, whole.tensors)

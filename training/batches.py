@@ -34,10 +34,6 @@ class Batches:
     ) -> None:
         """`batch_size` is over all ranks. A batch shares a bucket, so no rank waits for another."""
         settings = objective.settings
-        has_class_words = any(example.variants[0].class_text for example in data.with_role("train"))
-        if settings.preservation_weight and not has_class_words:
-            raise ValueError("`preservation_weight` needs both `trigger` and `class_words` in Load Dataset.")
-
         self._objective = objective
         self._seed = seed
         self._own_slots = slice(rank, None, world_size)

@@ -23,7 +23,7 @@ from .settings import TrainSettings
 
 
 class TrainingContext:
-    """Private views of a MODEL and a CLIP on the device, a cap on memory, and every process-wide switch.
+    """The frozen networks on the device, the dtype and its GradScaler, the memory cap, and process-wide switches.
 
     Like a file, it is open once it is made, and belongs in a `with`. On exit, by any route, ComfyUI and the MODEL are
     as they were found.
@@ -79,7 +79,8 @@ class TrainingContext:
         self._stack.enter_context(without_cudnn_attention())
         self.cudnn_attention_disabled = True
         executor = self.network.executor
-        executor.follow(replace(executor.plan, compiled=False))
+        if executor.plan.compiled:
+            executor.follow(replace(executor.plan, compiled=False))
 
     def _open_text_network(self, clip: CLIP, stack: ExitStack) -> Network[TextModel]:
         patcher, sampling_patches = without_sampling_patches(clip.patcher)

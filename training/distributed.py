@@ -75,6 +75,12 @@ class DistributedState:
         content = self._broadcast_tensor(torch.empty(int(length), dtype=torch.uint8))
         return unpack(content.numpy().tobytes(), _MESSAGE_VERSION)
 
+    def broadcast_flag(self, flag: bool) -> bool:
+        """Rank 0's flag, in one small message."""
+        if self.world_size == 1:
+            return flag
+        return bool(self._broadcast_tensor(torch.tensor([int(flag)])))
+
     @contextmanager
     def stepping(self) -> Iterator[None]:
         """Wraps the steps, between which the ranks can stop together."""

@@ -15,7 +15,7 @@ _PERTURBATION = 0.01
 
 
 def gradient_of(model: TrainableModel, batch: Sequence[NoisedSample]) -> Tensor:
-    """Of the batch's loss, for all parameters, in fp64 on the CPU."""
+    """The gradient of the batch's loss for all parameters, as one fp64 vector on the CPU."""
     scaler = model.context.scaler
     scale = _FP16_LOSS_SCALE if scaler.is_enabled() else 1
     factor = scale / scaler.get_scale()

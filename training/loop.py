@@ -1,5 +1,6 @@
 """The training loop, and the callbacks that watch it."""
 
+import logging
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -23,7 +24,7 @@ class Step:
 class Control:
     """How callbacks steer the loop and each other. They run in order, so a later one sees what an earlier one set."""
 
-    should_stop: bool = False
+    should_stop: bool = False  # ends the run as a finished one, on every rank
     should_save: bool = False
     should_preview: bool = False
 
@@ -39,7 +40,7 @@ class Callback:
         """After the last step of a run that went well."""
 
     def on_error(self, trainer: Trainer, error: BaseException) -> None:
-        """After an error or Cancel, in a step or in any callback. It must not raise."""
+        """After an error or Cancel anywhere in the loop. So `on_start` may not have run, and `on_end` may have."""
 
 
 def fit(trainer: Trainer, batches: Batches, callbacks: Sequence[Callback], control: Control) -> None:
@@ -55,11 +56,16 @@ def fit(trainer: Trainer, batches: Batches, callbacks: Sequence[Callback], contr
                 step = Step(trainer.steps_done, loss, perf_counter() - began)
                 for callback in callbacks:
                     callback.on_step(trainer, step)
+                control.should_stop = trainer.distributed.broadcast_flag(control.should_stop)
 
-        trainer.monitor.check_something_was_learnt()
+        if trainer.distributed.rank == 0:  # which is the one that saves
+            trainer.monitor.check_something_was_learnt()
         for callback in callbacks:
             callback.on_end(trainer)
     except BaseException as error:  # Cancel is no Exception
         for callback in callbacks:
-            callback.on_error(trainer, error)
+            try:
+                callback.on_error(trainer, error)
+            except Exception:  # it must neither hide `error` nor keep a later callback from saving
+                logging.exception("Graft: a callback failed while the run was stopping")
         raise

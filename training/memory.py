@@ -146,7 +146,7 @@ class MemoryManager:
     def _best_plan(self) -> MemoryPlan:
         limit = self._limit
         least = self._planner.smallest().peak
-        if not self._meter.has_counters:  # the weights are in place by now, and are not in the costs
+        if not self._meter.has_memory_stats:  # the weights are in place by now, and are not in the costs
             limit.read_free_memory_again(at_least=least)
         if least > limit.cap:
             raise limit.exceeded(format_bytes(least))

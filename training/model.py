@@ -62,14 +62,18 @@ class TrainableModel:
     def named_parameters(self) -> dict[str, nn.Parameter]:
         """By their keys in resume state."""
         parameters = self.network.adapters.named_parameters()
-        return parameters | self.text_encoder.named_parameters() if self.text_encoder else parameters
+        if self.text_encoder:
+            parameters |= self.text_encoder.named_parameters()
+        return parameters
 
     def parameters(self) -> list[nn.Parameter]:
         return list(self.named_parameters().values())
 
     def parameter_groups(self) -> list[ParameterGroup]:
         groups = [self.network.parameter_group(self.settings.learning_rate)]
-        return groups + self.text_encoder.parameter_groups() if self.text_encoder else groups
+        if self.text_encoder:
+            groups += self.text_encoder.parameter_groups()
+        return groups
 
     def zero_grad(self) -> None:
         for parameter in self.parameters():
@@ -82,8 +86,8 @@ class TrainableModel:
         layers = sum(len(network.adapters) for network in self.networks)
         values = sum(parameter.numel() for parameter in self.parameters())
         facts = [f"{layers} layers", f"{values:,} trained values"]
-        if self.network.adapters.carried:
-            facts.append(f"{len(self.network.adapters.carried)} tensors carried over unchanged")
+        if self.network.adapters.untrainable:
+            facts.append(f"{len(self.network.adapters.untrainable)} tensors carried over unchanged")
         if executor.compiler and executor.compiler.compiled_blocks:
             facts.append(f"{executor.compiler.compiled_blocks} blocks compiled")
         if self.settings.performance.matmul == "8-bit":
@@ -100,18 +104,19 @@ def build_model(
     text: TextTraining | None = None,
     more_prompts: Collection[str] = (),
 ) -> TrainableModel:
-    """With all its adapters. `more_prompts` are those besides the data's that the text encoder will be asked for."""
+    """Adds the adapters to the context's networks. The text encoder also has to know `more_prompts`, for previews."""
     add_adapters(context, settings)
     if data.is_slider and not all(adapter.additive for adapter in context.network.adapters.values()):
         raise ValueError("A slider needs LoRA, LoHa or LoKr: for the others, strength -1 is not the opposite of 1.")
     if text is None:
         return TrainableModel(context, settings)
 
-    text_encoder = TextEncoder(context, text, settings, data, more_prompts)
+    assert context.text_network is not None
+    has_text_adapter = text.settings.adapter or context.text_network.continued.entries
     stops_early = not text.settings.adapter or text.settings.adapter_until < 1
-    if data.is_slider and text_encoder.network.adapters and stops_early:
+    if data.is_slider and has_text_adapter and stops_early:
         raise ValueError("A slider's text adapter runs at both strengths, so it cannot stop. Set `adapter_until` to 1.")
-    return TrainableModel(context, settings, text_encoder)
+    return TrainableModel(context, settings, TextEncoder(context, text, settings, data, more_prompts))
 
 
 def add_adapters(context: TrainingContext, settings: TrainSettings) -> None:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..adapters import default_learning_rate
-from ..adapters.lora import LoRA, whole_up
+from ..adapters.lora import LoRA, padded_up
 from ..adapters.network import Adapters
 from ..host import layers as host_layers
 from ..host.lora.file import LoraContents, LoraFile
@@ -46,7 +46,7 @@ class Network[View: DiffusionModel | TextModel]:
             patcher = keys.patched(patcher, self.continued.untrainable)
         self.layers = host_layers.freeze(view, patcher, dtype, keys.prefix)
         self.blocks = find_blocks(view.get_submodule(keys.prefix.rstrip(".")), self.layers)
-        self.adapters = Adapters(self.layers, keys.catalogue(), device, carried=self.continued.untrainable)
+        self.adapters = Adapters(self.layers, keys.catalogue(), device, untrainable=self.continued.untrainable)
 
         with ExitStack() as on_error:
             on_error.callback(self._release_tensors)
@@ -106,7 +106,7 @@ class Network[View: DiffusionModel | TextModel]:
             if not fits or not layer.adaptable:
                 raise ValueError(f"{key} in {file.name} does not fit this model.")
             down = down.reshape(-1, *input_shape).to(self._device, self._dtype)
-            up = whole_up(up, tensors.get("alpha"), rows.start, outputs).to(self._device, self._dtype)
+            up = padded_up(up, tensors.get("alpha"), rows.start, outputs).to(self._device, self._dtype)
             layer.helper_loras.append(FrozenLoRA(down, up))
 
     def _quantise_blocks(self) -> None:

@@ -60,16 +60,17 @@ class Objective:
         return torch.stack(list(map(self._sample_loss, micro_batch, outputs, targets, teacher_outputs)))
 
     def _sample_loss(self, item: NoisedSample, output: Tensor, target: Tensor, teacher: Tensor | None) -> Tensor:
-        """The tensors are [channels, *space]."""
+        """The tensors are [channels, *space]. The teacher's output is the target, or else holds outside the mask."""
         settings = self.settings
-        if item.teachers and teacher is not None:
+        if teacher is not None and item.teachers:
             target = teacher
+            teacher = None
         loss = self._distance(output, target)
 
         if item.sample.mask is not None:
             mask = upload(item.sample.mask, loss.device)  # [height, width]
             loss = loss * (mask + settings.outside_mask * (1 - mask))
-            if teacher is not None and not item.teachers:
+            if teacher is not None:
                 loss = loss + settings.preserve_outside_mask * (1 - mask) * self._distance(output, teacher)
 
         weight = item.weight

@@ -160,8 +160,7 @@ class TextEncoder:
         if network.continued.entries:
             network.adapters.add_from_file(network.continued.entries, run.adapter.continue_from)
         elif self.settings.adapter:
-            # A vision-language encoder's vision tower does not run for a caption.
-            blocks = [block for block in network.blocks if _encoder_of(block) in encoders and "vis" not in block]
+            blocks = [block for block in network.blocks if _encoder_of(block) in encoders and not _is_vision(block)]
             rank = self.settings.rank or run.rank
             ranks = choose(network.layers, blocks, network.adapters.catalogue, rank, AdapterSettings())
             network.adapters.add_new(ranks, run.rank, run.algorithm, run.adapter, run.seed)
@@ -219,6 +218,11 @@ class TextEncoder:
 def _encoder_of(path: str) -> str:
     """Such as `clip_l`, from the path of a layer or a block."""
     return path.partition(".")[0]
+
+
+def _is_vision(block: str) -> bool:
+    """Whether it is in a vision-language encoder's `visual` or `vision_model`, which does not run for a caption."""
+    return "vis" in block
 
 
 def _prompts_of(data: Data) -> list[str]:

@@ -42,7 +42,7 @@ class _Attempt(NamedTuple):
 
 @contextmanager
 def _without_garbage_collection() -> Iterator[None]:
-    """A step makes so many objects that Python would search all of ComfyUI's for cycles, and then frees them all."""
+    """A step allocates enough objects to trigger full collections, although reference counting frees them all."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -67,8 +67,8 @@ class Trainer:
         self._parameters = model.parameters()
         self.optimizers = OptimizerSet(model.parameter_groups(), self.settings.optimizer)
         self.monitor = DivergenceMonitor(model.objective, is_fp16=self._context.scaler.is_enabled())
-        self._is_mid_update = False  # from when the weights start to change until the step is counted
-        self._context.on_exit(lambda: self.optimizers.release())
+        self._is_mid_update = False  # the weights are ahead of `steps_done`, so they must not be saved
+        self._context.on_exit(lambda: self.optimizers.release())  # `load_state_dict` makes new ones
 
     @_without_garbage_collection()
     def step(self, batch: Sequence[NoisedSample]) -> float | None:
@@ -94,15 +94,15 @@ class Trainer:
         loss = self._compute_gradients(batch)
 
         scaler = self._context.scaler
-        scaler.scale(loss)  # makes the scale on a rank that has had no sample yet
+        scaler.scale(loss)  # GradScaler starts lazily, and a rank that has had no sample has not called this yet
         for optimizer in self.optimizers.optimizers:
             scaler.unscale_(optimizer)
         norm = torch.nn.utils.clip_grad_norm_(self._parameters, self.settings.optimizer.clip_norm or math.inf)
 
         checked = torch.stack([loss, norm.to(loss)])
         self._is_mid_update = True
-        loss_value, norm_value = self.optimizers.step(self.steps_done, self.settings.steps, checked)
-        self._is_mid_update = math.isfinite(loss_value + norm_value)
+        loss_value, norm_value = self.optimizers.step_if_finite(self.steps_done, self.settings.steps, checked)
+        self._is_mid_update = math.isfinite(loss_value + norm_value)  # otherwise no weight has changed
 
         only_gradient_overflowed = math.isfinite(loss_value) and not math.isfinite(norm_value)
         return _Attempt(loss_value, norm_value, only_gradient_overflowed and self._is_finite_unscaled(batch))
@@ -181,7 +181,10 @@ class Trainer:
 
     @torch.no_grad()
     def load_state_dict(self, state: StateDict) -> None:
-        """A run keeps the layers and scales that it started with, whatever Graft would choose now."""
+        """Also restores what the run started with, whatever Graft would choose now.
+
+        So it may remove adapters, change their alphas and switch cuDNN's attention off. It builds the optimisers anew.
+        """
         stored = state["parameters"]
         for network, alphas in zip(self.model.networks, state["alphas"], strict=True):
             network.adapters.restrict_to(stored.keys(), alphas)

@@ -1,4 +1,4 @@
-"""Decides after each step whether to save, preview or stop: by the intervals, and by the panel's buttons."""
+"""Decides after each step whether to save and whether to preview: by the intervals, and by the panel's buttons."""
 
 from ...training.loop import Step
 from ...training.trainer import Trainer
@@ -12,8 +12,6 @@ class Triggers(RunCallback):
         preview_every = run.job.previews.settings.every if run.job.previews else 0
         run.control.should_save = run.live.take("save") or _is_due(step, save_every)
         run.control.should_preview = run.live.take("preview") or _is_due(step, preview_every or save_every)
-        if run.live.take("finish"):
-            run.control.should_stop = True
 
 
 def _is_due(step: Step, interval: int) -> bool:

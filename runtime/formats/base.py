@@ -17,14 +17,14 @@ FILE_FORMATS: list[type["FrozenWeight"]] = []  # those that `read_weight` tries
 class FrozenWeight(HasCustomOps, ABC):
     """A weight that is never trained. It stays as it is stored, and is dequantised anew at each use.
 
-    A subclass that is declared with `in_files=True` is tried on each weight of a loaded model.
+    A subclass that is declared with `register=True` is tried on each weight of a loaded model.
     """
 
     rounds_activations: ClassVar[bool] = False  # whether `matmul` is less exact than `exact_matmul`
 
-    def __init_subclass__(cls, in_files: bool = False) -> None:
+    def __init_subclass__(cls, register: bool = False) -> None:
         super().__init_subclass__()
-        if in_files:
+        if register:
             FILE_FORMATS.append(cls)
 
     def __init__(self, shape: Sequence[int], tensors: Sequence[Tensor]) -> None:
@@ -74,7 +74,10 @@ class FrozenWeight(HasCustomOps, ABC):
     # The products. Autograd sees none of them, and a kernel's axes count as inputs.
 
     def matmul(self, x: Tensor, bias: Tensor | None) -> Tensor:
-        """`x @ W.T + bias`: [tokens, in] to [tokens, out]. A format with a kernel of its own overrides this."""
+        """`x @ W.T + bias`: [tokens, in] to [tokens, out]. A format with a kernel of its own overrides this.
+
+        The compiler traces an override, so that may call `fetch` only inside a `@custom_op` method.
+        """
         return self.exact_matmul(x, bias)
 
     def matmul_backward(self, grad_output: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ def as_subclass_of(template: Tensor, data: Tensor) -> Tensor:
     return result
 
 
-class GGUFWeight(FrozenWeight, in_files=True):
+class GGUFWeight(FrozenWeight, register=True):
     """The stored tensor is raw bytes. The pack's own layer dequantises them, as it does for sampling."""
 
     def __init__(self, module: Any, tensor: Tensor) -> None:

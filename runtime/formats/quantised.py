@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from .base import FrozenWeight
 
 
-class QuantisedWeight(FrozenWeight, in_files=True):
-    """Any tensor subclass that PyTorch's `__tensor_flatten__` takes apart, and that has a `dequantize`."""
+class QuantisedWeight(FrozenWeight):
+    """A tensor subclass that PyTorch's `__tensor_flatten__` takes apart, and whose `dequantize` gives its values."""
 
     def __init__(self, tensor: Any) -> None:
         self._names, self._layout = tensor.__tensor_flatten__()

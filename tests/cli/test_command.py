@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -164,14 +165,19 @@ print(json.dumps([len(result.losses), plans[-1].describe().partition(",")[0], to
 """
 
 
+def output_of_two_ranks(script, folder):
+    (folder / "script.py").write_text(script, "utf-8")
+    environment = with_import_path(ROOT / "tests", ROOT / "tests/support", ROOT / "scripts", ROOT / "benchmarks")
+    words = [sys.executable, *TORCHRUN, folder / "script.py"]
+    done = subprocess.run(words, env=environment, capture_output=True, encoding="utf-8", cwd=folder)
+    assert not done.returncode, done.stderr[-3000:]
+    return done.stdout
+
+
 @pytest.mark.slow
 def test_a_skipped_step_and_a_tightened_plan_are_agreed_by_all_ranks(tmp_path):
-    (tmp_path / "agreement.py").write_text(AGREEMENT, "utf-8")
-    environment = with_import_path(ROOT / "tests", ROOT / "tests/support", ROOT / "scripts", ROOT / "benchmarks")
-    words = [sys.executable, *TORCHRUN, tmp_path / "agreement.py"]
-    done = subprocess.run(words, env=environment, capture_output=True, encoding="utf-8", cwd=tmp_path)
-    assert not done.returncode, done.stderr[-3000:]
-    first, second = (json.loads(f"[{part.strip()}") for part in done.stdout.split("[")[1:])
+    output = output_of_two_ranks(AGREEMENT, tmp_path)
+    first, second = (json.loads(f"[{part.strip()}") for part in output.split("[")[1:])
     assert first[::2] == second[::2] and first[0] == 3
     assert "recomputed" in first[1] and "recomputed" in second[1] and "no block" not in first[1]
 
@@ -279,3 +285,20 @@ def test_installed_outside_the_checkout_it_links_itself_and_trains_the_practice_
     where = "--comfyui", COMFYUI, "--base-directory", "ComfyUI"
     run(programs / "graft", "run", pack / "practice/workflow.json", "--set", "steps=5", *where)
     assert "Steps: 5" in run(programs / "graft", "inspect", "ComfyUI/output/loras/toadstool.safetensors")
+
+
+STOPPING = """
+import conftest, kit, torch
+from graft.runs.callbacks.base import RunCallback
+from graft.training.distributed import DistributedState
+class StopsEarly(RunCallback):
+    def on_step(self, trainer, step):
+        self.run.control.should_stop = step.number == 2
+with DistributedState.join(torch.device("cpu"), 120) as distributed:
+    print(f"<{kit.train(kit.model('flux'), kit.data('flux'), steps=9, distributed=distributed).steps}>")
+"""
+
+
+@pytest.mark.slow
+def test_a_callback_on_rank_0_stops_all_ranks(tmp_path):
+    assert re.findall(r"<(\d+)>", output_of_two_ranks(STOPPING, tmp_path)) == ["2", "2"]

@@ -3,6 +3,7 @@
 import dataclasses
 import errno
 import functools
+import itertools
 import json
 import re
 import shutil
@@ -20,6 +21,7 @@ from graft.adapters import ALGORITHMS, targets
 from graft.adapters.settings import AdapterSettings
 from graft.dataset.data import Data, InMemory
 from graft.runs import checkpoints, live, metrics
+from graft.runs.callbacks.messages import Messages
 from graft.storage import pack, unpack
 from graft.training.loop import Callback
 from graft.training.objective import Objective
@@ -71,6 +73,24 @@ def test_cancel_or_an_error_leaves_a_usable_adapter_and_a_resumable_run(stop, fl
     assert kit.same_tensors(load_file(next(base.glob("output/graft/my_lora/checkpoints/*"))), three.tensors)
     assert kit.same_tensors(kit.train(*flux, steps=6).tensors, whole.tensors)
     assert [record["step"] for record in records(base) if "loss" in record] == [1, 2, 3, 4, 5, 6]
+
+
+def test_a_callback_that_fails_in_stopping_hides_neither_the_error_nor_the_checkpoint(flux, base, monkeypatch):
+    monkeypatch.setattr(Messages, "on_error", lambda *_: 1 / 0)  # the first of all
+    with pytest.raises(OSError, match="unplugged"):
+        kit.train(*flux, at(2, unplug))
+    assert saved_steps(base) == [2]
+
+
+def test_finish_that_is_pressed_during_a_steps_validation_ends_the_run_at_that_step(flux, monkeypatch):
+    def score(*_):
+        if next(calls) == 1:  # the first is before training
+            live.RUNNING["my_lora"].pressed.add("finish")
+        return 1.0
+
+    calls = itertools.count()
+    monkeypatch.setattr("graft.runs.callbacks.validation.validation_loss", score)
+    assert kit.train(*flux, steps=9, save_every=2, validation_share=0.2).steps == 2
 
 
 def test_a_finished_run_is_not_trained_or_saved_again(flux, base):

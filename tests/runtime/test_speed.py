@@ -74,6 +74,11 @@ def test_every_algorithm_compiles(algorithm, traced):
     assert not check_compiled(kit.model("wan21"), kit.data("wan21", 1), algorithm).failures
 
 
+@pytest.mark.slow
+def test_an_adapter_on_part_of_a_fused_layer_compiles(traced):
+    assert not check_compiled(kit.model("flux"), kit.data("flux", 1), adapter=AdapterSettings(include="to_k")).failures
+
+
 def test_blocks_that_overwrite_their_inputs_compile_once_for_all_sizes(traced):
     shapes = [(8, 12), (12, 12), (8, 20), (16, 8)]
     latents = [{"samples": torch.randn(1, 16, *shape)} for shape in shapes]

@@ -47,7 +47,7 @@ def test_loss_and_lora_gradients_equal_diffusers_with_peft(recomputed, device, t
         kit.stir(trainable)
         kit.recompute(trainable, recomputed)
         trainable.network.executor.follow_memory_plan(
-            dataclasses.replace(trainable.network.executor.plan, micro_batch=2)
+            dataclasses.replace(trainable.network.executor.plan.memory, micro_batch=2)
         )
         items = kit.batch(trainable, kit.data("flux", 2))
         loss, ours = kit.gradients(trainable, items)

@@ -88,7 +88,7 @@ def test_momentum_is_the_first_beta(optimizer, momentum):
     )
     for done, gradient in enumerate(torch.randn(4, 8, generator=torch.Generator().manual_seed(0))):
         ours.grad, theirs.grad = gradient.clone(), gradient.clone()
-        optimizers.step(done, 4, torch.ones(1))
+        optimizers.step_if_finite(done, 4, torch.ones(1))
         plain.step()
     assert kit.distance(ours, theirs) < 1e-3
 
@@ -132,7 +132,7 @@ def test_schedule_free_adamw_saves_its_own_average_whatever_ema_is():
     plain.train()
     for done, gradient in enumerate(torch.randn(9, 8, generator=torch.Generator().manual_seed(0))):
         ours.grad, theirs.grad = gradient.clone(), gradient.clone()
-        optimizers.step(done, 9, torch.ones(1))
+        optimizers.step_if_finite(done, 9, torch.ones(1))
         plain.step()
     plain.eval()
     with optimizers.averaged():

@@ -1,6 +1,7 @@
 """The optimisers, their learning rates and schedules, and the moving average of the weights.
 
-To add an optimiser, write a subclass of `OptimizerRecipe` in a file of its own, and import that file here.
+To add an optimiser, write a subclass of `OptimizerRecipe` in a file of its own, and import that file here. Then
+`python scripts/dev.py generate help` puts it into the node's help page.
 """
 
 # Each registers itself on import, and this is the order of the menu.

@@ -20,7 +20,7 @@ class Hyperparameters:
 
     adamw_rate: float  # what AdamW would get for these parameters by default
     weight_decay: float
-    momentum: float
+    momentum: float  # Adam's first beta, for those that have one
 
 
 class OptimizerRecipe(ABC):
@@ -46,7 +46,7 @@ class OptimizerRecipe(ABC):
     def build(self, parameters: Sequence[nn.Parameter], learning_rate: float, hyper: Hyperparameters) -> Optimizer: ...
 
     def default_rate(self, adamw_rate: float) -> float | None:
-        """The learning rate when the user gives none. None leaves it to `step`, to set as the group's `peak_lr`."""
+        """The learning rate when the user gives none. With None, `step` has to set the group's `peak_lr`."""
         return adamw_rate
 
     def check_rate(self, widget: str, rate: float) -> None:  # noqa: B027
@@ -59,8 +59,8 @@ class OptimizerRecipe(ABC):
         command = f'"{sys.executable}" -m pip install {self.package}'
         return f"{self.name} needs the package {self.package}. Run this, then restart ComfyUI: {command}"
 
-    def takes(self, parameter: nn.Parameter, is_adapter: bool) -> bool:
-        """Those that it does not take go to AdamW."""
+    def supports(self, parameter: nn.Parameter, is_adapter: bool) -> bool:
+        """Parameters that it does not support go to AdamW."""
         return True
 
     def lora_plus_multipliers(self, ratio: float) -> tuple[float, float]:

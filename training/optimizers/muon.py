@@ -25,5 +25,5 @@ class Muon(OptimizerRecipe, name="Muon"):
             return None
         return f"Muon needs a newer PyTorch than {torch.__version__}. Update ComfyUI's, or choose another."
 
-    def takes(self, parameter: nn.Parameter, is_adapter: bool) -> bool:
+    def supports(self, parameter: nn.Parameter, is_adapter: bool) -> bool:
         return is_adapter and parameter.ndim == 2  # a token's vectors have two axes too, but are no layer's matrix

@@ -62,8 +62,8 @@ class OptimizerSet:
 
         subsets: dict[tuple[OptimizerRecipe, float], list[nn.Parameter]] = {}
         for parameter in group.parameters:
-            takes = self._recipe.takes(parameter, is_adapter=bool(group.ups))
-            recipe = self._recipe if takes else OPTIMIZERS["AdamW"]
+            is_supported = self._recipe.supports(parameter, is_adapter=bool(group.ups))
+            recipe = self._recipe if is_supported else OPTIMIZERS["AdamW"]
             multiplier = 1.0
             if lora_plus:
                 multiplier = up_multiplier if id(parameter) in ups else other_multiplier
@@ -78,8 +78,11 @@ class OptimizerSet:
             yield _Member(optimizer, recipe, hyper)
 
     @torch.no_grad()
-    def step(self, steps_done: int, steps: int, checked: Tensor) -> list[float]:
-        """Changes nothing unless all of `checked` is finite. Returns its values, which is a step's one wait."""
+    def step_if_finite(self, steps_done: int, steps: int, checked: Tensor) -> list[float]:
+        """Steps only if all of `checked`, such as the loss and the gradient's norm, is finite.
+
+        Returns the values of `checked`. Reading them is a step's only synchronisation with the device.
+        """
         factor = schedule_factor(self._settings, steps_done, steps)
         # An optimiser that can skip by itself is queued while the device is still in the backward pass.
         queue_early = self._recipe.can_skip_on_device and backend_for(checked.device).fused_adamw_can_skip
@@ -111,7 +114,7 @@ class OptimizerSet:
 
     @contextmanager
     def averaged(self) -> Iterator[None]:
-        """Puts the weights to score, show and save into the parameters. Training goes on from the bits that it left."""
+        """Swaps in the averaged weights, to score, show or save them. On exit the originals are back, bit for bit."""
         if not (self._ema or self._recipe.has_own_average):
             yield
             return

@@ -15,7 +15,7 @@ class OptimizerSettings(Settings):
         str,
         Field(
             description="With Train LoRA's `learning_rate` at 0, each gets a rate that suits it.",
-            json_schema_extra={"enum": list(OPTIMIZERS)},
+            json_schema_extra=lambda schema: schema.update(enum=list(OPTIMIZERS)),  # once all have registered
         ),
     ] = "AdamW"
     schedule: Annotated[

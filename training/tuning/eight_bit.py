@@ -57,20 +57,24 @@ def fastest_dtype(context: TrainingContext, layer: FrozenLayer, tokens: int, com
 
     seconds: dict[torch.dtype | None, float] = {None: _MUST_BEAT * _seconds(context, exact)}
     for dtype in candidates:
-        codes = torch.ones(layer.shape, device=context.device).to(dtype)
-        weight = EightBitMatmulWeight(codes, torch.ones(outputs, 1, device=context.device))
-        if compiled:
-            forward = partial(weight.multiply_codes, x.to(dtype))
-            backward = partial(weight.multiply_codes_backward, grad_y.to(dtype))
-        else:
-            forward = partial(weight.matmul, x, None)
-            backward = partial(weight.matmul_backward, grad_y)
-        overhead = _FUSED_OVERHEAD if compiled else 1
         try:
-            seconds[dtype] = overhead * (_seconds(context, forward) + _seconds(context, backward))
-        except RuntimeError:  # this device has no such kernel
+            seconds[dtype] = _8_bit_seconds(context, dtype, x, grad_y, compiled)
+        except RuntimeError:  # this device has no such kernel, or no room to try it
             logging.debug("Graft: no %s product", dtype, exc_info=True)
     return min(seconds, key=seconds.__getitem__)
+
+
+def _8_bit_seconds(context: TrainingContext, dtype: torch.dtype, x: Tensor, grad_y: Tensor, compiled: bool) -> float:
+    """Of both passes, through a stand-in weight for x [tokens, in] and grad_y [tokens, out]."""
+    codes = torch.ones(grad_y.shape[1], x.shape[1], device=x.device).to(dtype)
+    weight = EightBitMatmulWeight(codes, scales=torch.ones(len(codes), 1, device=x.device))
+    if compiled:
+        forward = _seconds(context, partial(weight.multiply_codes, x.to(dtype)))
+        backward = _seconds(context, partial(weight.multiply_codes_backward, grad_y.to(dtype)))
+        return _FUSED_OVERHEAD * (forward + backward)
+    forward = _seconds(context, partial(weight.matmul, x, None))
+    backward = _seconds(context, partial(weight.matmul_backward, grad_y))
+    return forward + backward
 
 
 def _seconds(context: TrainingContext, work: Callable[[], object]) -> float:

@@ -33,13 +33,16 @@ class Probe:
         self._model = model
         self._accumulates = accumulates or batch_size > 1
 
-        tried, self.costs = self._measure_a_crop(batch_size) or (largest, self._measure_first())
+        measured = self._measure_a_crop(batch_size)
+        if measured is None:
+            measured = largest, self._measure_first()
+        tried, self.costs = measured
         for network in model.networks:
             _check_gradients_arrive(model, network, tried)
         model.zero_grad()
 
         self.micro_batch_sizes = [1]
-        if batch_size > 1 and _samples_stay_apart(model, tried):
+        if batch_size > 1 and _supports_batching(model, tried):
             self.micro_batch_sizes = sorted({math.ceil(batch_size / passes) for passes in range(1, batch_size + 1)})
 
     def plan_memory(self) -> MemoryManager:
@@ -58,19 +61,19 @@ class Probe:
         return costs
 
     def largest_micro_batch(self) -> list[NoisedSample]:
-        """Of samples that all differ."""
+        """A micro-batch of the largest size, whose samples all differ."""
         size = self.micro_batch_sizes[-1]
         return [replace(_rolled(self.largest, shift), weight=1 / size) for shift in range(size)]
 
     def _measure(self, item: NoisedSample, has_optimizer_state: bool = False) -> Costs:
         model = self._model
         parameters = model.parameters()
-        bytes_to_come = 0 if has_optimizer_state else optimizer_state_bytes(parameters, model.settings.optimizer)
+        future_bytes = 0 if has_optimizer_state else optimizer_state_bytes(parameters, model.settings.optimizer)
         if self._accumulates:  # a second pass starts with all the gradients held
-            bytes_to_come += sum(parameter.nbytes for parameter in parameters)
+            future_bytes += sum(parameter.nbytes for parameter in parameters)
         model.zero_grad()
         meter = model.context.memory_limit.meter
-        return profile_blocks(model.network.executor, meter, parameters, partial(model.backward, [item]), bytes_to_come)
+        return profile_blocks(model.network.executor, meter, parameters, partial(model.backward, [item]), future_bytes)
 
     def _measure_first(self) -> Costs:
         try:
@@ -90,7 +93,7 @@ class Probe:
         sample = self.largest.sample
         corner = (..., slice(_CROP), slice(_CROP))
         ratio = sample.latent.numel() / sample.latent[corner].numel()
-        if limit.meter.has_counters or sample.latent.ndim < 4 or ratio < 4:
+        if limit.meter.has_memory_stats or sample.latent.ndim < 4 or ratio < 4:
             return None
         cropped = replace(sample, latent=sample.latent[corner], mask=None)
         item = replace(self.largest, sample=cropped, noise=self.largest.noise[corner].clone())
@@ -112,7 +115,7 @@ def _rolled(item: NoisedSample, shift: int) -> NoisedSample:
 
 
 @torch.no_grad()
-def _samples_stay_apart(model: TrainableModel, item: NoisedSample) -> bool:
+def _supports_batching(model: TrainableModel, item: NoisedSample) -> bool:
     """Whether samples can share a micro-batch. Some models rely on a sampler's one sigma and prompt for a batch."""
     objective = model.objective
     sigmas = model.context.denoiser.schedule.sigmas
