@@ -45,7 +45,8 @@ def freeze(view: Module, patcher: ModelPatcher, dtype: torch.dtype, prefix: str)
             key = f"{path}.weight"
             layer = _frozen_layer(module, key, patcher.patches.get(key, []), dtype)
             vars(module)["frozen_layer"] = layer
-            module.__class__ = _routed_class(module.__class__)
+            module_class: type = type(module)
+            module.__class__ = _routed_class(module_class)
             layers[path.removeprefix(prefix)] = layer
     return layers
 
