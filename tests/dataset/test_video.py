@@ -120,7 +120,9 @@ def test_models_that_hold_the_first_frame_see_it_clean_and_have_no_loss_on_it(fa
         sample = dataclasses.replace(sample, first_frame_given=True)
         clean = trainable.context.denoiser.clean_latent(sample)
         conditions = trainable.context.denoiser.conditions(sample, clean, 1)
-        error = trainable.context.denoiser.error(clean, torch.randn_like(clean), torch.tensor([0.5]), [conditions])
+        noise, sigma = torch.randn_like(clean), torch.tensor([0.5])
+        output, target = trainable.context.denoiser.predict(clean, noise, sigma, [conditions])
+        error = output - target
     seen, times = calls[0][0][:2]
     assert torch.equal(seen[:, :, 0], clean[:, :, 0])
     assert times.flatten()[0] == 0 < times.flatten()[-1]
