@@ -33,210 +33,21 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-import av
 import editor
 import harness
-import numpy as np
-import torch
 from bootstrap import COMFYUI, ROOT
-from harness import Graph, node
-from PIL import Image
-from safetensors.torch import load_file, save_file
+from harness import Graph
+from release_inputs import write_given
+from release_workflows import workflows
+from safetensors.torch import load_file
 
 RELEASED = ROOT / "tests" / "released"
-MODEL = ["practice", 0]
-CLIP = ["practice", 1]
-VAE = ["practice", 2]
-TOADSTOOLS = ["practice", 3]
-# These have one shape, so only their order tells their optimiser states apart.
-TWO_LAYERS = "double_blocks.*.img_attn.proj"
-ONE_LAYER = "double_blocks.0.img_attn.proj"
-SAMPLING = {"clip": CLIP, "vae": VAE, "width": 32, "height": 32, "steps": 2, "cfg": 2.0}
 
 EXPORT = """async (workflow) => {
     await app.loadGraphData(workflow);
     await new Promise((resolve) => setTimeout(resolve, 700));
     return (await app.graphToPrompt()).output;
 }"""
-
-
-def training(algorithm: str = "LoRA", rank: int = 1, **inputs: Any) -> Graph:
-    """Eight steps on one layer of the practice model."""
-    links = {"model": MODEL, "data": ["encode", 0], "adapter": ["adapter", 0], "performance": ["performance", 0]}
-    settings = {"steps": 8, "batch_size": 2, "learning_rate": 0, "seed": 7, "save_every": 0}
-    return {
-        "practice": node("GraftPracticeModel"),
-        "encode": node("GraftEncodeDataset", dataset=TOADSTOOLS, vae=VAE, clip=CLIP),
-        "adapter": node("GraftAdapterSettings", include=ONE_LAYER),
-        "performance": node("GraftPerformanceSettings", compile="never"),
-        "train": node("GraftTrainLora", algorithm=algorithm, rank=rank, **links | settings | inputs),
-    }
-
-
-def connect(graph: Graph, socket: str, kind: str, **inputs: Any) -> None:
-    graph[socket] = node(kind, **inputs)
-    graph["train"]["inputs"][socket] = [socket, 0]
-
-
-def read_from(graph: Graph, folder: str, **options: Any) -> None:
-    required = {"trigger": "", "repeats": 1, "resolution": 32, "role": "train"}
-    graph["load"] = node("GraftLoadDataset", folder=folder, **required | options)
-    graph["encode"]["inputs"]["dataset"] = ["load", 0]
-
-
-def algorithm_runs() -> dict[str, Graph]:
-    def run(algorithm: str, rank: int, **adapter: Any) -> Graph:
-        graph = training(algorithm, rank)
-        read_from(graph, "plain")
-        connect(graph, "adapter", "GraftAdapterSettings", **{"include": TWO_LAYERS} | adapter)
-        return graph
-
-    return {
-        "lora": run("LoRA", 2, alpha=1.0, dropout=0.1),
-        "lora_to_k": run("LoRA", 1, include="to_k", blocks="0, 2"),
-        "loha": run("LoHa", 2, include=ONE_LAYER),
-        "lokr_low_rank": run("LoKr", 2),
-        "lokr_full": run("LoKr", 2, full_matrix=True),
-        "dora": run("DoRA", 1),
-        "oft": run("OFT", 2, constraint=1e-4),
-        "boft": run("BOFT", 4, include=ONE_LAYER),
-        "boft_rescale": run("BOFT", 2, include="", continue_from="rescaled.safetensors"),
-    }
-
-
-def optimizer_runs() -> dict[str, Graph]:
-    def run(steps: int = 8, **optimizer: Any) -> Graph:
-        graph = training(steps=steps)
-        read_from(graph, "plain")
-        connect(graph, "optimizer", "GraftOptimizerSettings", **optimizer)
-        return graph
-
-    return {
-        "no_ema": run(ema=0, schedule="cosine", warmup_steps=2, accumulation=2, lora_plus=4.0),
-        "prodigy": run(optimizer="Prodigy", steps=24),  # its first steps are hardly more than rounding
-        "adafactor": run(optimizer="Adafactor"),
-        "sgd": run(optimizer="SGD"),
-    }
-
-
-def text_runs() -> dict[str, Graph]:
-    def run(**text: Any) -> Graph:
-        graph = training()
-        read_from(graph, "plain", trigger="ohwx")
-        graph["clip"] = node("ExactTextEncoder")
-        graph["encode"]["inputs"]["clip"] = ["clip", 0]
-        connect(graph, "text", "GraftTextSettings", clip=["clip", 0], token=True, token_start="star", **text)
-        return graph
-
-    return {
-        # The token has stopped when the run is cancelled, and the adapter stops two steps later.
-        "text": run(token_until=0.25, adapter_until=0.75),
-        # With nothing left to train in it, the text encoder is put away in the longer run's first step.
-        "token": run(adapter=False, token_until=0.7),
-    }
-
-
-def data_runs() -> dict[str, Graph]:
-    watched = training(validation_share=0.1, save_every=3)
-    connect(watched, "optimizer", "GraftOptimizerSettings", ema=0.3)
-    connect(watched, "previews", "GraftPreviewSettings", prompts="a toadstool on sky", **SAMPLING)
-
-    masked = training()
-    read_from(masked, "masked", flip=True, alpha_mask=True, shuffle_tags=True, caption_dropout=0.2)
-    connect(masked, "loss", "GraftLossSettings", outside_mask=0.1)
-
-    controls = training()
-    read_from(controls, "plain", control_folder="controls", flip=True)
-
-    video = training(model=["wan", 0], batch_size=1)
-    video["wan"] = node("ExactVideoModel")
-    video["encode"]["inputs"]["vae"] = ["wan", 1]
-    read_from(video, "video", frames=5, clips="all")
-    connect(video, "adapter", "GraftAdapterSettings", include="self_attn.v")
-
-    drawing = {"model": MODEL, "count": 2, "prompts": "a red star on navy", **SAMPLING}
-    regularised = training(data=["class", 0])
-    read_from(regularised, "plain")
-    regularised["class"] = node("GraftClassImages", data=["encode", 0], role="regularisation", **drawing)
-
-    slider = training(data=["slider", 0])
-    del slider["encode"]
-    slider["class"] = node("GraftClassImages", role="train", **drawing)
-    ends = {"towards": "a red star", "away": "a blue star", "distance": 1.0}
-    slider["slider"] = node("GraftSliderPrompts", data=["class", 0], clip=CLIP, **ends)
-
-    return {
-        "validation_previews": watched,
-        "masked_flipped": masked,
-        "controls": controls,
-        "video": video,
-        "class_images": regularised,
-        "slider": slider,
-    }
-
-
-def workflows() -> dict[str, Graph]:
-    graphs = algorithm_runs() | optimizer_runs() | text_runs() | data_runs()
-    for name, graph in graphs.items():
-        graph["train"]["inputs"]["name"] = name
-    return graphs
-
-
-def write_pictures(datasets: Path, toadstools: list[Path]) -> None:
-    for name in ("plain", "controls", "masked/masks"):
-        (datasets / name).mkdir(parents=True)
-
-    for path, control in zip(toadstools[:3], toadstools[3:6], strict=True):
-        shutil.copy(path, datasets / "plain")
-        shutil.copy(path.with_suffix(".txt"), datasets / "plain")
-        shutil.copy(control, datasets / "controls" / path.name)
-
-    # No bucket has these shapes, so each picture is cropped.
-    sizes = {"wide": (60, 44), "tall": (44, 60), "clear": (50, 64)}
-    for (name, size), path in zip(sizes.items(), toadstools, strict=False):
-        picture = Image.open(path).convert("RGB").resize(size)
-        mask = Image.linear_gradient("L").rotate(90).resize(size)
-        if name == "clear":
-            picture.putalpha(mask)
-        else:
-            mask.save(datasets / "masked" / "masks" / f"{name}.png")
-        picture.save(datasets / "masked" / f"{name}.png")
-        (datasets / "masked" / f"{name}.txt").write_bytes(b"a toadstool, red, small")
-
-
-def write_video(folder: Path, frames: list[Path]) -> None:
-    """In lossless RGB, which every build of FFmpeg decodes alike."""
-    folder.mkdir()
-    (folder / "toadstools.txt").write_bytes(b"a toadstool")
-    with av.open(str(folder / "toadstools.mov"), "w") as container:
-        stream: Any = container.add_stream("png", 16)
-        encoder = stream.codec_context
-        encoder.width = encoder.height = 32
-        encoder.pix_fmt = "rgb24"
-        for path in frames:
-            pixels = np.asarray(Image.open(path).convert("RGB").reduce(2))
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
-        container.mux(stream.encode())
-
-
-def write_rescaled_boft(folder: Path) -> None:
-    """Graft starts no BOFT with a `rescale`, but continues one from another trainer."""
-    folder.mkdir(parents=True)
-    generator = torch.Generator().manual_seed(0)
-    layer = "lora_unet_" + ONE_LAYER.replace(".", "_")
-    tensors = {
-        f"{layer}.oft_blocks": 0.01 * torch.randn(2, 64, 2, 2, generator=generator),
-        f"{layer}.rescale": 1 + 0.01 * torch.randn(128, 1, generator=generator),
-        f"{layer}.alpha": torch.tensor(0.0),
-    }
-    save_file(tensors, folder / "rescaled.safetensors")
-
-
-def write_given(given: Path, release: Path) -> None:
-    toadstools = sorted((release / "practice" / "toadstools").glob("*.png"))
-    write_pictures(given / "datasets", toadstools)
-    write_video(given / "datasets" / "video", toadstools[:10])
-    write_rescaled_boft(given / "models" / "loras")
 
 
 def write_json(path: Path, content: Any) -> None:
