@@ -77,7 +77,7 @@ def _run_facts(folder: RunFolder) -> dict[str, object]:
         raise ValueError(f"{folder.path} is no run folder. Those are under ComfyUI's output/graft.")
 
     settings = folder.settings()
-    records = [record for record, _ in metrics.read(folder.metrics)]
+    records = metrics.read_records(folder)
     latest = {}  # the last value of each field
     for record in records:
         latest.update(record)
