@@ -12,7 +12,7 @@ import torch
 
 from ..dataset.data import Data
 from ..host import folders
-from ..host.interfaces import changes, explain
+from ..host.interfaces import all_changes, explain
 from ..host.protocols import CLIP, ModelPatcher
 from ..host.version import GRAFT, comfyui_version
 
@@ -30,7 +30,7 @@ def check(model: ModelPatcher | None, clip: CLIP | None, data: Data | None) -> t
 
     began = perf_counter()
     lines = _versions()
-    comfyui_changes = [change for of_one_feature in changes().values() for change in of_one_feature]
+    comfyui_changes = all_changes()
     passed = not comfyui_changes
     if comfyui_changes:
         lines.append(f"FAILED: {explain(comfyui_changes)}")

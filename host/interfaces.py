@@ -164,6 +164,10 @@ def changes() -> dict[Feature, list[str]]:
     return found
 
 
+def all_changes() -> list[str]:
+    return [change for of_one_feature in changes().values() for change in of_one_feature]
+
+
 def explain(found: list[str]) -> str:
     listed = "; ".join(dict.fromkeys(found))  # two features may need the same thing
     return (

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from comfy_api.latest import ComfyExtension, io
 
-from ..host.interfaces import changes, explain
+from ..host.interfaces import all_changes, changes, explain
 
 if TYPE_CHECKING:  # not at run time, since this module has to import under a ComfyUI that has changed
     from ..training.distributed import DistributedState
@@ -17,7 +17,7 @@ _MODULES = "datasets", "preservation", "train", "settings", "runs", "practice", 
 
 def load_nodes(distributed: "DistributedState | None" = None) -> list[type[io.ComfyNode]]:
     """If ComfyUI has changed under Graft, one message says how, and whatever can still be imported is."""
-    comfyui_changes = [change for of_one_feature in changes().values() for change in of_one_feature]
+    comfyui_changes = all_changes()
     nodes: list[type[io.ComfyNode]] = []
     for name in _MODULES:
         try:
