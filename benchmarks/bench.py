@@ -16,6 +16,7 @@ from typing import Any
 import torch
 from bootstrap import ROOT
 from measure import isolated, print_table
+from modelled import tables as modelled_tables
 
 _CPU_CASES = [f"{family}-{size}" for family in ("flux", "wan", "sdxl") for size in ("small", "large")] + ["sdxl-thin"]
 
@@ -54,6 +55,14 @@ def _timed_rows(table: str, case: str, arguments: argparse.Namespace) -> Iterato
 def _compare(table: str, case: str, arguments: argparse.Namespace) -> None:
     header = [case, "Seconds a step", "Relative", "Peak MiB", "Gradient against fp32"]
     print_table(header, _timed_rows(table, case, arguments))
+
+
+def modelled(arguments: argparse.Namespace) -> None:
+    modelled_tables.steps(arguments.against, arguments.cases)
+
+
+def pricing(arguments: argparse.Namespace) -> None:
+    modelled_tables.pricing(arguments.cases or _CPU_CASES[:6])
 
 
 def steps(arguments: argparse.Namespace) -> None:
@@ -171,6 +180,7 @@ def lessons(arguments: argparse.Namespace) -> None:
 PARTS = {
     part.__name__: part
     for part in (
+        *(modelled, pricing),
         *(steps, algorithms, capped, start, check, datasets, photographs),
         *(small_gpu, memory, runs, ranks, lessons, convergence),
     )
@@ -184,6 +194,7 @@ def main() -> None:
     )
     parser.add_argument("--cases", nargs="+", help="from cases.py; by default what the machine holds")
     parser.add_argument("--trainers", default="", help="a pattern for the rows to run")
+    parser.add_argument("--against", default="0970304", help="the commit that `modelled` compares with")
     parser.add_argument("--steps", type=int, default=4)
     parser.add_argument("--rounds", type=int, default=1, help="the fastest is reported")
     parser.add_argument("--threads", type=int, default=1)

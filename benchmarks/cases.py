@@ -9,8 +9,7 @@ import comfy.supported_models
 import torch
 from torch import Tensor
 
-from graft.dataset.data import Data
-from graft.host.encoding.latents import examples_from_latents
+from graft.nodes.datasets import DatasetFromLatents
 
 
 @dataclass(frozen=True)
@@ -50,9 +49,9 @@ class Case:
         network._apply(lambda tensor: zeros[: tensor.nbytes].view(tensor.dtype).view(tensor.shape))
         return patcher
 
-    def data(self) -> Data:
+    def data(self) -> Any:
         latent, text, pooled = self.inputs()
-        return Data(tuple(examples_from_latents([{"samples": latent}], [[(text, {"pooled_output": pooled})]], "train")))
+        return DatasetFromLatents.execute([{"samples": latent}], [[(text, {"pooled_output": pooled})]], ["train"])[0]
 
     def inputs(self) -> tuple[Tensor, Tensor, Tensor]:
         """A latent, its text and its pooled text."""

@@ -7,6 +7,7 @@ import tempfile
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -16,11 +17,10 @@ import psutil
 import torch
 
 
-def isolated(module: str, function: str, *arguments: Any) -> Any:
-    """What the function returns. If it fails, this raises with what it printed."""
-    finished = subprocess.run(
-        [sys.executable, __file__, module, function, json.dumps(arguments)], capture_output=True, encoding="utf-8"
-    )
+def isolated(module: str, function: str, *arguments: Any, pack: Path = bootstrap.ROOT) -> Any:
+    """What the function returns, with the Graft that is in `pack`. If it fails, this raises with what it printed."""
+    command = [sys.executable, __file__, module, function, json.dumps(arguments), str(pack)]
+    finished = subprocess.run(command, capture_output=True, encoding="utf-8")
     if finished.returncode:
         raise ChildProcessError(finished.stderr.strip() or "killed")
     return json.loads(finished.stdout.splitlines()[-1])
@@ -55,7 +55,8 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
 
 
 if __name__ == "__main__":
+    module, function, arguments, pack = sys.argv[1:]
     with tempfile.TemporaryDirectory() as base:
         Path(base, "input").mkdir()
-        bootstrap.load("--base-directory", base, "--use-pytorch-cross-attention")
-        print(json.dumps(getattr(__import__(sys.argv[1]), sys.argv[2])(*json.loads(sys.argv[3]))))
+        bootstrap.load("--base-directory", base, "--use-pytorch-cross-attention", pack=Path(pack))
+        print(json.dumps(getattr(import_module(module), function)(*json.loads(arguments))))

@@ -16,7 +16,7 @@ def device_flags() -> list[str]:
     return [] if torch.accelerator.is_available() else ["--cpu"]
 
 
-def load(*flags: str) -> None:
+def load(*flags: str, pack: Path = ROOT) -> None:
     """Start ComfyUI with these command-line flags, and make the pack importable as `graft`."""
     # First on the path, or the pack's `nodes/` would hide ComfyUI's `nodes.py`.
     sys.path.insert(0, str(COMFYUI))
@@ -28,7 +28,7 @@ def load(*flags: str) -> None:
     importlib.import_module("comfy.cli_args")
     sys.argv = own_arguments
 
-    spec = importlib.util.spec_from_file_location("graft", ROOT / "__init__.py")
+    spec = importlib.util.spec_from_file_location("graft", pack / "__init__.py")
     assert spec is not None and spec.loader is not None
     sys.modules["graft"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules["graft"])

@@ -17,14 +17,11 @@ It needs the Python of the tests, and Chromium.
 
 import argparse
 import importlib
-import io
 import json
 import os
 import runpy
 import shutil
-import subprocess
 import sys
-import tarfile
 import tempfile
 import tomllib
 from collections.abc import Iterator
@@ -36,6 +33,7 @@ from unittest.mock import patch
 import editor
 import harness
 from bootstrap import COMFYUI, ROOT
+from environment import extract
 from harness import Graph
 from release_inputs import write_given
 from release_workflows import workflows
@@ -135,13 +133,6 @@ def export_templates(release: Path, base: Path, target: Path) -> None:
             graph = page.evaluate(EXPORT, json.loads(path.read_bytes()))
             write_json(target / "exported" / path.name, graph)
     shutil.copy(release / "practice" / "workflow.json", target / "exported")
-
-
-def extract(commit: str, folder: Path) -> None:
-    command = ["git", "-c", "core.autocrlf=false", "archive", commit]
-    content = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout
-    with tarfile.open(fileobj=io.BytesIO(content)) as archive:
-        archive.extractall(folder, filter="data")
 
 
 def main() -> None:

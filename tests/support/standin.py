@@ -27,8 +27,29 @@ _memory = weakref.WeakKeyDictionary()  # by device storage
 _pinned = weakref.WeakKeyDictionary()  # by host storage: the latest copy out of it
 
 
+class Observer:
+    """Is told all that the device does, so that a benchmark can keep its time. This one keeps none."""
+
+    def kernel(self, stream, operation, args, result):
+        """The tensors are those behind the device's."""
+
+    def transfer(self, stream, size, pinned):
+        """So many bytes between the host and the device."""
+
+    def moment(self, stream):
+        """When the stream's work so far will be done."""
+        return 0
+
+    def stream_waits(self, stream, moment):
+        pass
+
+    def host_waits(self, moment):
+        pass
+
+
 @dataclass
 class GPU:
+    observer: Observer = field(default_factory=Observer)
     capacity: float = 2**40
     tracing: bool = False
     fused_attention: bool = True  # many AMD GPUs and Macs have none
@@ -55,13 +76,14 @@ class Stream:
 
     def wait_event(self, event):
         self.clock |= event.clock
+        gpu.observer.stream_waits(self, event.moment)
 
     def wait_stream(self, other):
         self.wait_event(other.record_event())
 
     def record_event(self):
         with _lock:
-            return Event(self.clock | gpu.host_knows)
+            return Event(self.clock | gpu.host_knows, gpu.observer.moment(self))
 
     def synchronize(self):
         self.record_event().synchronize()
@@ -70,10 +92,12 @@ class Stream:
 @dataclass
 class Event:
     clock: Counter
+    moment: float
 
     def synchronize(self):
         with _lock:
             gpu.host_knows |= self.clock
+            gpu.observer.host_waits(self.moment)
 
 
 _main = Stream()
@@ -188,9 +212,11 @@ def _run(operation, *args, **kwargs):
             args, kwargs = list(map(unwrap, names, args)), {name: unwrap(name, value) for name, value in kwargs.items()}
             if operation in _READING:
                 gpu.waits += 1
+                gpu.observer.host_waits(gpu.observer.moment(stream))
                 if gpu.tracing:
                     return True
             result = call(*args, **kwargs)
+            gpu.observer.kernel(stream, operation, args, result)
             for tensor, plain in pairs.values():
                 if tensor.shape != plain.shape:  # resized as an `out`
                     _point_at(tensor, plain)
@@ -220,6 +246,7 @@ def _copy(target, source, non_blocking=False):
             gpu.copied_out += source.nbytes
             if non_blocking:
                 raise RuntimeError("The stand-in cannot tell when the host reads a copy that it has not waited for.")
+        gpu.observer.transfer(stream, source.nbytes, pinned=source.untyped_storage() in _pinned)
         if non_blocking and (storage := source.untyped_storage()) in _pinned:
             other, time, version = _pinned[storage]
             if time > gpu.host_knows[other] and version != source._version:
