@@ -3,7 +3,7 @@
 import math
 import statistics
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, ClassVar
 
 import torch
@@ -46,6 +46,7 @@ class Adapter(nn.Module, ABC):
         super().__init__()
         self.layer = layer
         self.multiplier: Tensor | float | None = None  # on the rows of `up`, while `Adapters.at_strength` holds
+        self.cast: Sequence[Tensor] = ()  # `matrices` in the compute dtype, while `Adapters.cast_together` holds
 
     @staticmethod
     @abstractmethod
@@ -70,6 +71,10 @@ class Adapter(nn.Module, ABC):
     @abstractmethod
     def stored_parameters(self) -> dict[str, nn.Parameter]:
         """Every parameter, by its key in resume state. Once released, neither the keys nor their order may change."""
+
+    def matrices(self) -> Sequence[Tensor]:
+        """What `forward` would cast to the compute dtype, and can take from `cast` instead."""
+        return ()
 
     def scaled_up(self, scale: float = 1) -> Tensor:
         """`up` as this step uses it."""

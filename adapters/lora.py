@@ -1,5 +1,6 @@
 """LoRA: ΔW = up · down."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 
 from ..runtime.backends import backend_for
 from ..runtime.layers import FrozenLayer, FrozenLinear
+from ..runtime.rerun import stops_after_saving
 from .base import Adapter, Tensors, parameter, uniform
 from .settings import AdapterSettings
 
@@ -44,41 +46,52 @@ class LoRA(Adapter, name="LoRA"):
     def stored_parameters(self) -> dict[str, nn.Parameter]:
         return {"down": self.down, "output_side": self.up}  # `output_side` is the stored format's word for up
 
+    def matrices(self) -> Sequence[Tensor]:
+        return self.down, self.scaled_up(self.alpha / self.rank)
+
     def forward(self, x: Tensor) -> Tensor:
-        return lora_forward(self.layer, x, self.down, self.scaled_up(self.alpha / self.rank))
+        is_cast = bool(self.cast) and self.cast[0].dtype == x.dtype
+        down, up = self.cast if is_cast else self.matrices()
+        return lora_forward(self.layer, x, down, up)
 
 
 def lora_forward(layer: FrozenLayer, x: Tensor, down: Tensor, up: Tensor) -> Tensor:
     """The layer's output with `up @ down` added to its weight. down is [rank, in, *kernel], and up [out, rank]."""
     if isinstance(layer, FrozenLinear):
-        return layer.add_base_loras(_LinearWithLoRA.apply(x, down, up, layer), x)
+        will_save = torch.is_grad_enabled() and up.requires_grad and not torch.compiler.is_compiling()
+        is_unread = will_save and stops_after_saving(_LinearWithLoRA.SAVES)
+        return layer.add_base_loras(_LinearWithLoRA.apply(x, down, up, layer, is_unread), x)
     return layer.add_lora(layer.frozen(x), x, down, up)
 
 
 class _LinearWithLoRA(torch.autograd.Function):
     """y = x Wᵀ + (x downᵀ) upᵀ as one autograd node. Unfused it is eight, whose overhead dominates on a fast GPU."""
 
+    SAVES = 4  # tensors
+
     @staticmethod
-    def forward(ctx: Any, x: Tensor, down: Tensor, up: Tensor, layer: FrozenLinear) -> Tensor:
+    def forward(ctx: Any, x: Tensor, down: Tensor, up: Tensor, layer: FrozenLinear, is_unread: bool) -> Tensor:
         backend = backend_for(x.device)
         down = down.to(x.dtype)
         up = up.to(x.dtype)
         hidden = backend.linear(x, down)  # [tokens, rank]
-        ctx.save_for_backward(x, hidden, down, up)
+        ctx.save_for_backward(hidden, down, up, x)
         ctx.weight = layer.weight  # fetched again in backward
         ctx.backend = backend
+        if is_unread:
+            return x.new_empty(len(x), len(up))
         y = layer.weight.matmul(x, layer.bias)  # [tokens, out]
         return backend.add_product(y, hidden, up.T)
 
     @staticmethod
-    def backward(ctx: Any, grad_y: Tensor) -> tuple[Tensor | None, Tensor, Tensor, None]:
-        x, hidden, down, up = ctx.saved_tensors
+    def backward(ctx: Any, grad_y: Tensor) -> tuple[Tensor | None, Tensor, Tensor, None, None]:
+        hidden, down, up, x = ctx.saved_tensors
         backend = ctx.backend
         grad_hidden = backend.linear(grad_y, backend.transpose(up))
         grad_x = None
         if ctx.needs_input_grad[0]:
             grad_x = backend.add_product(ctx.weight.matmul_backward(grad_y), grad_hidden, down)
-        return grad_x, backend.weight_gradient(grad_hidden, x), backend.weight_gradient(grad_y, hidden), None
+        return grad_x, backend.weight_gradient(grad_hidden, x), backend.weight_gradient(grad_y, hidden), None, None
 
 
 def padded_up(up: Tensor, alpha: float | None, start: int, outputs: int) -> Tensor:

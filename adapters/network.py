@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -95,6 +96,20 @@ class Adapters(dict[Part, Adapter]):
                 adapter.multiplier = None
                 adapter.layer.adapter = adapter
 
+    @contextmanager
+    def cast_together(self, dtype: torch.dtype) -> Iterator[None]:
+        """Wraps a forward pass. One cast for all adapters takes a few launches, where each would take four."""
+        matrices = [adapter.matrices() for adapter in self.values()]
+        flat = [matrix for own in matrices for matrix in own]
+        cast = iter(_CastAll.apply(dtype, *flat) if flat else ())
+        try:
+            for adapter, own in zip(self.values(), matrices, strict=True):
+                adapter.cast = [next(cast) for _ in own]
+            yield
+        finally:
+            for adapter in self.values():
+                adapter.cast = ()
+
     def _dropout_masks(self, strength: float, dropout: float, seed: Sequence[int]) -> Sequence[Tensor | float]:
         """For each adapter, a factor for each row of its `up`. They are a function of the seed."""
         ups = [adapter.up for adapter in self.values()]
@@ -111,3 +126,21 @@ class Adapters(dict[Part, Adapter]):
     def _attach(self, part: Part, adapter: Adapter) -> None:
         self[part] = adapter.to(self._device)
         adapter.layer.adapter = adapter
+
+
+class _CastAll(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, dtype: torch.dtype, *tensors: Tensor) -> tuple[Tensor, ...]:
+        ctx.set_materialize_grads(False)  # an adapter that did not run gets no gradient
+        return tuple(_copies_in(dtype, tensors))
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+        copies = iter(_copies_in(torch.float32, [gradient for gradient in gradients if gradient is not None]))
+        return None, *(None if gradient is None else next(copies) for gradient in gradients)
+
+
+def _copies_in(dtype: torch.dtype, tensors: Sequence[Tensor]) -> list[Tensor]:
+    copies = [torch.empty_like(tensor, dtype=dtype) for tensor in tensors]
+    torch._foreach_copy_(copies, list(tensors))
+    return copies

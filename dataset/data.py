@@ -4,6 +4,7 @@
 its caption. Those only refer to tensors, which mostly stay on disk. A `Sample` is one variant and one prompt, loaded.
 """
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NotRequired, Protocol, TypedDict, get_args
@@ -16,6 +17,8 @@ from ..storage import digest
 from .options import Options, Role
 
 ROLES: tuple[Role, ...] = get_args(Role)
+_SIZE_CLASS_RANGE = 0.7  # its smallest size, against its largest
+_MOST_SIZE_CLASSES = 4  # each is measured before training
 
 # One entry of a CONDITIONING: the text embedding [1, tokens, width], and the model's other inputs by name.
 type ConditioningEntry = tuple[Tensor | None, dict[str, Any]]
@@ -32,6 +35,7 @@ class Sample:
     mask: Tensor | None = None  # [latent height, latent width] in 0..1: the weight of each place in the loss
     first_frame_given: bool = False  # for image-to-video
     prompt: str | None = None  # what the text encoder read
+    size: float = math.inf  # as its `Visual` is stored. It selects the memory plan.
 
 
 class Visual(TypedDict):
@@ -53,7 +57,7 @@ class Stored(Protocol):
 
     @property
     def size(self) -> int:
-        """Bytes or elements, for finding the largest sample."""
+        """For finding the largest sample. A `Visual` gives its bytes."""
 
     def load(self) -> Any: ...
 
@@ -114,6 +118,7 @@ class Variant:
             mask=visual.get("mask"),
             first_frame_given=visual.get("first_frame_given", False),
             prompt=text.prompt,
+            size=self.visual.size,
         )
 
 
@@ -167,3 +172,15 @@ class Data:
         candidates = ((example, text) for example in self.examples for text in example.variants[0].texts)
         example, text = max(candidates, key=size)
         return example.variants[0].sample(example.name, text)
+
+    def by_size(self) -> list["Data"]:
+        """The examples in a few classes of about equal size, from the largest down. Buckets of one area share one."""
+        classes: list[list[Example]] = []
+        limit = math.inf
+        for example in sorted(self.examples, key=lambda example: -example.variants[0].visual.size):
+            size = example.variants[0].visual.size
+            if size < limit and len(classes) < _MOST_SIZE_CLASSES:
+                classes.append([])
+                limit = _SIZE_CLASS_RANGE * size
+            classes[-1].append(example)
+        return [Data(tuple(examples)) for examples in classes]

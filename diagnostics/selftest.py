@@ -13,6 +13,7 @@ from .. import practice
 from ..adapters.export import export
 from ..dataset.data import Data, Sample
 from ..host import device as host_device
+from ..host.int8 import describe_kernels
 from ..host.lora.loader import apply
 from ..host.patches import without_sampling_patches
 from ..host.practice import load as load_practice
@@ -102,13 +103,11 @@ def _verdict(name: str, error: float, limit: float, meaning: str, praise: str = 
 
 def _machine(device: torch.device) -> list[str]:
     backend = backend_for(device)
-    dtypes = {"int8": torch.int8, "fp8": torch.float8_e4m3fn}
-    products = [name for name, dtype in dtypes.items() if backend.has_8_bit_matmul(device, dtype)]
     optimizers = [name for name in OPTIMIZERS if not optimizer_problem(name)]
     return [
         f"Device: {host_device.describe(device)}, with {format_bytes(host_device.free_bytes(device))} free",
         f"Compiler: {'yes' if backend.can_compile() else 'no (Triton for a GPU, C++ for a CPU)'}",
-        f"8-bit products: {', '.join(products) or 'no'}",
+        f"8-bit products: {describe_kernels(device)}",
         f"Optimisers: {', '.join(optimizers)}",
     ]
 

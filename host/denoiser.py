@@ -1,6 +1,7 @@
 """Runs any of ComfyUI's diffusion models on a noisy latent, the way that its samplers do."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -70,9 +71,10 @@ class Denoiser:
         # Inpaint and edit models fall back on `latent_image`, so the real latent would give the answer away.
         zeros = torch.zeros_like(clean)
         shapes = list(sample.streams or [zeros.shape])
-        conds = comfy.samplers.process_conds(
-            self.view, zeros, conds, self.device, zeros, denoise_mask, seed=0, latent_shapes=shapes
-        )
+        with self._sizes_embedded_beside(extras.get("pooled_output")):
+            conds = comfy.samplers.process_conds(
+                self.view, zeros, conds, self.device, zeros, denoise_mask, seed=0, latent_shapes=shapes
+            )
 
         (entry,) = conds["positive"]
         self._check_nothing_is_ignored(sample, entry["model_conds"])
@@ -152,6 +154,13 @@ class Denoiser:
         slope = torch.where(is_video, 1, minimax.time_shift_slope(sigma, *shifts))
         velocity = (noisy - self.denoise(noisy, sigma, conditions)) / (sigma * slope)
         return Prediction(velocity, target)
+
+    def _sizes_embedded_beside(self, pooled: Tensor | None) -> AbstractContextManager[object]:
+        """SDXL embeds a picture's sizes on the host, and would fetch a text encoder's pooled output to join them."""
+        embedder = getattr(self.view, "embedder", None)
+        if embedder is None or pooled is None or pooled.is_cpu:
+            return nullcontext()
+        return embedder.register_forward_hook(lambda module, args, output: upload(output, pooled.device))
 
     def _check_nothing_is_ignored(self, sample: Sample, conditions: Conditions) -> None:
         _, extras = sample.conditioning

@@ -54,6 +54,14 @@ def describe(device: torch.device) -> str:
     return str(management.get_torch_device_name(device))
 
 
+def model_name(device: torch.device) -> str:
+    """What tells this device's speed apart from others'."""
+    module = torch.get_device_module(device)
+    if hasattr(module, "get_device_name"):
+        return str(module.get_device_name(device))
+    return f"{device.type}, {type(backend_for(device)).__name__}, {torch.get_num_threads()} threads"
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     return bool(management.is_oom(error))
 

@@ -23,6 +23,10 @@ def cache() -> Path:
     return Path(folder_paths.get_system_user_directory("graft_cache"))
 
 
+def timings() -> Path:
+    return Path(folder_paths.get_system_user_directory("graft_timings"))
+
+
 def files(kind: str) -> list[str]:
     """The names that ComfyUI's own loader nodes offer."""
     return folder_paths.get_filename_list(kind)

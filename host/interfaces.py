@@ -66,6 +66,7 @@ NEEDS: dict[Feature, dict[str, list[str]]] = {
             "get_torch_device()",
             "get_torch_device_name(device)",
             "in_training",
+            "intermediate_device()",
             "is_oom(e)",
             "should_use_bf16(device)",
             "soft_empty_cache()",
@@ -101,6 +102,12 @@ NEEDS: dict[Feature, dict[str, list[str]]] = {
             "unet_to_diffusers(unet_config)",
         ],
         "comfy.weight_adapter": ["LoRAAdapter.load(lora_key, lora, alpha, dora_scale, loaded_keys)"],
+        "comfy_kitchen": [
+            "int8_linear(x, weight, weight_scale, bias, out_dtype=, convrot=, convrot_groupsize=)",
+            "registry.get_capable_backend(func_name, kwargs)",
+            "registry.get_implementation(func_name, backend)",
+        ],
+        "comfy_kitchen.tensor": ["TensorWiseINT8Layout.quantize(tensor, per_channel=, convrot=, convrot_groupsize=)"],
         "comfy_kitchen.backends.eager.rope": ["apply_rope"],
     },
     "sampling": {

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 import comfy.cli_args
 import comfy.ldm.flux.math
@@ -12,10 +13,10 @@ import comfy.ops
 import comfy_kitchen
 import comfy_kitchen.backends.eager.rope as eager_rope
 import torch
-from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ..runtime.backends import backend_for
+from .rope import QuickRope
 
 type Kernel = Callable[..., object]
 
@@ -67,10 +68,16 @@ def _overrides() -> list[tuple[Kernel, Kernel]]:
     pairs: list[tuple[Kernel, Kernel]] = [(kernel, attention.attention_pytorch) for kernel in attentions]
     for name, eager in vars(eager_rope).items():
         if name.startswith(("apply_rope", "rms_rope")) and hasattr(comfy_kitchen, name):
-            pairs.append((getattr(comfy_kitchen, name), eager))
+            fused = getattr(comfy_kitchen, name)
+            pairs.append((fused, partial(_by_grad_mode, fused, eager)))
     if backend_for(management.get_torch_device()).has_complex_numbers:
-        pairs.append((comfy.ldm.flux.math._apply_rope1, _complex_rope))
+        pairs.append((comfy.ldm.flux.math._apply_rope1, QuickRope()))
     return [(kernel, _wrapped(differentiable)) for kernel, differentiable in pairs]
+
+
+def _by_grad_mode(fused: Kernel, differentiable: Kernel, *args: object, **kwargs: object) -> object:
+    """Previews and validation keep no graph, so they need no backward pass."""
+    return (differentiable if torch.is_grad_enabled() else fused)(*args, **kwargs)
 
 
 def _wrapped(kernel: Kernel) -> Kernel:
@@ -93,21 +100,3 @@ def _rebind(pairs: Iterable[tuple[Kernel, Kernel]]) -> None:
         for name, value in list(getattr(module, "__dict__", {}).items()):
             if id(value) in replacements:
                 setattr(module, name, replacements[id(value)])
-
-
-def _complex_rope(x: Tensor, rotations: Tensor) -> Tensor:
-    """RoPE as one complex product, which is several times faster in both passes than by 2x2 matrices.
-
-    x is [batch, heads or tokens, tokens or heads, dim], and rotations [..., dim / 2, 2, 2].
-    """
-    if x.shape[2] != 1:
-        rotations = rotations[:, :, : x.shape[2]]
-    cos = rotations[..., 0, 0]
-    sin = rotations[..., 1, 0]
-    if torch.compiler.is_compiling():  # the compiler has no complex numbers, and fuses the plain form
-        real, imaginary = x.float().unflatten(-1, (-1, 2)).unbind(-1)
-        rotated = torch.stack([real * cos - imaginary * sin, real * sin + imaginary * cos], -1)
-    else:
-        pairs = torch.view_as_complex(x.float().contiguous().unflatten(-1, (-1, 2)))
-        rotated = torch.view_as_real(pairs * torch.complex(cos.float(), sin.float()))
-    return rotated.flatten(-2).to(x.dtype)

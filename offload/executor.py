@@ -1,6 +1,7 @@
 """Runs a network's blocks as an `ExecutionPlan` says."""
 
-from collections.abc import Callable, Iterator, Mapping
+import math
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -9,7 +10,9 @@ import torch
 from torch import nn
 
 from ..runtime.compiler import Compiler, Forward, NotCompiled
-from ..runtime.formats.eight_bit_matmul import EightBitMatmulWeight
+from ..runtime.formats import FrozenWeight
+from ..runtime.formats.int8_matmul import Int8Kernels, Int8MatmulWeight
+from ..runtime.formats.precomputed import OutputTable
 from ..runtime.layers import FrozenLayer
 from ..runtime.mutation import MutationGuard, guarded
 from .plan import ExecutionPlan, Keep, MemoryPlan
@@ -33,6 +36,7 @@ class Executor:
         device: torch.device,
         dtype: torch.dtype = torch.float32,
         generalise_argument: Callable[[object], object] = lambda argument: argument,
+        int8_kernels: Int8Kernels | None = None,
     ) -> None:
         """`generalise_argument` strips what tells blocks apart from an argument, so that they can share a graph."""
         self.blocks = blocks
@@ -40,7 +44,9 @@ class Executor:
         self._device = device
         self._dtype = dtype
         self._generalise_argument = generalise_argument
+        self._int8_kernels = int8_kernels
 
+        self.output_table = OutputTable(device)
         self.streamer = Streamer(layers, blocks, device)
         self.plan = ExecutionPlan(MemoryPlan(streamed=frozenset(self.streamer.sizes)))
         self.streamer.stream_only(self.plan.memory.streamed)
@@ -48,6 +54,7 @@ class Executor:
 
         # Each of these is changed only inside one of the context managers below.
         self._guard: MutationGuard | None = None
+        self._keep: Mapping[str, Keep] = {}
         self._recompute: Recompute = _recompute
         self._force_eager = False
 
@@ -55,9 +62,8 @@ class Executor:
             block.forward = partial(self._run_block, name, block.forward)
 
     def follow(self, plan: ExecutionPlan) -> None:
-        """The way to change anything about how blocks run. A layer that multiplies in 8 bits cannot go back."""
-        if plan.eight_bit and plan.eight_bit != self.plan.eight_bit:
-            self._convert_to_8_bits(plan.eight_bit)
+        """The way to change anything about how blocks run."""
+        self._multiply_in_int8(plan.eight_bit or ())
         if plan.compiled and self.compiler is None:
             self.compiler = Compiler(self.blocks, plan.dynamic_shapes)
         elif not plan.compiled:
@@ -71,18 +77,38 @@ class Executor:
     def tightest_memory_plan(self) -> MemoryPlan:
         return MemoryPlan(dict.fromkeys(self.blocks, Keep.NOTHING), frozenset(self.streamer.sizes))
 
+    def in_int8(self, weight: FrozenWeight) -> Int8MatmulWeight:
+        assert self._int8_kernels is not None
+        return Int8MatmulWeight(weight, self._int8_kernels, self._device, self._dtype)
+
+    def allow_precomputing(self, paths: Collection[str]) -> None:
+        """From now on, a plan can stream these layers apart from their blocks. It starts as the tightest."""
+        layers = {path: self._layers[path] for path in paths}
+        self._replace_weights({path: self.output_table.add(layer.weight, layer.bias) for path, layer in layers.items()})
+        self.follow_memory_plan(self.tightest_memory_plan())
+
+    @property
+    def precomputes(self) -> bool:
+        """Whether the plan counts on `output_table` being filled."""
+        return self.output_table.is_trusted and any(name not in self.blocks for name in self.plan.memory.streamed)
+
     def close(self) -> None:
         self._close_compiler()
+        self.output_table.release()
         self.streamer.close()
 
     @contextmanager
-    def forward_pass(self, *others: "Executor") -> Iterator[None]:
-        """Wraps each forward pass that a backward pass will follow. It may run through other executors' networks."""
+    def forward_pass(self, *others: "Executor", size: float = math.inf) -> Iterator[None]:
+        """Wraps each forward pass that a backward pass will follow. It may run through other executors' networks.
+
+        `size` is that of its largest sample.
+        """
         executors = self, *others
         try:
             with guarded() as guard:
                 for executor in executors:
                     executor._guard = guard
+                    executor._keep = executor.plan.memory.for_size(size).keep
                 yield
         finally:
             for executor in executors:
@@ -110,7 +136,7 @@ class Executor:
         guard = self._guard
         if guard is None or not torch.is_grad_enabled():  # no backward pass will follow
             return forward(*args, **kwargs)
-        keep = self.plan.memory.keep.get(name, Keep.EVERYTHING)
+        keep = self._keep.get(name, Keep.EVERYTHING)
 
         def as_planned(function: Forward) -> Forward:
             return function if keep == Keep.EVERYTHING else self._recompute(name, function, guard, keep)
@@ -122,13 +148,23 @@ class Executor:
                 return self.compiler.run(name, forward, as_planned, general_args, general_kwargs)
         return as_planned(forward)(*args, **kwargs)
 
-    def _convert_to_8_bits(self, code_dtypes: Mapping[str, torch.dtype]) -> None:
-        for path, code_dtype in code_dtypes.items():
-            layer = self._layers[path]
-            converted = EightBitMatmulWeight.convert(layer.weight, code_dtype, self._dtype)
-            layer.weight.unload()
-            layer.weight = converted
-        self.streamer.close()  # the blocks have other sizes now
+    def _multiply_in_int8(self, paths: Collection[str]) -> None:
+        """These layers, and no others."""
+        changes: dict[str, FrozenWeight] = {}
+        for path, layer in self._layers.items():
+            if not isinstance(layer.weight, Int8MatmulWeight):
+                if path in paths:
+                    changes[path] = self.in_int8(layer.weight)
+            elif path not in paths:
+                changes[path] = layer.weight.source
+        if changes:
+            self._replace_weights(changes)
+
+    def _replace_weights(self, weights: Mapping[str, FrozenWeight]) -> None:
+        self.streamer.close()  # the blocks will have other sizes
+        for path, weight in weights.items():
+            self._layers[path].weight.unload()
+            self._layers[path].weight = weight
         self.streamer = Streamer(self._layers, self.blocks, self._device)
 
     def _close_compiler(self) -> None:

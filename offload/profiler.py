@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from ..runtime.compiler import Forward
 from ..runtime.mutation import MutationGuard, SavedTensor
 from ..runtime.tree import tensors_in
+from .costs import BlockCost, Costs
 from .executor import Executor
 from .meter import MemoryMeter
 from .plan import Keep
-from .planner import BlockCost, Costs
 from .recompute import Recomputation, ReplaceAttention
 from .stream import Streamer, buffer_bytes
 
@@ -26,8 +26,10 @@ def profile_blocks(
     step: Callable[[], object],
     future_bytes: int,
 ) -> Costs:
-    """`step` runs one sample forward and backward. `future_bytes` is what the run will add, such as Adam's state."""
-    executor.follow_memory_plan(executor.tightest_memory_plan())
+    """`step` runs one sample forward and backward. `future_bytes` is what the run will add, such as Adam's state.
+
+    The executor must be following its tightest plan.
+    """
     if meter.has_memory_stats:  # a GPU's libraries plan their kernels at the first call, for each shape and each thread
         step()
         for parameter in parameters:
@@ -51,7 +53,7 @@ class _Measurement:
     seconds: float = 0  # of its forward pass
     attention_seconds: float = 0
 
-    def cost(self, weight_bytes: int, seconds_per_byte: float, has_memory_stats: bool) -> BlockCost:
+    def cost(self, seconds_per_byte: float, has_memory_stats: bool) -> BlockCost:
         inputs = self.input_bytes if self.activation_bytes else 0  # a block with no backward pass lets go of them
         held = {
             Keep.NOTHING: 0,
@@ -67,7 +69,7 @@ class _Measurement:
         }
         # Without counters: a backward pass needs the block's activations, and about as much again.
         peak = self.peak_bytes if has_memory_stats else 2 * self.activation_bytes
-        return BlockCost(weight_bytes, [held[level] for level in Keep], [seconds[level] for level in Keep], peak)
+        return BlockCost([held[level] for level in Keep], [seconds[level] for level in Keep], peak)
 
 
 class _Profile:
@@ -93,18 +95,17 @@ class _Profile:
 
     def costs(self, all_blocks: Iterable[str], future_bytes: int) -> Costs:
         sizes = self.streamer.sizes
-        copy_seconds = dict(self.streamer.seconds)  # the worker may still be adding to it
-        seconds_per_byte = sum(copy_seconds.values()) / max(1, sum(sizes[name] for name in copy_seconds))
+        seconds_per_byte = self.streamer.seconds_per_byte()
         never_called = {name: _Measurement() for name in all_blocks if name not in self.blocks}
         measurements = self.blocks | never_called
         return Costs(
             blocks={
-                name: measurement.cost(sizes.get(name, 0), seconds_per_byte, self.meter.has_memory_stats)
+                name: measurement.cost(seconds_per_byte, self.meter.has_memory_stats)
                 for name, measurement in measurements.items()
             },
             fixed=self._allocated_at_start - buffer_bytes(sizes.values()) + future_bytes,
             forward_peak=self.forward_pass.peak_bytes,
-            seconds=2 * sum(measurement.seconds for measurement in measurements.values()),
+            seconds=sum(measurement.seconds for measurement in measurements.values()),
             seconds_per_byte=seconds_per_byte,
             lowest_keep=Keep.NOTHING if self.streamer.possible else Keep.INPUTS,
         )

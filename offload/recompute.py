@@ -6,7 +6,7 @@ switches off the check that would say so.
 
 from collections import deque
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,8 +18,15 @@ from torch.overrides import TorchFunctionMode
 
 from ..runtime.compiler import Forward
 from ..runtime.mutation import MutationGuard, SavedTensor
-from ..runtime.tree import map_leaves
+from ..runtime.rerun import stopping_when
+from ..runtime.tree import map_leaves, tensors_in
 from .plan import Keep
+
+_SMALL_SHARE = 1 / 64  # of a block's largest input
+
+
+class _AllCollected(BaseException):
+    """Ends a block's second run. It is no `Exception`, which a model might catch."""
 
 
 class ReplaceAttention(TorchFunctionMode):
@@ -65,7 +72,11 @@ class _KeptAttention:
 
 
 class Recomputation:
-    """One call of a block. Autograd's graph is the real one; only what that saves is dropped and made again."""
+    """One call of a block. Autograd's graph is the real one; only what that saves is dropped and made again.
+
+    The second run ends at the last large tensor that was dropped. That spares a block's last product, whose output
+    is only scaled and added.
+    """
 
     def __init__(self, forward: Forward, guard: MutationGuard, keep: Keep) -> None:
         self._forward = forward
@@ -75,6 +86,8 @@ class Recomputation:
         # From the forward pass.
         self._inputs: object = None
         self._dropped_shapes: list[torch.Size] = []
+        self._small_bytes = 0.0
+        self._small_at_end: dict[int, SavedTensor] = {}  # by index; these are kept after all
         self._attentions: deque[_KeptAttention] = deque()
 
         # From the second run.
@@ -83,6 +96,7 @@ class Recomputation:
 
     def __call__(self, *args: object, **kwargs: object) -> object:
         self._inputs = map_leaves((args, kwargs), Tensor, self._keep_input)
+        self._small_bytes = _SMALL_SHARE * max((tensor.nbytes for tensor in tensors_in((args, kwargs))), default=0)
         with saved_tensors_hooks(self._drop, self._unpack), self._attention_as(self._attend_and_keep):
             return self._forward(*args, **kwargs)
 
@@ -116,12 +130,19 @@ class Recomputation:
 
     def _drop(self, tensor: Tensor) -> int:
         """Autograd saves the returned index in the tensor's place."""
+        index = len(self._dropped_shapes)
         self._dropped_shapes.append(tensor.shape)
-        return len(self._dropped_shapes) - 1
+        if tensor.untyped_storage().nbytes() <= self._small_bytes and index > 0:
+            self._small_at_end[index] = self._guard.save(tensor)
+        else:
+            self._small_at_end.clear()
+        return index
 
     def _unpack(self, packed: SavedTensor | int) -> Tensor:
         if isinstance(packed, SavedTensor):
             return packed.value()
+        if packed in self._small_at_end:
+            return self._small_at_end[packed].value()
         if self._recomputed is None:
             self._recomputed = dict(enumerate(self._run_again()))
         return self._recomputed.pop(packed).value()
@@ -129,9 +150,12 @@ class Recomputation:
     def _run_again(self) -> list[SavedTensor]:
         """What the forward pass dropped, in the same order."""
         collected = self._collected
+        wanted = self._dropped_shapes[: len(self._dropped_shapes) - len(self._small_at_end)]
 
         def collect(tensor: Tensor) -> None:
             collected.append(self._guard.save(tensor))
+            if len(collected) == len(wanted):
+                raise _AllCollected
 
         def replay_attention(*args: Tensor, **kwargs: Tensor) -> Tensor:
             attention = self._attentions.popleft()
@@ -144,10 +168,11 @@ class Recomputation:
             args, kwargs = map_leaves(self._inputs, _KeptTensor, _KeptTensor.restore)
             self._inputs = None
             collecting = saved_tensors_hooks(collect, lambda nothing: nothing)  # this graph is never run backward
-            with self._guard, collecting, self._attention_as(replay_attention):
+            stopping = stopping_when(lambda count: len(collected) + count >= len(wanted))
+            with suppress(_AllCollected), self._guard, collecting, stopping, self._attention_as(replay_attention):
                 self._forward(*args, **kwargs)
         self._collected = []
-        if [saved.value().shape for saved in collected] != self._dropped_shapes:
+        if [saved.value().shape for saved in collected] != wanted:
             raise RuntimeError(
                 "A block of this model did something else when Graft ran it again to save memory, so its "
                 "gradients would be wrong. Remove custom nodes that patch the MODEL, and train again."

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from time import perf_counter
 
 import torch
@@ -17,12 +17,15 @@ from torch import Tensor
 
 from ..runtime.backends import backend_for
 from ..runtime.formats import FrozenWeight
+from ..runtime.formats.precomputed import PrecomputedWeight
 from ..runtime.layers import FrozenLayer
+from .costs import WeightCost
 
 BUFFERS = 2  # on the device: one is read while the other fills
 CHUNKS = 4  # of pinned memory, through which every copy goes
 CHUNK = 16 << 20  # bytes in each
 _ALIGNMENT = 512
+_TIMED_SENDS = 2
 
 
 def buffer_bytes(sizes: Collection[int]) -> int:
@@ -40,6 +43,10 @@ class _PackedBlock:
         edges = list(accumulate(aligned_sizes, initial=0))
         self._offsets = edges[:-1]
         self.size = edges[-1]
+
+    def cost(self) -> WeightCost:
+        resident = sum(weight.resident_bytes for weight in self.weights)
+        return WeightCost(resident, self.size, isinstance(self.weights[0], PrecomputedWeight))
 
     def pieces(self, start: int, end: int) -> Iterator[tuple[int, Tensor]]:
         """The bytes in this range, each piece with its offset from `start`."""
@@ -88,7 +95,6 @@ class Streamer:
 
         self._blocks = _packed_blocks(layers, blocks) if self.possible else {}
         self.sizes = {name: block.size for name, block in self._blocks.items()}  # of the blocks that can stream
-        self.seconds: dict[str, float] = {}  # the quickest that each block has been sent in
         self._resident: set[str] = set()
         self._streamed: list[str] = []  # in the order of the module tree
 
@@ -106,6 +112,9 @@ class Streamer:
             layer.move_small_tensors(device)
             if layer.weight not in can_stream:
                 layer.weight.keep_on(device)
+
+    def costs(self) -> dict[str, WeightCost]:
+        return {name: block.cost() for name, block in self._blocks.items()}
 
     def stream_only(self, streamed: Collection[str]) -> None:
         """Streams these blocks, and keeps the others on the device."""
@@ -132,6 +141,23 @@ class Streamer:
         """Has the compute stream wait until this block is on the device."""
         if name in self._streamed:
             self._fetch(name, 0)
+
+    def seconds_per_byte(self) -> float:
+        """Times the sending of the largest streamed block."""
+        if not self._streamed:
+            return 0
+        name = max(self._streamed, key=self.sizes.__getitem__)
+        buffer = self._buffers[0]
+        self._current = None
+        self._module.current_stream(self._device).synchronize()
+        moments = []
+        for _ in range(1 + _TIMED_SENDS):  # the first waits for earlier ones
+            buffer.block = None
+            self._request(buffer, name)
+            assert buffer.arrival is not None
+            buffer.arrival.result().synchronize()
+            moments.append(perf_counter())
+        return min(later - earlier for earlier, later in pairwise(moments)) / self.sizes[name]
 
     def close(self) -> None:
         self._free_buffers()
@@ -197,7 +223,6 @@ class Streamer:
 
     def _send(self, name: str, target: Tensor, no_longer_read: torch.Event) -> torch.Event:
         """Runs in the worker. Going through pinned chunks suits every source, read-only memory maps included."""
-        began = perf_counter()
         block = self._blocks[name]
         stream = self._copy_stream
         assert stream is not None
@@ -213,16 +238,16 @@ class Streamer:
                 target[start:end].copy_(chunk.memory[: end - start], non_blocking=True)
                 sent = chunk.sent = stream.record_event()
                 self._chunks.rotate(-1)
-        self.seconds[name] = min(perf_counter() - began, self.seconds.get(name, math.inf))
         return sent
 
 
 def _packed_blocks(layers: Mapping[str, FrozenLayer], names: Collection[str]) -> dict[str, _PackedBlock]:
-    """The blocks that have weights on the host."""
+    """The blocks that have weights on the host. Their precomputed layers follow, as blocks of their own."""
     on_host = {path: layer.weight for path, layer in layers.items() if layer.weight.tensors[0].is_cpu}
-    blocks = {}
+    in_step = {}
+    precomputed = {}
     for name in names:
         weights = [weight for path, weight in on_host.items() if path.startswith(name + ".")]
-        if weights:
-            blocks[name] = _PackedBlock(weights)
-    return blocks
+        in_step[name] = [weight for weight in weights if not isinstance(weight, PrecomputedWeight)]
+        precomputed[f"{name}, precomputed"] = [weight for weight in weights if isinstance(weight, PrecomputedWeight)]
+    return {name: _PackedBlock(weights) for name, weights in (in_step | precomputed).items() if weights}

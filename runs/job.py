@@ -12,12 +12,12 @@ from ..sampling.previews import Previews
 from ..training.batches import Batches
 from ..training.context import TrainingContext
 from ..training.distributed import DistributedState
-from ..training.model import build_model
+from ..training.model import TrainableModel, build_model
 from ..training.optimizers import OPTIMIZERS, optimizer_problem
 from ..training.settings import TrainSettings
 from ..training.text_encoder import TextTraining
 from ..training.trainer import Trainer
-from ..training.tuning.probe import Probe
+from ..training.tuning.probe import Probe, SizeClass
 from .export import Exporter
 from .folder import file_name
 from .identity import Identity, Sources, differences, identify
@@ -75,11 +75,22 @@ def prepare_job(
     model = build_model(context, settings, data, text, previews.conditioning if previews else ())
     batches = Batches(data, model.objective, batch_size, settings.seed, distributed.rank, distributed.world_size)
 
-    largest = model.objective.noised(data.largest(), np.random.default_rng(0), weight=1)
+    largest, *smaller = _size_classes(model, data)
     accumulates = len(batches(0)) > 1 or distributed.world_size > 1
-    probe = Probe(model, largest, settings.batch_size, accumulates)
+    probe = Probe(model, largest.largest, settings.batch_size, accumulates, smaller)
     trainer = Trainer(model, probe.plan_memory(), distributed)
     return Job(trainer, batches, probe, Exporter(model), data, previews, sources, identity, ranks)
+
+
+def _size_classes(model: TrainableModel, data: Data) -> list[SizeClass]:
+    def samples(part: Data) -> int:
+        return sum(example.repeats for example in part.examples)
+
+    classes = []
+    for part in data.by_size():
+        largest = model.objective.noised(part.largest(), np.random.default_rng(0), weight=1)
+        classes.append(SizeClass(largest, samples(part) / samples(data)))
+    return classes
 
 
 def sources_of(context: TrainingContext, text: TextTraining | None) -> Sources:

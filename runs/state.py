@@ -1,7 +1,5 @@
 """Resume state: the trainer's own, and the choices of the execution plan. Its keys are part of the stored format."""
 
-import torch
-
 from ..host.progress import log
 from ..offload.plan import ExecutionPlan
 from ..storage import unpack
@@ -12,9 +10,7 @@ from .folder import FORMAT_VERSION, RunFolder
 
 def capture_state(trainer: Trainer) -> StateDict:
     plan = trainer.model.network.executor.plan
-    eight_bit = None
-    if plan.eight_bit is not None:
-        eight_bit = {path: str(dtype).removeprefix("torch.") for path, dtype in plan.eight_bit.items()}
+    eight_bit = None if plan.eight_bit is None else sorted(plan.eight_bit)
     return trainer.state_dict() | {"compiled": plan.compiled, "eight_bit": eight_bit}
 
 
@@ -25,9 +21,7 @@ def restore_state(trainer: Trainer, state: StateDict | None) -> ExecutionPlan:
     if "alphas" not in state:
         state = _upgraded_from_0_1_0(state, trainer.model)
     trainer.load_state_dict(state)
-    eight_bit = None
-    if state["eight_bit"] is not None:
-        eight_bit = {path: getattr(torch, name) for path, name in state["eight_bit"].items()}
+    eight_bit = None if state["eight_bit"] is None else frozenset(state["eight_bit"])
     return ExecutionPlan(compiled=state["compiled"], eight_bit=eight_bit)
 
 

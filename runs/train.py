@@ -14,6 +14,7 @@ from ..offload.plan import ExecutionPlan
 from ..sampling.previews import Previews
 from ..training.context import TrainingContext
 from ..training.distributed import DistributedState
+from ..training.lookahead import Lookahead
 from ..training.loop import Callback, Control, Step, fit
 from ..training.settings import TrainSettings
 from ..training.text_encoder import TextTraining
@@ -89,7 +90,8 @@ def _tune_and_fit(
     job: Job, stored_plan: ExecutionPlan, notify: Callable[[str], None], callbacks: Sequence[Callback], control: Control
 ) -> None:
     if not control.should_stop:
-        callbacks = [Tuner(job.trainer, job.probe, stored_plan, _sizes_vary(job.data), notify), *callbacks]
+        tuner = Tuner(job.trainer, job.probe, stored_plan, _sizes_vary(job.data), notify)
+        callbacks = [tuner, *callbacks, Lookahead(job.batches)]
     # The progress bar comes last, because it is what raises on Cancel.
     fit(job.trainer, job.batches, [*callbacks, _ProgressBar()], control)
 

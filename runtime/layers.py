@@ -148,7 +148,6 @@ class FrozenLayer(HasCustomOps, ABC):
         if self.input_scale is not None:
             self.input_scale = self.input_scale.to(device)
         self.base_loras = [FrozenLoRA(down.to(device), up.to(device)) for down, up in self.base_loras]
-        self.weight.move_small_tensors(device)
 
     def release(self) -> None:
         """Drops all tensors now, even if a traceback still holds the layer. It has no attributes afterwards."""

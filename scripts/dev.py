@@ -92,6 +92,7 @@ def check_import_order(python: Path, custom_nodes: Path) -> None:
 def check_python_types(python: Path, custom_nodes: Path) -> None:
     # `--package=graft` would also take in tests/, and all else in the checkout. `--package` includes subpackages.
     packages = [f"--package=graft.{path.parent.name}" for path in ROOT.glob("*/__init__.py")]
+    packages.append("--package=modelled")
     modules = ["graft"]
     modules += [f"graft.{path.stem}" for path in ROOT.glob("*.py") if path.stem != "__init__"]
     modules += [path.stem for path in ROOT.glob("scripts/*.py")]

@@ -10,10 +10,11 @@ import torch
 
 from ..host.device import empty_cache, free_bytes, free_bytes_by_driver, is_out_of_memory
 from ..host.progress import log
+from ..offload.costs import Costs
 from ..offload.executor import Executor
 from ..offload.meter import MemoryMeter
 from ..offload.plan import Keep, MemoryPlan, format_bytes
-from ..offload.planner import Costs, Planner
+from ..offload.planner import Planner
 from .settings import PerformanceSettings
 
 _USABLE_SHARE = 0.9  # of the cap. The rest is for the allocator's gaps, and for other programs on the GPU.
@@ -60,31 +61,31 @@ class MemoryManager:
         executor: Executor,
         limit: MemoryLimit,
         settings: PerformanceSettings,
-        costs: Costs,
+        costs: Sequence[Costs],
         micro_batches: Sequence[int],
     ) -> None:
-        """`micro_batches` are the sizes that the model can run at."""
+        """`costs` are for each class of sizes, the largest first. The model can run these `micro_batches`."""
         self._executor = executor
         self._limit = limit
         self._meter = limit.meter
         self._settings = settings
         self._micro_batches = micro_batches
         self.costs = costs
-        self._planner = Planner(costs, micro_batches)  # free of the user's overrides
+        self._planner = Planner(executor.streamer.costs(), costs, micro_batches)  # free of the user's overrides
         self.budget = math.inf  # bytes; it falls each time that memory runs short
         self._needs_room: set[object] = set()  # the functions that `between_steps` has seen run out of memory
 
-    def replan(self, costs: Costs | None = None) -> None:
+    def replan(self, costs: Sequence[Costs] | None = None) -> None:
         """Has the executor follow the fastest plan that fits, for these costs or for the last ones."""
         if costs is not None:
             self.costs = costs
-            self._planner = Planner(costs, self._micro_batches)
+            self._planner = Planner(self._executor.streamer.costs(), costs, self._micro_batches)
         plan = self._best_plan()
         self._meter.reset_peak()  # what went before is no part of this plan
         self._switch_to(plan)
 
     def use_freed_memory(self, size: int) -> None:
-        self.replan(replace(self.costs, fixed=self.costs.fixed - size))
+        self.replan([replace(costs, fixed=costs.fixed - size) for costs in self.costs])
 
     def retry_on_oom[Value](self, work: Callable[[], Value], plan: MemoryPlan | None = None) -> Value:
         """Does the work, under `plan` if one is given. If memory runs out, tightens the plan and does it again."""
@@ -153,7 +154,8 @@ class MemoryManager:
 
         settings = self._settings
         streamed_count = None if settings.blocks_to_swap < 0 else settings.blocks_to_swap
-        with_overrides = Planner(self.costs, self._micro_batches, streamed_count, _LEVELS[settings.recompute])
+        weights = self._executor.streamer.costs()
+        with_overrides = Planner(weights, self.costs, self._micro_batches, streamed_count, _LEVELS[settings.recompute])
         plan = with_overrides.fastest(_USABLE_SHARE * limit.cap) or with_overrides.smallest()
         if plan.peak > limit.cap:
             raise ValueError(

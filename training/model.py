@@ -1,13 +1,15 @@
 """What is trained: the frozen networks with their adapters, and the way from a batch to gradients."""
 
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
 from ..adapters.targets import choose, main_blocks
 from ..dataset.data import Data
+from ..offload.plan import Keep
 from .context import TrainingContext
 from .network import Network
 from .objective import NoisedSample, Objective
@@ -35,15 +37,28 @@ class TrainableModel:
         """
         total = torch.zeros((), device=self.context.device)
         text_executors = [self.text_encoder.network.executor] if self.text_encoder else []
-        for micro_batch in self.objective.micro_batches(batch, self.network.executor.plan.memory.micro_batch):
+        executor = self.network.executor
+        table = executor.output_table
+        for micro_batch in self.micro_batches(batch):
             teacher_outputs = self.teacher_outputs(micro_batch)
-            with self._adapters_at(micro_batch[0].strength, dropout_seed):
-                with self.network.executor.forward_pass(*text_executors):
+            with self._adapters_at(micro_batch[0].strength, dropout_seed), table.serving(_key_of(micro_batch)):
+                size = _size_of(micro_batch)
+                with self._casting(size), executor.forward_pass(*text_executors, size=size):
                     loss = self.objective.loss(micro_batch, teacher_outputs)
                 if loss.requires_grad:
                     self.context.scaler.scale(loss).backward()
-            total += loss.detach()
+                total += table.check(loss.detach())
         return total
+
+    def micro_batches(self, batch: Sequence[NoisedSample]) -> Iterator[list[NoisedSample]]:
+        """As the memory plan has them."""
+        plan = self.network.executor.plan.memory.for_size(_size_of(batch))
+        return self.objective.micro_batches(batch, plan.micro_batch)
+
+    def precompute(self, micro_batches: Sequence[Sequence[NoisedSample]]) -> None:
+        """Computes the modulation layers' outputs for these, so that `backward` does not need their weights."""
+        passes = {_key_of(micro_batch): partial(self.objective.loss, micro_batch) for micro_batch in micro_batches}
+        self.network.executor.output_table.fill(passes)
 
     def teacher_outputs(self, micro_batch: Sequence[NoisedSample]) -> list[Tensor | None]:
         """What the base model predicts, for each sample whose target needs that."""
@@ -51,6 +66,14 @@ class TrainableModel:
             return [None] * len(micro_batch)
         with self.network.adapters.at_strength(0):
             return [self.objective.teacher_output(item) for item in micro_batch]
+
+    def _casting(self, size: float) -> AbstractContextManager[None]:
+        """A recomputed block holds no cast copies between the passes, and a compiled one fuses its casts."""
+        plan = self.network.executor.plan
+        keeps_all = all(level == Keep.EVERYTHING for level in plan.memory.for_size(size).keep.values())
+        if self.context.dtype == torch.float32 or plan.compiled or not keeps_all:
+            return nullcontext()
+        return self.network.adapters.cast_together(self.context.dtype)
 
     @contextmanager
     def _adapters_at(self, strength: float, dropout_seed: Sequence[int]) -> Iterator[None]:
@@ -90,11 +113,20 @@ class TrainableModel:
             facts.append(f"{len(self.network.adapters.untrainable)} tensors carried over unchanged")
         if executor.compiler and executor.compiler.compiled_blocks:
             facts.append(f"{executor.compiler.compiled_blocks} blocks compiled")
-        if self.settings.performance.matmul == "8-bit":
+        if executor.plan.eight_bit or self.settings.performance.matmul == "8-bit":
             facts.append(f"{len(executor.plan.eight_bit or ())} layers in 8-bit arithmetic")
         facts.append(executor.plan.memory.describe())
         dtype = str(context.dtype).removeprefix("torch.")
         return f"{context.denoiser.name} on {context.device} in {dtype}: {', '.join(facts)}"
+
+
+def _size_of(batch: Sequence[NoisedSample]) -> float:
+    return max((item.sample.size for item in batch), default=0)
+
+
+def _key_of(micro_batch: Sequence[NoisedSample]) -> Hashable:
+    """Tells apart the passes whose modulation differs."""
+    return tuple((item.sample.name, item.sample.prompt, item.sigma) for item in micro_batch)
 
 
 def build_model(

@@ -10,6 +10,7 @@ from ..adapters import default_learning_rate
 from ..adapters.lora import LoRA, padded_up
 from ..adapters.network import Adapters
 from ..host import layers as host_layers
+from ..host.int8 import KitchenInt8
 from ..host.lora.file import LoraContents, LoraFile
 from ..host.lora.keys import KeyMap
 from ..host.protocols import DiffusionModel, ModelPatcher, TextModel
@@ -39,6 +40,7 @@ class Network[View: DiffusionModel | TextModel]:
         self.view = view
         self._device = device
         self._dtype = dtype
+        self._int8_kernels = KitchenInt8()
 
         keys = KeyMap(view)
         self.continued = continued.take(keys) if continued else LoraContents()
@@ -55,7 +57,9 @@ class Network[View: DiffusionModel | TextModel]:
             if quantise:
                 self._quantise_blocks()
             host_layers.move_other_tensors(view, device)
-            self.executor = Executor(self.blocks, self.layers, device, dtype, without_block_position)
+            self.executor = Executor(
+                self.blocks, self.layers, device, dtype, without_block_position, self._int8_kernels
+            )
             on_error.pop_all()
 
     def parameter_group(self, chosen_rate: float, default_rate_factor: float = 1) -> ParameterGroup:
@@ -117,6 +121,7 @@ class Network[View: DiffusionModel | TextModel]:
 
     def _release_tensors(self) -> None:
         """Drops all device memory now, even if a traceback or an optimiser still holds its owners."""
+        self._int8_kernels.release()
         for layer in self.layers.values():
             layer.release()
         for adapter in self.adapters.values():

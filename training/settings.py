@@ -30,11 +30,12 @@ class PerformanceSettings(Settings):
         Field(description="8-bit halves a 16-bit model's memory, and rounds its weights by about 1%."),
     ] = "as loaded"
     matmul: Annotated[
-        Literal["exact", "8-bit"],
+        Literal["automatic", "exact", "8-bit"],
         Field(
-            description="8-bit is faster on many GPUs, and changes gradients by about 2%. It is used where it gains."
+            description="Automatic multiplies in 8 bits where that is faster and keeps the gradient close to exact. "
+            "8-bit skips the second test."
         ),
-    ] = "exact"
+    ] = "automatic"
     compile: Annotated[
         Literal["automatic", "never", "always"],
         Field(description="Automatic compiles the blocks if a compiler is present and the run is long enough."),

@@ -16,11 +16,13 @@ from ..dataset.cache import Cache, key_of
 from ..dataset.captions import trigger_pattern
 from ..dataset.data import ConditioningEntry, Data, Sample
 from ..host import folders
+from ..host.device import upload
 from ..host.encoding import text as host_text
 from ..host.identity import clip_identity
 from ..host.progress import progress_bar
 from ..host.protocols import CLIP
 from ..offload.plan import Keep, MemoryPlan
+from ..runtime.tree import map_leaves
 from ..storage import digest
 from .context import TrainingContext
 from .network import free_parameters
@@ -193,7 +195,7 @@ class TextEncoder:
         key = key_of(self._identity, name, digest(tokens))
         if not self._cache.find(key):
             self._cache.store(key, encode(tokens))
-        return self._cache[key].load()
+        return map_leaves(self._cache[key].load(), Tensor, partial(upload, device=self._device))
 
     def _place_blocks(self, training: Collection[str], room: float) -> None:
         executor = self.network.executor

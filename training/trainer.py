@@ -77,6 +77,11 @@ class Trainer:
         self.memory.before_step()
 
         attempt = self._attempt(batch)
+        output_table = self.model.network.executor.output_table
+        if attempt.failed and output_table.weights:  # which holds on all ranks or on none
+            output_table.distrust_if_wrong()
+            self._update_loss_scale(attempt)
+            attempt = self._attempt(batch)
         if attempt.failed and self._cudnn_is_at_fault(batch):
             self._context.disable_cudnn_attention()
             self._update_loss_scale(attempt)

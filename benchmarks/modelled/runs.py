@@ -90,8 +90,8 @@ def latents(case: str, sides: list[int]) -> Any:
     """Data with one sample for each of these sides, in pixels."""
     sized = [replace(CASES[case], latent=(*CASES[case].latent[:-2], side // 8, side // 8)) for side in sides]
     inputs = [one.inputs() for one in sized]
-    samples = [{"samples": latent} for latent, _, _ in inputs]
-    conditioning = [[[text, {"pooled_output": pooled}]] for _, text, pooled in inputs]
+    samples: Any = [{"samples": latent} for latent, _, _ in inputs]
+    conditioning: Any = [[[text, {"pooled_output": pooled}]] for _, text, pooled in inputs]
     return DatasetFromLatents.execute(samples, conditioning, ["train"])[0]
 
 

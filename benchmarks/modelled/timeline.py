@@ -1,4 +1,4 @@
-"""Keeps the time of a traced run: the host launches kernels, streams work through them, and each waits for the other."""
+"""Keeps the time of a traced run: the host launches kernels, streams run them, and each waits for the other."""
 
 import sys
 import threading

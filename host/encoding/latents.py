@@ -80,5 +80,5 @@ def _example(name: str, streams: Streams, text: InMemory, role: Role) -> Example
         visual = {"latent": latent}
     if not latent.isfinite().all():
         raise ValueError(f"{name} holds NaN or infinite values. Encode it with the VAE in fp32.")
-    variant = Variant(InMemory(visual, latent.numel()), (EncodedPrompt(text),))
+    variant = Variant(InMemory(visual, latent.nbytes), (EncodedPrompt(text),))
     return Example(name, (variant,), tuple(latent.shape), role)

@@ -2,14 +2,18 @@
 
 import copy
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import comfy.clip_model
+import comfy.model_management
 import comfy.sd1_clip
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from ...dataset.captions import trigger_pattern
+from ..device import upload
 from ..kernels import replaced
 from ..protocols import CLIP, TextEmbedding, TextEncoder, TextModel, Tokens
 
@@ -35,9 +39,28 @@ def encode(view: TextModel, clip: CLIP, prompt: str, device: torch.device) -> Te
     view.reset_clip_options()
     view.set_clip_options(options)
 
-    embedding, pooled, *rest = view.encode_token_weights(clip.tokenize(prompt))
+    tokens = clip.tokenize(prompt)
+    # The outputs stay on the device. Each trip to the host and back would be a wait, in both passes.
+    with replaced(comfy.model_management, "intermediate_device", lambda: device), _UploadWithoutWaiting():
+        embedding, pooled, *rest = view.encode_token_weights(tokens)
     extras = rest[0] if rest else {}
     return embedding, {"pooled_output": pooled, **extras}
+
+
+class _UploadWithoutWaiting(TorchFunctionMode):
+    """PyTorch waits for the device whenever it makes a tensor there from a list, as encoders do with token ids."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: object, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> object:
+        kwargs = kwargs or {}
+        if func is torch.tensor and kwargs.get("device") is not None:
+            return upload(func(*args, **kwargs | {"device": "cpu"}), torch.device(kwargs["device"]))
+        if func is Tensor.__getitem__ and isinstance(args[1], tuple):
+            tensor, index = args
+            parts = (upload(torch.tensor(part), tensor.device) if isinstance(part, list) else part for part in index)
+            return tensor[tuple(parts)]
+        return func(*args, **kwargs)
 
 
 def word_vectors(view: TextModel, clip: CLIP, words: str, device: torch.device) -> dict[str, Tensor]:

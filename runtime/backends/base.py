@@ -59,19 +59,3 @@ class Backend:
         x is [tokens, channels], blocks [count, size, size] and offset [channels].
         """
         return None
-
-    def matmul_8_bit(self, left: Tensor, right: Tensor) -> Tensor:
-        """`left @ right` with no scales: int8 gives int32, and fp8 gives bf16."""
-        left = left.contiguous()  # a gradient may be column-major, which CUDA's kernels refuse
-        if right.dtype == torch.int8:
-            return torch._int_mm(left, right)
-        one = torch.ones((), device=left.device)
-        column_major = right.T.contiguous().T
-        return torch._scaled_mm(left, column_major, one, one, out_dtype=torch.bfloat16)
-
-    def has_8_bit_matmul(self, device: torch.device, dtype: torch.dtype) -> bool:
-        try:
-            ones = torch.ones(32, 32, device=device).to(dtype)
-            return self.matmul_8_bit(ones, ones)[0, 0].item() == 32
-        except (RuntimeError, TypeError):  # a Mac may lack the dtype itself
-            return False

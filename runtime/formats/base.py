@@ -21,6 +21,7 @@ class FrozenWeight(HasCustomOps, ABC):
     """
 
     rounds_activations: ClassVar[bool] = False  # whether `matmul` is less exact than `exact_matmul`
+    rotation_group = 0  # above 0, `tensors` are int8 codes and scales, rotated in groups of this size
 
     def __init_subclass__(cls, register: bool = False) -> None:
         super().__init_subclass__()
@@ -43,11 +44,12 @@ class FrozenWeight(HasCustomOps, ABC):
     def dequantise(self, tensors: Sequence[Tensor], dtype: torch.dtype) -> Tensor:
         """The dense weight, from copies of `self.tensors` that may be on any device."""
 
-    def as_fp8(self) -> tuple[Tensor, Tensor] | None:
-        """The codes and their one scale, if the weight is stored so. It can then be multiplied in fp8 as it is."""
-        return None
-
     # Where the weight comes from. The block streamer decides that, and may change it between steps.
+
+    @property
+    def resident_bytes(self) -> int:
+        """What `keep_on` takes on the device."""
+        return sum(tensor.nbytes for tensor in self.tensors)
 
     def keep_on(self, device: torch.device) -> None:
         """Holds a copy on the device."""
@@ -55,14 +57,12 @@ class FrozenWeight(HasCustomOps, ABC):
 
     def stream_from(self, fetch: Callable[[], Sequence[Tensor]]) -> None:
         """Asks for the tensors at each use. They are valid until another block's are asked for."""
+        self.unload()
         self._fetch = fetch
 
     def unload(self) -> None:
         """Drops the copy on the device."""
         self._fetch = self.tensors.copy
-
-    def move_small_tensors(self, device: torch.device) -> None:
-        """For a format that needs more on the device than its `tensors`."""
 
     def fetch(self) -> Sequence[Tensor]:
         return self._fetch()

@@ -21,10 +21,6 @@ class DenseWeight(FrozenWeight):
     def dequantise(self, tensors: Sequence[Tensor], dtype: torch.dtype) -> Tensor:
         return tensors[0].to(dtype)
 
-    def as_fp8(self) -> tuple[Tensor, Tensor] | None:
-        (tensor,) = self.tensors
-        return (tensor, torch.ones(())) if tensor.dtype == torch.float8_e4m3fn else None
-
 
 def is_unquantised(weight: FrozenWeight) -> bool:
     """Whether this is a plain tensor of 16 bits or more."""

@@ -16,6 +16,8 @@ class QuantisedWeight(FrozenWeight):
         self._names, self._layout = tensor.__tensor_flatten__()
         self._unflatten = type(tensor).__tensor_unflatten__
         super().__init__(tensor.shape, [getattr(tensor, name) for name in self._names])
+        if getattr(tensor, "_layout_cls", None) == "TensorWiseINT8Layout" and tensor._params.convrot:
+            self.rotation_group = tensor._params.convrot_groupsize
 
     @classmethod
     def read(cls, module: nn.Module, tensor: Tensor) -> Self | None:
@@ -24,9 +26,3 @@ class QuantisedWeight(FrozenWeight):
     def dequantise(self, tensors: Sequence[Tensor], dtype: torch.dtype) -> Tensor:
         by_name = dict(zip(self._names, tensors, strict=True))
         return self._unflatten(by_name, self._layout, None, None).to(dtype).dequantize()
-
-    def as_fp8(self) -> tuple[Tensor, Tensor] | None:
-        codes, *scales = self.tensors
-        if codes.dtype != torch.float8_e4m3fn or any(scale.numel() != 1 for scale in scales):
-            return None
-        return codes, scales[0] if scales else torch.ones(())

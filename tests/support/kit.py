@@ -20,8 +20,8 @@ import zoo
 from graft.adapters.export import export
 from graft.dataset.data import Data
 from graft.host.encoding.latents import examples_from_latents
+from graft.offload.costs import Costs
 from graft.offload.plan import Keep, MemoryPlan
-from graft.offload.planner import Costs
 from graft.runs.job import prepare_job
 from graft.runs.train import train as train_run
 from graft.training import optimizers
@@ -98,7 +98,7 @@ def trainer(trainable, learning_rate):
     trainable.settings = trainable.settings.model_copy(update={"learning_rate": learning_rate})
     no_costs = Costs({}, 0, 0, 0, 0, Keep.INPUTS)
     limit, performance = trainable.context.memory_limit, trainable.settings.performance
-    memory = MemoryManager(trainable.network.executor, limit, performance, no_costs, [1])
+    memory = MemoryManager(trainable.network.executor, limit, performance, [no_costs], [1])
     return Trainer(trainable, memory, DistributedState())
 
 

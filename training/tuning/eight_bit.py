@@ -1,103 +1,139 @@
-"""Finds the layers that multiply faster in 8 bits, by timing each shape on the device."""
+"""Finds the layers that multiply faster in 8 bits, and those among them that would spoil the gradient."""
 
 import logging
-from collections.abc import Callable, Hashable
-from contextlib import ExitStack
+import math
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
-from itertools import pairwise
 
 import torch
 from torch import Tensor
 
-from ...runtime.formats.eight_bit_matmul import OUTLIERS, EightBitMatmulWeight, possible_dtypes
-from ...runtime.layers import FrozenLayer, FrozenLinear
-from ..context import TrainingContext
+from ...runtime.formats import FrozenWeight
+from ...runtime.formats.int8_matmul import can_multiply_in_int8
+from ...runtime.layers import FrozenLinear
+from ..gradients import gradient_of
 from ..model import TrainableModel
 from ..objective import NoisedSample
+from .timings import remembered
+from .tracing import watching, whole_linear_layers
 
-_MUST_BEAT = 0.9  # of the exact product's time
-_FUSED_OVERHEAD = 1.4  # on the bare 8-bit products' time, when the compiler fuses the quantising around them
-_TIMINGS = 3
+LEAST_COSINE = 0.99  # to the exact gradient. Rounding a pretrained transformer's weights to fp8 leaves about 0.98.
+_SHARES_LEFT_EXACT = 1 / 64, 1 / 16, 1 / 4, 1 / 2  # tried in turn, of the layers with the largest errors
+_MUST_BEAT = 0.9  # of the exact layer's time
+_SMALLEST_SIDE = 512  # below this, or with fewer tokens, rounding the input takes as long as the product
+_FEWEST_TOKENS = 128
+_ROUNDS = 3
+_LEAST_SECONDS = 0.005  # in each, so that launches queue up as they do in a step
 
 
-def choose_8_bit_layers(model: TrainableModel, largest: NoisedSample, compiled: bool) -> dict[str, torch.dtype]:
-    """The dtype of each layer that gains, by path."""
-    timed: dict[Hashable, torch.dtype | None] = {}
-    chosen = {}
-    for path, tokens in _token_counts(model, largest).items():
-        if tokens <= 2 * OUTLIERS:
+def faster_layers(model: TrainableModel, largest: NoisedSample) -> frozenset[str]:
+    """By path. Each kind of layer is timed on the device, with its adapter, over both passes."""
+    layers = whole_linear_layers(model.network)
+    layers = {path: layer for path, layer in layers.items() if can_multiply_in_int8(layer.weight)}
+    tokens = {}
+    if any(min(layer.shape) >= _SMALLEST_SIDE for layer in layers.values()):
+        with torch.no_grad(), watching(model.network, lambda path, x, _: tokens.update({path: len(x)})):
+            model.objective.loss([largest])
+
+    is_faster: dict[object, bool] = {}
+    chosen = set()
+    for path, layer in layers.items():
+        if min(layer.shape) < _SMALLEST_SIDE or tokens.get(path, 0) < _FEWEST_TOKENS:
             continue
-        layer = model.network.layers[path]
-        case = layer.shape, tokens, *candidate_dtypes(layer)
-        if case not in timed:
-            timed[case] = fastest_dtype(model.context, layer, tokens, compiled)
-        dtype = timed[case]
-        if dtype is not None:
-            chosen[path] = dtype
-    return chosen
+        stored = tuple((tensor.dtype, tensor.nbytes) for tensor in layer.weight.tensors)
+        kind = layer.signature, stored, layer.weight.rotation_group, tokens[path], model.context.dtype
+        if kind not in is_faster:
+            timing = partial(time_against_exact, model, layer, tokens[path])
+            is_faster[kind] = remembered(model.context.device, kind, timing) < _MUST_BEAT
+        if is_faster[kind]:
+            chosen.add(path)
+    return frozenset(chosen)
 
 
-def candidate_dtypes(layer: FrozenLayer) -> list[torch.dtype]:
-    is_whole_linear = isinstance(layer, FrozenLinear) and not layer.slices
-    return possible_dtypes(layer.weight) if is_whole_linear else []
-
-
-def fastest_dtype(context: TrainingContext, layer: FrozenLayer, tokens: int, compiled: bool) -> torch.dtype | None:
-    """The 8-bit dtype that clearly beats the exact product over both passes, if any does."""
-    candidates = candidate_dtypes(layer)
-    if not candidates:
-        return None
+def time_against_exact(model: TrainableModel, layer: FrozenLinear, tokens: int) -> float:
+    """The layer's time in 8 bits, as a share of its exact time."""
+    context = model.context
     outputs, inputs = layer.shape
-    x = torch.ones(tokens, inputs, device=context.device, dtype=context.dtype)
+    x = torch.ones(tokens, inputs, device=context.device, dtype=context.dtype, requires_grad=True)
     grad_y = torch.ones(tokens, outputs, device=context.device, dtype=context.dtype)
+    clock = context.memory_limit.meter.clock
 
-    def exact() -> None:
-        layer.weight.exact_matmul(x, layer.bias)
-        layer.weight.exact_matmul_backward(grad_y)
+    def seconds(weight: FrozenWeight, calls: int) -> float:
+        layer.weight = weight
+        began = clock()
+        for _ in range(calls):
+            torch.autograd.grad(layer(x), x, grad_y)
+        return (clock() - began) / calls
 
-    seconds: dict[torch.dtype | None, float] = {None: _MUST_BEAT * _seconds(context, exact)}
-    for dtype in candidates:
-        try:
-            seconds[dtype] = _8_bit_seconds(context, dtype, x, grad_y, compiled)
-        except RuntimeError:  # this device has no such kernel, or no room to try it
-            logging.debug("Graft: no %s product", dtype, exc_info=True)
-    return min(seconds, key=seconds.__getitem__)
-
-
-def _8_bit_seconds(context: TrainingContext, dtype: torch.dtype, x: Tensor, grad_y: Tensor, compiled: bool) -> float:
-    """Of both passes, through a stand-in weight for x [tokens, in] and grad_y [tokens, out]."""
-    codes = torch.ones(grad_y.shape[1], x.shape[1], device=x.device).to(dtype)
-    weight = EightBitMatmulWeight(codes, scales=torch.ones(len(codes), 1, device=x.device))
-    if compiled:
-        forward = _seconds(context, partial(weight.multiply_codes, x.to(dtype)))
-        backward = _seconds(context, partial(weight.multiply_codes_backward, grad_y.to(dtype)))
-        return _FUSED_OVERHEAD * (forward + backward)
-    forward = _seconds(context, partial(weight.matmul, x, None))
-    backward = _seconds(context, partial(weight.matmul_backward, grad_y))
-    return forward + backward
+    exact = layer.weight
+    rounded = model.network.executor.in_int8(exact)
+    try:
+        rounded.keep_on(context.device)
+        seconds(rounded, 1)  # each warms up
+        seconds(exact, 1)
+        calls = math.ceil(_LEAST_SECONDS / max(seconds(exact, 1), 1e-4))
+        rounds = [(seconds(rounded, calls), seconds(exact, calls)) for _ in range(_ROUNDS)]
+    finally:
+        layer.weight = exact
+    rounded_seconds, exact_seconds = map(min, zip(*rounds, strict=True))
+    return rounded_seconds / exact_seconds
 
 
-def _seconds(context: TrainingContext, work: Callable[[], object]) -> float:
-    """The quickest of a few calls, after one to warm up."""
-    moments = []
-    for _ in range(1 + _TIMINGS):
-        work()
-        moments.append(context.memory_limit.meter.clock())
-    return min(later - earlier for earlier, later in pairwise(moments))
+def accurate_layers(
+    model: TrainableModel,
+    batch: Sequence[NoisedSample],
+    layers: frozenset[str],
+    use: Callable[[frozenset[str]], None],
+) -> tuple[frozenset[str], float]:
+    """As many of these layers as leave the gradient close to the exact one, and its cosine to that.
+
+    `use` has the model multiply just the given layers in 8 bits. At first, it multiplies none so.
+    """
+    exact = gradient_of(model, batch)
+
+    def cosine_with(chosen: frozenset[str]) -> float:
+        use(chosen)
+        cosine = float(torch.cosine_similarity(gradient_of(model, batch), exact, dim=0, eps=1e-300))
+        logging.debug("Graft: with %d layers in 8 bits, the gradient's cosine is %.4f", len(chosen), cosine)
+        return cosine
+
+    cosine = cosine_with(layers)
+    if cosine >= LEAST_COSINE:
+        return layers, cosine
+    use(frozenset())
+    worst_first = _by_own_error(model, batch, layers)
+    for count in sorted({math.ceil(share * len(layers)) for share in _SHARES_LEFT_EXACT}):
+        chosen = frozenset(worst_first[count:])
+        cosine = cosine_with(chosen)
+        if cosine >= LEAST_COSINE:
+            return chosen, cosine
+    return frozenset(), 1
 
 
-@torch.no_grad()
-def _token_counts(model: TrainableModel, item: NoisedSample) -> dict[str, int]:
-    """How many tokens of this sample each layer of the blocks takes."""
-    counts = {}
+def _by_own_error(model: TrainableModel, batch: Sequence[NoisedSample], paths: Collection[str]) -> list[str]:
+    """The largest first. An exact step gives each layer its true inputs, and both its products are compared."""
+    errors: defaultdict[str, float] = defaultdict(float)
 
-    def count(path: str, module: object, inputs: tuple[Tensor, ...]) -> None:
-        counts[path] = inputs[0].shape[:-1].numel()
+    @torch.no_grad()
+    def compare(path: str, product: Callable[[FrozenWeight], Tensor]) -> None:
+        weight = model.network.layers[path].weight
+        rounded = model.network.executor.in_int8(weight)
+        rounded.stream_from(weight.fetch)
+        expected = product(weight).float()
+        # By token, since a few tokens are far larger than the rest.
+        by_token = (product(rounded) - expected).norm(dim=1) / expected.norm(dim=1).clamp(min=1e-30)
+        errors[path] = max(errors[path], float(by_token.mean().nan_to_num(math.inf)))
 
-    with ExitStack() as hooks:
-        for name, block in model.network.blocks.items():
-            for path, module in block.named_modules(prefix=name):
-                if path in model.network.layers:
-                    hooks.enter_context(module.register_forward_pre_hook(partial(count, path)))
-        model.objective.loss([item])
-    return counts
+    def watch(path: str, x: Tensor, output: Tensor) -> None:
+        def compare_backward(grad_y: Tensor) -> None:
+            compare(path, lambda weight: weight.matmul_backward(grad_y.reshape(-1, grad_y.shape[-1])))
+
+        if path in paths:
+            compare(path, lambda weight: weight.matmul(x.detach(), None))
+            if x.requires_grad and output.requires_grad:
+                output.register_hook(compare_backward)
+
+    with watching(model.network, watch):
+        gradient_of(model, batch)
+    return sorted(sorted(paths), key=errors.__getitem__, reverse=True)

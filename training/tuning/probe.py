@@ -1,16 +1,18 @@
 """A trial step before training. It measures memory, and checks that gradients reach every adapter."""
 
 import math
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from ...adapters.targets import Part
 from ...host.device import is_out_of_memory
-from ...offload.planner import Costs
+from ...offload.costs import Costs
 from ...offload.profiler import profile_blocks
 from ...runtime.tree import map_leaves
 from ..memory import MemoryManager
@@ -18,24 +20,36 @@ from ..model import TrainableModel
 from ..network import Network
 from ..objective import NoisedSample
 from ..optimizers.optimizer_set import optimizer_state_bytes
+from .tracing import ModulationSearch, watching
 
 _CROP = 16  # the side of the corner of a latent that a CPU tries first
+
+
+class SizeClass(NamedTuple):
+    largest: NoisedSample
+    share: float  # of the run's samples
 
 
 class Probe:
     """Making one runs the trial. That also removes the adapters that the loss does not depend on."""
 
     def __init__(
-        self, model: TrainableModel, largest: NoisedSample, batch_size: int, accumulates: bool = False
+        self,
+        model: TrainableModel,
+        largest: NoisedSample,
+        batch_size: int,
+        accumulates: bool = False,
+        smaller: Sequence[SizeClass] = (),
     ) -> None:
         """`largest` is the sample that needs the most memory. With `accumulates`, a step may have several passes."""
         self.largest = largest
+        self.smaller = smaller if model.context.memory_limit.meter.has_memory_stats else ()  # for `measure_again`
         self._model = model
         self._accumulates = accumulates or batch_size > 1
 
         measured = self._measure_a_crop(batch_size)
         if measured is None:
-            measured = largest, self._measure_first()
+            measured = largest, self._measure_and_find_modulation()
         tried, self.costs = measured
         for network in model.networks:
             _check_gradients_arrive(model, network, tried)
@@ -50,13 +64,16 @@ class Probe:
         model = self._model
         limit = model.context.memory_limit
         performance = model.settings.performance
-        memory = MemoryManager(model.network.executor, limit, performance, self.costs, self.micro_batch_sizes)
+        memory = MemoryManager(model.network.executor, limit, performance, [self.costs], self.micro_batch_sizes)
         memory.replan()
         return memory
 
-    def measure_again(self, has_optimizer_state: bool) -> Costs:
-        """After the way that blocks run has changed."""
-        costs = self._measure(self.largest, has_optimizer_state)
+    def measure_again(self, has_optimizer_state: bool) -> list[Costs]:
+        """For each class of sizes, once the way that blocks run is settled."""
+        largest_share = 1 - sum(size_class.share for size_class in self.smaller)
+        costs = [replace(self._measure(self.largest, has_optimizer_state), share=largest_share)]
+        for item, share in self.smaller:
+            costs.append(replace(self._measure(item, has_optimizer_state), size=item.sample.size, share=share))
         self._model.zero_grad()
         return costs
 
@@ -72,8 +89,25 @@ class Probe:
         if self._accumulates:  # a second pass starts with all the gradients held
             future_bytes += sum(parameter.nbytes for parameter in parameters)
         model.zero_grad()
+        executor = model.network.executor
+        executor.follow_memory_plan(executor.tightest_memory_plan())
+        if executor.precomputes:
+            model.precompute([[item]])
         meter = model.context.memory_limit.meter
-        return profile_blocks(model.network.executor, meter, parameters, partial(model.backward, [item]), future_bytes)
+        return profile_blocks(executor, meter, parameters, partial(model.backward, [item]), future_bytes)
+
+    def _measure_and_find_modulation(self) -> Costs:
+        network = self._model.network
+        # Looking ahead would run a text encoder twice for each step.
+        if not network.executor.streamer.possible or self._model.text_encoder:
+            return self._measure_first()
+        search = ModulationSearch(network)
+        with watching(network, search.watch):
+            costs = self._measure_first()
+        paths = search.layers()
+        if paths:
+            network.executor.allow_precomputing(paths)
+        return costs
 
     def _measure_first(self) -> Costs:
         try:

@@ -1,7 +1,7 @@
 """Decides whether to compile and whether to multiply in 8 bits, and checks the outcome."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -15,8 +15,9 @@ from ..gradients import gradient_of, perturbed, relative_error
 from ..loop import Callback, Step
 from ..objective import NoisedSample
 from ..trainer import Trainer
-from .eight_bit import choose_8_bit_layers
+from . import eight_bit
 from .probe import Probe
+from .timings import remembered
 
 _TIMED_STEPS = 3  # after which `automatic` decides. It is fixed, so that a run that continues has the same numbers.
 _SECONDS_PER_GRAPH = 30  # what compiling costs
@@ -40,6 +41,7 @@ class Tuner(Callback):
         self._executor = trainer.model.network.executor
         self._settings = trainer.settings.performance
         self._backend = backend_for(trainer.model.context.device)
+        self._first_memory_plan = self._executor.plan.memory
         self._is_timing = False
         self._step_seconds: list[float] = []
 
@@ -50,14 +52,7 @@ class Tuner(Callback):
             self._notify("No compiler was found (Triton for a GPU, C++ for a CPU), so blocks run uncompiled.")
         wants_to_compile = settings.compile == "always" or self._stored.compiled
 
-        if settings.matmul == "8-bit" and self._stored.eight_bit is not None:
-            self._use_8_bits(self._supported(self._stored.eight_bit))
-        elif settings.matmul == "8-bit":
-            # The gain of 8 bits depends on compiling, so that choice cannot wait for timed steps.
-            if not wants_to_compile and trainer.steps_done == 0:
-                wants_to_compile = self._compiling_pays(self._memory.costs.seconds * trainer.settings.samples_per_step)
-            self._use_8_bits(choose_8_bit_layers(self._model, self._probe.largest, can_compile and wants_to_compile))
-
+        self._settle_arithmetic()
         if can_compile and wants_to_compile:
             self._compile()
         self._is_timing = can_compile and not wants_to_compile and trainer.steps_done < _TIMED_STEPS
@@ -76,31 +71,74 @@ class Tuner(Callback):
         self._executor.follow(replace(plan, memory=self._executor.tightest_memory_plan()))
         self._memory.replan(self._probe.measure_again(has_optimizer_state=self._trainer.steps_done > 0))
 
-    def _supported(self, layers: Mapping[str, torch.dtype]) -> dict[str, torch.dtype]:
-        """A run may continue on another device."""
-        device = self._model.context.device
-        supported = {dtype for dtype in set(layers.values()) if self._backend.has_8_bit_matmul(device, dtype)}
-        return {path: dtype for path, dtype in layers.items() if dtype in supported}
+    def _settle_arithmetic(self) -> None:
+        """If 8 bits fail in any way, as without a kernel or without the room, the run is exact."""
+        distributed = self._trainer.distributed
+        layers = self._stored.eight_bit
+        is_new = self._trainer.steps_done == 0
+        if self._settings.matmul == "exact" or (layers is None and self._settings.matmul == "automatic" and not is_new):
+            layers = None
+        elif layers is None:
+            chosen = sorted(self._choose_8_bit_layers()) if distributed.rank == 0 else None
+            layers = frozenset(distributed.broadcast(chosen) or ())
 
-    def _use_8_bits(self, layers: Mapping[str, torch.dtype]) -> None:
-        plan = replace(self._executor.plan, eight_bit=layers)
         if layers:
+            try:
+                self._switch_to(replace(self._executor.plan, eight_bit=layers))
+                return
+            except (RuntimeError, ValueError) as error:
+                self._note_8_bit_failure(error)
+            layers = frozenset()
+        plan = replace(self._executor.plan, eight_bit=layers)
+        if self._probe.smaller or self._executor.plan.memory != self._first_memory_plan:
             self._switch_to(plan)
         else:
-            self._executor.follow(plan)  # only records the choice
+            self._executor.follow(plan)
+
+    def _choose_8_bit_layers(self) -> frozenset[str]:
+        def use(layers: frozenset[str]) -> None:
+            tightest = self._executor.tightest_memory_plan()
+            self._executor.follow(replace(self._executor.plan, memory=tightest, eight_bit=layers))
+
+        try:
+            faster = eight_bit.faster_layers(self._model, self._probe.largest)
+            if not faster or self._settings.matmul == "8-bit":
+                return faster
+            with perturbed(self._model):
+                accurate, cosine = eight_bit.accurate_layers(self._model, [self._probe.largest], faster, use)
+        except RuntimeError as error:
+            self._note_8_bit_failure(error)
+            return frozenset()
+        if not accurate:
+            self._notify("Every layer stays exact: 8 bits would be faster, but would spoil this model's gradient.")
+            return accurate
+        note = f"{len(accurate)} layers multiply in 8 bits. The gradient's cosine to the exact one is {cosine:.4f}."
+        spoilers = len(faster - accurate)
+        self._notify(f"{note} {spoilers} more would spoil that, and stay exact." if spoilers else note)
+        return accurate
+
+    def _note_8_bit_failure(self, error: Exception) -> None:
+        logging.debug("Graft: 8-bit products failed", exc_info=True)
+        reason = str(error).strip().partition("\n")[0]
+        self._notify(f"Every layer stays exact, because 8-bit products failed here: {reason}")
 
     def _compiling_pays(self, step_seconds: float) -> bool:
-        costs = self._memory.costs
-        keep = self._executor.plan.memory.keep
+        costs = self._memory.costs[0]
+        plan = self._executor.plan
         # A compiled block that is recomputed repeats its attention too, which on long video outweighs the gain.
         attention_seconds = sum(
             cost.seconds[Keep.INPUTS] - cost.seconds[Keep.ATTENTION]
             for name, cost in costs.blocks.items()
-            if keep.get(name) == Keep.ATTENTION
+            if plan.memory.keep.get(name) == Keep.ATTENTION
         )
-        gain = _LEAST_GAIN - attention_seconds / max(costs.seconds, 1e-9)
-        graphs = 1 + len(set(map(block_kind, self._executor.blocks.values())))  # the first block gets one of its own
-        return gain * step_seconds * self._trainer.settings.steps > _SECONDS_PER_GRAPH * graphs
+        gain = _LEAST_GAIN - attention_seconds / max(2 * costs.seconds, 1e-9)
+
+        settings = self._trainer.settings
+        kinds = list(map(block_kind, self._executor.blocks.values()))
+        kind_of_step = kinds, self._probe.largest.noise.shape, settings.samples_per_step, self._settings
+        saved = remembered(self._model.context.device, kind_of_step, lambda: gain * step_seconds)
+        graphs = 1 + len(set(kinds))  # the first block gets one of its own
+        return saved * settings.steps > _SECONDS_PER_GRAPH * graphs
 
     def _compile(self) -> None:
         """If that fails in any way, the run goes on uncompiled."""
@@ -135,7 +173,7 @@ class Tuner(Callback):
 
     def _rounding_error(self, batch: Sequence[NoisedSample], gradient: Tensor) -> float:
         """How far the gradient moves when the input changes in its last bit, so that everything rounds anew."""
-        last_bit = 2**-7 if self._settings.matmul == "8-bit" else torch.finfo(self._model.context.dtype).eps
+        last_bit = 2**-7 if self._executor.plan.eight_bit else torch.finfo(self._model.context.dtype).eps
         nudged = []
         for item in batch:
             random_signs = item.noise.roll(1, -1).sign()

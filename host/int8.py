@@ -1,0 +1,46 @@
+"""comfy-kitchen's int8 kernels. They are fused on CUDA with no compiler, and plain PyTorch elsewhere."""
+
+from importlib.metadata import version
+
+import comfy_kitchen
+import torch
+from comfy_kitchen.tensor import TensorWiseINT8Layout
+from torch import Tensor
+
+
+class KitchenInt8:
+    """The `Int8Kernels` of one network."""
+
+    def __init__(self) -> None:
+        self._inverse_rotations: dict[tuple[int, torch.dtype], Tensor] = {}
+
+    def quantise(self, weight: Tensor, group: int) -> tuple[Tensor, Tensor]:
+        codes, stored = TensorWiseINT8Layout.quantize(weight, per_channel=True, convrot=True, convrot_groupsize=group)
+        return codes, stored.scale
+
+    def linear(self, x: Tensor, codes: Tensor, scales: Tensor, bias: Tensor | None, group: int) -> Tensor:
+        rotation = {"convrot": True, "convrot_groupsize": group} if group else {}
+        return comfy_kitchen.int8_linear(x, codes, scales, bias, out_dtype=x.dtype, **rotation)
+
+    def rotate_back(self, rotated: Tensor, group: int) -> Tensor:
+        key = group, rotated.dtype
+        if key not in self._inverse_rotations:
+            self._inverse_rotations[key] = _inverse_rotation(group).to(rotated)
+        return (rotated.reshape(-1, group) @ self._inverse_rotations[key]).view(rotated.shape)
+
+    def release(self) -> None:
+        self._inverse_rotations.clear()
+
+
+def _inverse_rotation(group: int) -> Tensor:
+    """What dequantising makes of the identity."""
+    identity = torch.eye(group, dtype=torch.int8)
+    return torch.ops.comfy_kitchen.dequantize_int8_convrot_weight(identity, torch.ones(group, 1), group)
+
+
+def describe_kernels(device: torch.device) -> str:
+    """Which of comfy-kitchen's backends multiplies on this device."""
+    x = torch.empty(32, 256, device=device)
+    arguments = {"x": x, "weight": x.to(torch.int8), "weight_scale": x[0, :1], "out_dtype": x.dtype}
+    backend = comfy_kitchen.registry.get_capable_backend("int8_linear", arguments)
+    return f"comfy-kitchen {version('comfy-kitchen')}, {backend} backend"

@@ -1,0 +1,22 @@
+"""Tells a layer that its output will not be read, because its block is run again only for what it saves."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_STOPS_AFTER: ContextVar[Callable[[int], bool] | None] = ContextVar("stops_after", default=None)
+
+
+@contextmanager
+def stopping_when(stops_after: Callable[[int], bool]) -> Iterator[None]:
+    """`stops_after(count)` says whether the run ends once so many more tensors have been saved for backward."""
+    token = _STOPS_AFTER.set(stops_after)
+    try:
+        yield
+    finally:
+        _STOPS_AFTER.reset(token)
+
+
+def stops_after_saving(count: int) -> bool:
+    stops_after = _STOPS_AFTER.get()
+    return stops_after is not None and stops_after(count)

@@ -1,0 +1,33 @@
+"""Computes the modulation layers' outputs for the coming steps, while their weights are off the device."""
+
+from ..offload.plan import PASSES_AHEAD
+from .batches import Batches
+from .loop import Callback, Step
+from .objective import NoisedSample
+from .trainer import Trainer
+
+
+class Lookahead(Callback):
+    """A step is a function of its number, so its samples and sigmas are known before it."""
+
+    def __init__(self, batches: Batches) -> None:
+        self._batches = batches
+        self._ready_until = 0  # the first step that has not been computed ahead
+
+    def on_start(self, trainer: Trainer) -> None:
+        self._look_ahead(trainer)
+
+    def on_step(self, trainer: Trainer, step: Step) -> None:
+        self._look_ahead(trainer)
+
+    def _look_ahead(self, trainer: Trainer) -> None:
+        model = trainer.model
+        if trainer.steps_done < self._ready_until or not model.network.executor.precomputes:
+            return
+        passes: list[list[NoisedSample]] = []
+        for step in range(trainer.steps_done, trainer.settings.steps):
+            passes += model.micro_batches(self._batches(step))
+            self._ready_until = step + 1
+            if len(passes) >= PASSES_AHEAD:
+                break
+        trainer.memory.retry_on_oom(lambda: model.precompute(passes))
