@@ -1,14 +1,14 @@
 """How much memory training takes: on a GPU, traced on the tests' stand-in for one, and in RAM."""
 
-import sys
+import math
 import time
 from typing import Any
 
 import comfy.model_management as management
 import torch
-from bootstrap import ROOT
 from cases import CASES
 from measure import peak_memory
+from modelled.cards import CARDS
 from step_clock import StepClock
 
 from graft.offload.executor import Executor
@@ -27,20 +27,19 @@ def _train(case: str, model: Any, steps: int = 3, **performance: Any) -> tuple[f
 
 
 def under_a_limit(case: str, gigabytes: float) -> dict[str, Any]:
-    """Trains on fp8 weights. Sizes are in bytes. Without a GPU they are traced, and the seconds mean nothing."""
+    """Trains on fp8 weights. Sizes are in bytes. Without a GPU they are traced, and there are no seconds."""
     if measured := torch.cuda.is_available():
         model = CASES[case].build(torch.float8_e4m3fn)
         seconds, executor = _train(case, model, steps=7, memory_limit_gb=gigabytes)
         peak, reserved = torch.cuda.max_memory_allocated(), torch.cuda.max_memory_reserved()
     else:
-        sys.path.append(str(ROOT / "tests" / "support"))
-        import standin
+        from modelled import runs  # which registers the stand-in device, so there must be no GPU
 
-        standin.register()
-        with standin.plugged_in(tracing=True) as gpu:
-            model = CASES[case].outline(torch.float8_e4m3fn, torch.device("standin", 0))
-            seconds, executor = _train(case, model, memory_limit_gb=gigabytes)
-        peak = reserved = gpu.highest
+        with runs.traced(CARDS["RTX 3060"]), runs.cuda_kernels():
+            model = CASES[case].outline(torch.float8_e4m3fn, torch.device(runs.DEVICE))
+            _, executor = _train(case, model, memory_limit_gb=gigabytes)
+            peak = reserved = runs.standin.gpu.highest
+        seconds = math.nan
     sizes = {"peak": peak, "reserved": reserved, "estimate": executor.plan.memory.peak}
     return {"measured": measured, "seconds": seconds, "plan": executor.plan.memory.describe(), **sizes}
 

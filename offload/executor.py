@@ -69,13 +69,14 @@ class Executor:
         elif not plan.compiled:
             self._close_compiler()
         self.plan = plan
-        self.streamer.stream_only(plan.memory.streamed)
+        self.streamer.stream_only(plan.memory.streamed, plan.memory.buffers)
 
     def follow_memory_plan(self, memory: MemoryPlan) -> None:
         self.follow(replace(self.plan, memory=memory))
 
     def tightest_memory_plan(self) -> MemoryPlan:
-        return MemoryPlan(dict.fromkeys(self.blocks, Keep.NOTHING), frozenset(self.streamer.sizes))
+        keep = dict.fromkeys(self.blocks, Keep.NOTHING)
+        return MemoryPlan(keep, frozenset(self.streamer.sizes), buffers=self.plan.memory.buffers)
 
     def in_int8(self, weight: FrozenWeight) -> Int8MatmulWeight:
         assert self._int8_kernels is not None

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 
+BUFFERS = 2  # on the device: one is read while the other fills
 PASSES_AHEAD = 32  # that precomputed layers are computed for at a time
 
 
@@ -24,6 +25,7 @@ class MemoryPlan:
     streamed: frozenset[str] = frozenset()  # blocks, and their precomputed layers, whose weights stay on the host
     micro_batch: int = 1  # samples that run through the model together
     peak: int = 0  # bytes, as estimated
+    buffers: int = BUFFERS  # for streamed blocks. With one, nothing is prefetched.
     smaller: Mapping[float, "MemoryPlan"] = field(default_factory=dict)  # for samples up to each of these sizes
 
     def for_size(self, size: float) -> "MemoryPlan":
@@ -40,6 +42,8 @@ class MemoryPlan:
         }
         phrases = [f"{count} of {len(levels)} blocks {what}" for what, count in counts.items() if count]
         summary = ", ".join(phrases) or "no block streamed or recomputed"
+        if self.buffers < BUFFERS:
+            summary += ", nothing prefetched"
         if self.streamed - self.keep.keys():
             summary += ", modulation computed ahead"
         if any(plan.keep != self.keep for plan in self.smaller.values()):

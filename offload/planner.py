@@ -4,13 +4,13 @@ Weights cannot move between steps for free, so all sizes of sample stream the sa
 its own levels of keeping and its own micro-batch.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from .costs import Costs, WeightCost
 from .levels import Levels, LevelSearch
-from .plan import PASSES_AHEAD, Keep, MemoryPlan
+from .plan import BUFFERS, PASSES_AHEAD, Keep, MemoryPlan
 from .stream import buffer_bytes
 
 _GOLDEN_RATIO = (5**0.5 - 1) / 2  # its multiples, modulo 1, spread evenly however few are taken
@@ -40,22 +40,26 @@ class Planner:
 
         self._precomputed = frozenset(name for name, weight in weights.items() if weight.is_precomputed)
         counts = range(len(weights) - len(self._precomputed) + 1) if streamed_count is None else [streamed_count]
-        # Buffers are as large as the largest streamed block, so neither small nor large blocks always come first.
-        sets = {self._blocks(count, largest) | self._precomputed for count in counts for largest in (False, True)}
+        sets = {blocks | self._precomputed for count in counts for blocks in self._sets_of(count)}
         if 0 in counts:
             sets.add(frozenset())
         self._streamed_sets = sorted(sets, key=self._sent_bytes)
 
     def fastest(self, budget: float) -> MemoryPlan | None:
         """The fastest plan within so many bytes, if any fits."""
-        candidates = [self._for_all_sizes(streamed, budget) for streamed in self._streamed_sets]
-        fitting = [candidate for candidate in candidates if candidate]
-        return min(fitting, key=lambda candidate: candidate.seconds).plan if fitting else None
+        best = None
+        for streamed in self._streamed_sets:
+            if best and self._least_seconds(streamed) >= best.seconds:
+                continue
+            candidate = self._for_all_sizes(streamed, budget)
+            if candidate and (best is None or candidate.seconds < best.seconds):
+                best = candidate
+        return best.plan if best else None
 
-    def smallest(self) -> MemoryPlan:
+    def smallest(self, buffers: int = BUFFERS) -> MemoryPlan:
         costs, search = self._sizes[0]
-        streamed = min(self._streamed_sets, key=self._weight_bytes)
-        return self._plan(costs, search.lowest(), streamed, self._micro_batches[-1])
+        streamed = min(self._streamed_sets, key=lambda names: self._weight_bytes(names, buffers))
+        return self._plan(costs, search.lowest(), streamed, self._micro_batches[-1], buffers)
 
     def _for_all_sizes(self, streamed: frozenset[str], budget: float) -> _Candidate | None:
         seconds = 0.0
@@ -78,36 +82,45 @@ class Planner:
         for micro_batch in self._micro_batches:
             levels = search.fastest(room // micro_batch)
             if levels:
-                seconds = self._seconds(costs, levels, streamed, micro_batch)
+                seconds = self._seconds(costs, levels.seconds, streamed, micro_batch)
                 candidates.append(_Candidate(seconds, self._plan(costs, levels, streamed, micro_batch)))
         return min(candidates, key=lambda candidate: candidate.seconds, default=None)
 
-    def _seconds(self, costs: Costs, levels: Levels, streamed: frozenset[str], micro_batch: int) -> float:
+    def _least_seconds(self, streamed: frozenset[str]) -> float:
+        """If nothing had to be recomputed."""
+        return sum(costs.share * self._seconds(costs, 0, streamed, self._micro_batches[0]) for costs, _ in self._sizes)
+
+    def _seconds(self, costs: Costs, recomputing: float, streamed: frozenset[str], micro_batch: int) -> float:
         """For one sample. Each pass needs every streamed block, and only its own computing can hide those copies."""
         seconds_per_byte = costs.seconds_per_byte / micro_batch
         transfer = seconds_per_byte * self._sent_bytes(streamed - self._precomputed)
         forward = max(costs.seconds, transfer)
-        backward = max(costs.seconds + levels.seconds, transfer)
+        backward = max(costs.seconds + recomputing, transfer)
         precomputing = seconds_per_byte * self._sent_bytes(streamed & self._precomputed) / PASSES_AHEAD
         return forward + backward + 2 * _COPY_OVERHEAD * transfer + precomputing
 
-    def _plan(self, costs: Costs, levels: Levels, streamed: frozenset[str], micro_batch: int) -> MemoryPlan:
-        peak = costs.fixed + self._weight_bytes(streamed) + micro_batch * levels.peak
-        return MemoryPlan(levels.keep, streamed, micro_batch, peak)
+    def _plan(
+        self, costs: Costs, levels: Levels, streamed: frozenset[str], micro_batch: int, buffers: int = BUFFERS
+    ) -> MemoryPlan:
+        peak = costs.fixed + self._weight_bytes(streamed, buffers) + micro_batch * levels.peak
+        return MemoryPlan(levels.keep, streamed, micro_batch, peak, buffers)
 
-    def _blocks(self, count: int, largest: bool) -> frozenset[str]:
-        """The smallest or the largest blocks. Among equals they are spread evenly, to hide copies behind the rest."""
+    def _sets_of(self, count: int) -> Iterator[frozenset[str]]:
+        """Buffers are as large as the largest streamed block, so neither small nor large blocks always come first."""
         sizes = {name: weight.sent for name, weight in self._weights.items() if not weight.is_precomputed}
-        ranked = sorted(
-            (-size if largest else size, index * _GOLDEN_RATIO % 1, name)
-            for index, (name, size) in enumerate(sizes.items())
-        )
-        return frozenset(name for _, _, name in ranked[:count])
+        # Among equals they are spread evenly, to hide copies behind the rest.
+        places = {name: index * _GOLDEN_RATIO % 1 for index, name in enumerate(sizes)}
+        smallest = sorted(sizes, key=lambda name: (sizes[name], places[name]))
+        largest = sorted(sizes, key=lambda name: (-sizes[name], places[name]))
+        yield frozenset(smallest[:count])
+        yield frozenset(largest[:count])
+        if 1 < count < len(sizes):  # the last large one may free more than is needed
+            yield frozenset([*largest[: count - 1], largest[-1]])
 
     def _sent_bytes(self, names: Collection[str]) -> int:
         return sum(self._weights[name].sent for name in names)
 
-    def _weight_bytes(self, streamed: frozenset[str]) -> int:
+    def _weight_bytes(self, streamed: frozenset[str], buffers: int = BUFFERS) -> int:
         """On the device, with the buffers."""
         resident = sum(weight.resident for name, weight in self._weights.items() if name not in streamed)
-        return resident + buffer_bytes([self._weights[name].sent for name in streamed])
+        return resident + buffer_bytes([self._weights[name].sent for name in streamed], buffers)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 import torch.nn.functional as F
@@ -15,7 +16,7 @@ from .costs import BlockCost, Costs
 from .executor import Executor
 from .meter import MemoryMeter
 from .plan import Keep
-from .recompute import Recomputation, ReplaceAttention
+from .recompute import Recomputation, ReplaceAttention, largest_small_tensor
 from .stream import Streamer, buffer_bytes
 
 
@@ -39,7 +40,7 @@ def profile_blocks(
     with executor.recomputing_with(profile.recompute):
         step()
     profile.switch_to(profile.forward_pass)
-    return profile.costs(executor.blocks, future_bytes)
+    return profile.costs(executor.blocks, future_bytes, executor.plan.memory.buffers)
 
 
 @dataclass
@@ -47,7 +48,7 @@ class _Measurement:
     """Of one block, over all its calls in the step."""
 
     input_bytes: int = 0
-    attention_bytes: int = 0
+    attention_bytes: int = 0  # and of the small tensors that are kept with it
     activation_bytes: int = 0  # all that it saves for backward
     peak_bytes: int = 0
     seconds: float = 0  # of its forward pass
@@ -93,7 +94,7 @@ class _Profile:
         self._current.peak_bytes = max(self._current.peak_bytes, peak)
         self._current = measurement
 
-    def costs(self, all_blocks: Iterable[str], future_bytes: int) -> Costs:
+    def costs(self, all_blocks: Iterable[str], future_bytes: int, buffers: int) -> Costs:
         sizes = self.streamer.sizes
         seconds_per_byte = self.streamer.seconds_per_byte()
         never_called = {name: _Measurement() for name in all_blocks if name not in self.blocks}
@@ -103,7 +104,7 @@ class _Profile:
                 name: measurement.cost(seconds_per_byte, self.meter.has_memory_stats)
                 for name, measurement in measurements.items()
             },
-            fixed=self._allocated_at_start - buffer_bytes(sizes.values()) + future_bytes,
+            fixed=self._allocated_at_start - buffer_bytes(sizes.values(), buffers) + future_bytes,
             forward_peak=self.forward_pass.peak_bytes,
             seconds=sum(measurement.seconds for measurement in measurements.values()),
             seconds_per_byte=seconds_per_byte,
@@ -120,9 +121,11 @@ class _MeasuredRecomputation(Recomputation):
         self._name = name
         self._measurement = profile.blocks[name]
         self._leaf_inputs: list[Tensor] = []  # these live on whatever the block keeps
+        self._small_with_attention = 0.0
 
     def __call__(self, *args: object, **kwargs: object) -> object:
         inputs = tensors_in((args, kwargs))
+        self._small_with_attention = largest_small_tensor(Keep.ATTENTION, inputs)
         self._leaf_inputs = [tensor for tensor in inputs if tensor.is_leaf]
         self._measurement.input_bytes += _storage_bytes(tensor for tensor in inputs if not tensor.is_leaf)
         return super().__call__(*args, **kwargs)
@@ -137,9 +140,15 @@ class _MeasuredRecomputation(Recomputation):
             collected = super()._run_again()
         self._measurement.seconds += profile.meter.clock() - began
 
-        activations = (saved.value() for saved in collected)
-        self._measurement.activation_bytes += _storage_bytes(activations, [*self._leaf_inputs, *profile.parameters])
+        activations = [saved.value() for saved in collected]
+        living_anyway = [*self._leaf_inputs, *profile.parameters]
+        self._measurement.activation_bytes += _storage_bytes(activations, living_anyway)
+        small_at_end = takewhile(self._is_small_with_attention, reversed(activations))
+        self._measurement.attention_bytes += _storage_bytes(small_at_end, living_anyway)
         return collected
+
+    def _is_small_with_attention(self, tensor: Tensor) -> bool:
+        return tensor.untyped_storage().nbytes() <= self._small_with_attention
 
     def _measured_attention(self, *args: Any, **kwargs: Any) -> Tensor:
         saved_before = len(self._collected)

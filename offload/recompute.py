@@ -22,7 +22,14 @@ from ..runtime.rerun import stopping_when
 from ..runtime.tree import map_leaves, tensors_in
 from .plan import Keep
 
-_SMALL_SHARE = 1 / 64  # of a block's largest input
+
+def largest_small_tensor(keep: Keep, inputs: object) -> float:
+    """In bytes. Tensors up to this size are kept if no larger one is saved after them.
+
+    Gates always are. Where attention is kept, so is the text's side of a two-stream block, which comes last.
+    """
+    share = 1 / 2 if keep == Keep.ATTENTION else 1 / 64
+    return share * max((tensor.nbytes for tensor in tensors_in(inputs)), default=0)
 
 
 class _AllCollected(BaseException):
@@ -96,7 +103,7 @@ class Recomputation:
 
     def __call__(self, *args: object, **kwargs: object) -> object:
         self._inputs = map_leaves((args, kwargs), Tensor, self._keep_input)
-        self._small_bytes = _SMALL_SHARE * max((tensor.nbytes for tensor in tensors_in((args, kwargs))), default=0)
+        self._small_bytes = largest_small_tensor(self._keep, (args, kwargs))
         with saved_tensors_hooks(self._drop, self._unpack), self._attention_as(self._attend_and_keep):
             return self._forward(*args, **kwargs)
 

@@ -20,17 +20,17 @@ from ..runtime.formats import FrozenWeight
 from ..runtime.formats.precomputed import PrecomputedWeight
 from ..runtime.layers import FrozenLayer
 from .costs import WeightCost
+from .plan import BUFFERS
 
-BUFFERS = 2  # on the device: one is read while the other fills
 CHUNKS = 4  # of pinned memory, through which every copy goes
 CHUNK = 16 << 20  # bytes in each
 _ALIGNMENT = 512
 _TIMED_SENDS = 2
 
 
-def buffer_bytes(sizes: Collection[int]) -> int:
+def buffer_bytes(sizes: Collection[int], buffers: int = BUFFERS) -> int:
     """The device memory that it takes to stream blocks of these sizes."""
-    return min(BUFFERS, len(sizes)) * max(sizes, default=0)
+    return min(buffers, len(sizes)) * max(sizes, default=0)
 
 
 class _PackedBlock:
@@ -116,7 +116,7 @@ class Streamer:
     def costs(self) -> dict[str, WeightCost]:
         return {name: block.cost() for name, block in self._blocks.items()}
 
-    def stream_only(self, streamed: Collection[str]) -> None:
+    def stream_only(self, streamed: Collection[str], buffers: int = BUFFERS) -> None:
         """Streams these blocks, and keeps the others on the device."""
         self._free_buffers()
         self._streamed = [name for name in self._blocks if name in streamed]
@@ -125,7 +125,7 @@ class Streamer:
             for index, weight in enumerate(self._blocks[name].weights):
                 weight.stream_from(partial(self._fetch, name, index))
         if self._streamed:
-            self._allocate_buffers()
+            self._allocate_buffers(min(buffers, len(self._streamed)))
         for name in self._blocks.keys() - self._streamed - self._resident:
             for weight in self._blocks[name].weights:
                 weight.keep_on(self._device)
@@ -165,9 +165,8 @@ class Streamer:
         self._blocks.clear()
         self._chunks.clear()
 
-    def _allocate_buffers(self) -> None:
+    def _allocate_buffers(self, count: int) -> None:
         size = max(self.sizes[name] for name in self._streamed)
-        count = min(BUFFERS, len(self._streamed))
         self._buffers = [_Buffer(torch.empty(size, dtype=torch.uint8, device=self._device)) for _ in range(count)]
         if not self._chunks:
             chunk_size = min(CHUNK, max(self.sizes.values()))

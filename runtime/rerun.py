@@ -1,4 +1,4 @@
-"""Tells a layer that its output will not be read, because its block is run again only for what it saves."""
+"""Tells a layer that its block is being run again, only for what it saves and just before its backward pass."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,6 +17,11 @@ def stopping_when(stops_after: Callable[[int], bool]) -> Iterator[None]:
         _STOPS_AFTER.reset(token)
 
 
+def is_rerun() -> bool:
+    return _STOPS_AFTER.get() is not None
+
+
 def stops_after_saving(count: int) -> bool:
+    """If so, the output of the layer that saves them is never read."""
     stops_after = _STOPS_AFTER.get()
     return stops_after is not None and stops_after(count)

@@ -146,7 +146,7 @@ class MemoryManager:
 
     def _best_plan(self) -> MemoryPlan:
         limit = self._limit
-        least = self._planner.smallest().peak
+        least = self._planner.smallest(buffers=1).peak
         if not self._meter.has_memory_stats:  # the weights are in place by now, and are not in the costs
             limit.read_free_memory_again(at_least=least)
         if least > limit.cap:
@@ -157,6 +157,8 @@ class MemoryManager:
         weights = self._executor.streamer.costs()
         with_overrides = Planner(weights, self.costs, self._micro_batches, streamed_count, _LEVELS[settings.recompute])
         plan = with_overrides.fastest(_USABLE_SHARE * limit.cap) or with_overrides.smallest()
+        if plan.peak > limit.cap:
+            plan = with_overrides.smallest(buffers=1)
         if plan.peak > limit.cap:
             raise ValueError(
                 f"With these Performance Settings the run needs {format_bytes(plan.peak)} but has "

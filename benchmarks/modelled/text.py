@@ -42,10 +42,12 @@ def step(card: str) -> dict[str, Any]:
             counts.append(timeline.kernels)
 
         def after_forward(module: object, args: object, kwargs: dict[str, Tensor], output: Tensor) -> None:
+            if not output.requires_grad:
+                counts.pop()  # this pass is no step's
+                return
             count()
-            if output.requires_grad:
-                output.register_hook(count)
-                kwargs["context"].register_hook(count)
+            output.register_hook(count)
+            kwargs["context"].register_hook(count)
 
         model = CASES["sdxl"].outline(torch.bfloat16, torch.device(DEVICE))
         model.model.diffusion_model.register_forward_pre_hook(count)

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ..backends import backend_for
 from ..custom_ops import custom_op
+from ..rerun import is_rerun
 from .base import FrozenWeight
 
 _GROUPS = 256, 64, 16  # H's size is a power of 4, and the fused kernel takes only the first
@@ -48,6 +49,7 @@ class Int8MatmulWeight(FrozenWeight):
         self._dtype = dtype
         self._group = source.rotation_group or next(group for group in _GROUPS if source.shape[1] % group == 0)
         self._held: Sequence[Tensor] | None = None  # the codes and scales, while they stand in for the source
+        self._from_rerun: Sequence[Tensor] | None = None  # those of a recomputed block, until its backward pass
 
         # Codes would double a 4-bit weight. On a CPU they lie beside the source, so they must be much smaller.
         least_ratio = 1 if backend_for(device).is_accelerator else 4
@@ -69,6 +71,7 @@ class Int8MatmulWeight(FrozenWeight):
     def unload(self) -> None:
         super().unload()
         self._held = None
+        self._from_rerun = None
 
     def dequantise(self, tensors: Sequence[Tensor], dtype: torch.dtype) -> Tensor:
         return self.source.dequantise(tensors, dtype)
@@ -84,12 +87,15 @@ class Int8MatmulWeight(FrozenWeight):
     @custom_op(lambda self, x, bias=None: (x.shape[0], self.shape[0]))
     def _int8_matmul(self, x: Tensor, bias: Tensor | None = None) -> Tensor:
         codes, scales = self._codes_and_scales()
+        if is_rerun() and x.requires_grad and not self.source.rotation_group:  # stored codes may lie in a buffer
+            self._from_rerun = codes, scales
         return self._kernels.linear(x, codes, scales, bias, self._group)
 
     @custom_op(lambda self, grad_output: (grad_output.shape[0], self.shape[1]))
     def matmul_backward(self, grad_output: Tensor) -> Tensor:
         """The scales lie along the summed axis here, so they go into the gradient."""
-        codes, scales = self._codes_and_scales()
+        codes, scales = self._from_rerun or self._codes_and_scales()
+        self._from_rerun = None
         largest = scales.amax()  # it stays out, since fp16 would round the scaled gradient to zero
         relative_scales = (scales / largest).flatten().to(grad_output.dtype)
         rotated = self._kernels.linear(grad_output * relative_scales, codes.T, largest.view(1), None, group=0)

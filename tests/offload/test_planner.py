@@ -1,5 +1,6 @@
 """The planner: its search, its estimates, and what happens when memory runs out."""
 
+import dataclasses
 import gc
 import itertools
 import re
@@ -15,9 +16,11 @@ import torch
 from torch.nn.attention import SDPBackend
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from graft.offload import executor, meter, profiler, stream
+from graft.dataset.data import Data
+from graft.offload import executor, meter, profiler, recompute, stream
+from graft.offload.costs import BlockCost, Costs, WeightCost
 from graft.offload.plan import Keep, MemoryPlan
-from graft.offload.planner import BlockCost, Costs, Planner
+from graft.offload.planner import Planner
 from graft.runtime.backends import backend_for
 from graft.training import memory
 from graft.training.model import TrainableModel
@@ -46,44 +49,110 @@ def plans(monkeypatch):
 def random_costs(rng, blocks):
     def block():
         held = np.cumsum([0, *rng.integers(1, [4, 4, 30])]) * 100
-        return BlockCost(
-            int(rng.integers(1, 3)) * 1000, held, np.cumsum([0, *rng.uniform(0.1, 1, 3)])[::-1], 2 * held[-1]
-        )
+        return BlockCost(held, np.cumsum([0, *rng.uniform(0.1, 1, 3)])[::-1], 2 * held[-1])
 
-    return Costs(
-        {str(i): block() for i in range(blocks)}, 500, 300, 3.0 * blocks, rng.uniform(1e-4, 6e-3), Keep.NOTHING
-    )
+    weights = {str(i): WeightCost(size := int(rng.integers(1, 3)) * 1000, size) for i in range(blocks)}
+    by_name = {name: block() for name in weights}
+    return weights, Costs(by_name, 500, 300, 1.5 * blocks, rng.uniform(1e-4, 6e-3), Keep.NOTHING)
 
 
-def seconds_and_bytes(costs, levels, streamed):
+def seconds_and_bytes(weights, costs, levels, streamed):
     blocks = list(costs.blocks.values())
-    sizes = [costs.blocks[name].weights for name in streamed]
-    weights = sum(block.weights for block in blocks) - sum(sizes) + min(2, len(sizes)) * max(sizes, default=0)
+    sizes = [weights[name].sent for name in streamed]
+    resident = sum(w.resident for w in weights.values()) - sum(sizes) + min(2, len(sizes)) * max(sizes, default=0)
     held = [0, *itertools.accumulate(block.held[level] for block, level in zip(blocks, levels, strict=True))]
     peak = max(before + own for before, own in zip(held, [*(b.peak for b in blocks), costs.forward_peak], strict=True))
-    compute = costs.seconds + sum(block.seconds[level] for block, level in zip(blocks, levels, strict=True))
-    return max(compute, 2 * sum(sizes) * costs.seconds_per_byte), costs.fixed + weights + peak
+    backward = costs.seconds + sum(block.seconds[level] for block, level in zip(blocks, levels, strict=True))
+    transfer = sum(sizes) * costs.seconds_per_byte
+    return max(costs.seconds, transfer) + max(backward, transfer) + transfer / 2, costs.fixed + resident + peak
 
 
 @pytest.mark.parametrize("seed", range(6))
 def test_the_plan_fits_and_is_close_to_the_best_of_all_plans(seed):
-    costs = random_costs(np.random.default_rng(seed), 5)
+    weights, costs = random_costs(np.random.default_rng(seed), 5)
     subsets = [names for count in range(6) for names in itertools.combinations(costs.blocks, count)]
-    everything = [seconds_and_bytes(costs, levels, s) for levels in itertools.product(Keep, repeat=5) for s in subsets]
-    planner = Planner(costs, [1])
+    choices = itertools.product(itertools.product(Keep, repeat=5), subsets)
+    everything = [seconds_and_bytes(weights, costs, *choice) for choice in choices]
+    planner = Planner(weights, [costs], [1])
     least = planner.smallest().peak
     assert least == min(size for _, size in everything)
     assert planner.fastest(least - 1) is None
     for budget in np.linspace(least, 2.5 * least, 8):
         plan = planner.fastest(budget)
-        seconds, size = seconds_and_bytes(costs, list(plan.keep.values()), plan.streamed)
+        seconds, size = seconds_and_bytes(weights, costs, list(plan.keep.values()), plan.streamed)
         assert size == plan.peak <= budget
         assert seconds <= 1.1 * min(time for time, size in everything if size <= budget)
 
 
 def test_with_room_nothing_is_streamed_and_a_batch_runs_whole():
-    plan = Planner(random_costs(np.random.default_rng(0), 5), [1, 2, 4]).fastest(1e9)
+    weights, costs = random_costs(np.random.default_rng(0), 5)
+    weights["modulation"] = WeightCost(1000, 1000, is_precomputed=True)
+    plan = Planner(weights, [costs], [1, 2, 4]).fastest(1e9)
     assert (plan.streamed, set(plan.keep.values()), plan.micro_batch) == (frozenset(), {Keep.EVERYTHING}, 4)
+
+
+def even_costs(transfer):
+    """Ten blocks, each with a forward pass of 1 s, and with weights as large as its activations."""
+    weights = {str(i): WeightCost(1000, 1000) for i in range(10)}
+    blocks = dict.fromkeys(weights, BlockCost([0, 0, 0, 1000], [1, 1, 1, 0], 1000))
+    return weights, Costs(blocks, 0, 0, 10, transfer / 1000, Keep.INPUTS)
+
+
+@pytest.mark.parametrize(("transfer", "streamed"), [(0.2, True), (1.5, False)])
+def test_weights_that_fit_are_streamed_only_if_the_forward_pass_hides_the_copies_too(transfer, streamed):
+    """Both passes together would hide copies of 1.5 s a block."""
+    weights, costs = even_costs(transfer)
+    assert (len(Planner(weights, [costs], [1]).fastest(12_000).streamed) == 10) == streamed
+
+
+def test_small_samples_recompute_less_and_keep_the_weights_on_the_device_for_all():
+    weights, large = even_costs(transfer=0.8)
+    small = dataclasses.replace(large.scaled(0.2), size=20, share=0.5)
+    assert len(Planner(weights, [large], [1]).fastest(12_000).streamed) == 10
+    plan = Planner(weights, [dataclasses.replace(large, share=0.5), small], [1]).fastest(12_000)
+    assert not plan.streamed and plan.peak <= 12_000
+    assert set(plan.for_size(20).keep.values()) == {Keep.EVERYTHING}
+    assert min(plan.for_size(21).keep.values()) < Keep.EVERYTHING
+
+
+def test_each_size_of_a_run_follows_its_own_plan_within_the_limit(gpu, plans, monkeypatch, caplog):
+    caplog.set_level("INFO")
+    model, large = kit.sized("flux", gpu.device, 1)
+    small = kit.data("flux", 1)
+    examples = Data((*large.examples, *small.examples))
+    roomy = afresh(model, examples, steps=4)
+    limit, reruns, peaks = 0.6 * plans[-1].peak, [0], []
+    run_again = recompute.Recomputation._run_again
+
+    def counted(self):
+        reruns[-1] += 1
+        return run_again(self)
+
+    def note(done):
+        reruns.append(0)
+        peaks.append(gpu.peak())
+
+    monkeypatch.setattr(recompute.Recomputation, "_run_again", counted)
+    tight = afresh(model, examples, [note], steps=4, performance=limited(limit))
+    assert caplog.text.count("less recomputed for smaller samples") == 1
+    assert min(reruns[2:4]) == 0 < max(reruns[2:4])  # the second epoch
+    assert max(peaks) <= limit
+    assert kit.distance(kit.flat(tight.tensors.values()), kit.flat(roomy.tensors.values())) < 1e-5
+
+
+def test_as_a_last_resort_blocks_stream_through_one_buffer(gpu, plans):
+    model, examples = kit.sized("flux", gpu.device)
+    with kit.job(model, examples, rank=4) as job:
+        planner = job.trainer.memory._planner
+        limit = (planner.smallest().peak + planner.smallest(buffers=1).peak) / 2
+        assert planner.smallest(buffers=1).peak < limit
+        items = job.batches(0)
+        kit.stir(job.trainer.model)
+        _, expected = kit.gradients(job.trainer.model, items)
+        job.trainer.model.context.memory_limit.cap = limit
+        job.trainer.memory.replan()
+        assert "nothing prefetched" in plans[-1].describe()
+        assert kit.distance(kit.gradients(job.trainer.model, items)[1], expected) < 1e-5
 
 
 @pytest.fixture(params=["cudaMallocAsync", "native"])
@@ -152,7 +221,7 @@ def test_each_level_of_keeping_takes_less_memory(gpu):
 def test_overrides_are_followed_and_every_adapter_trains(swapped, gpu, plans):
     model, examples = kit.sized("flux", gpu.device)
     result = afresh(model, examples, performance=limited(0, blocks_to_swap=swapped, recompute="every block"))
-    assert len(plans[-1].streamed) == min(swapped, 8)
+    assert len(plans[-1].streamed & plans[-1].keep.keys()) == min(swapped, 8)
     assert set(plans[-1].keep.values()) == {Keep.INPUTS}
     assert all(tensor.abs().max() > 0 for key, tensor in result.tensors.items() if "lora_up" in key)
 

@@ -1,13 +1,10 @@
-"""Compiled blocks and 8-bit products give the plain path's gradients."""
+"""Compiled blocks give the plain path's gradients, and a step waits for the device once."""
 
 import dataclasses
-import functools
 import types
 
-import formats
 import gpus
 import kit
-import practice_kit
 import pytest
 import standin
 import torch
@@ -22,11 +19,7 @@ from graft.offload.executor import Executor
 from graft.offload.plan import ExecutionPlan, Keep, MemoryPlan
 from graft.runtime.backends import backend_for
 from graft.runtime.backends.cpu import CPUBackend
-from graft.runtime.formats import DenseWeight
-from graft.runtime.formats.eight_bit_matmul import EightBitMatmulWeight
-from graft.runtime.layers import FrozenLinear
 from graft.training.settings import PerformanceSettings
-from graft.training.tuning import eight_bit
 from graft.training.tuning.tuner import Tuner
 
 
@@ -216,7 +209,7 @@ def test_real_kernels_pass_the_check_in_fewer_bits(dtype, matmul, device, monkey
         pytest.skip("needs a compiler")
     caplog.set_level("INFO")
     monkeypatch.setattr("graft.host.device.compute_dtype", lambda *_: dtype)
-    monkeypatch.setattr(eight_bit, "fastest_dtype", lambda *_: torch.int8)
+    kit.as_if_8_bits_were_faster(monkeypatch)
     examples = Data(
         tuple(examples_from_latents([{"samples": torch.randn(2, 16, 16, 16)}], [zoo.conditioning("flux", 0)], "train"))
     )
@@ -235,83 +228,6 @@ def test_a_run_that_continues_keeps_its_choice_not_to_compile(monkeypatch):
     assert not compiled
     kit.train(*inputs, steps=10, performance=PerformanceSettings(compile="always"))
     assert compiled == [True]
-
-
-@pytest.mark.parametrize(("first", "later"), [(torch.int8, None), (None, torch.int8)], ids=str)
-def test_a_run_that_continues_keeps_its_8_bit_layers_whatever_the_timings_are_now(first, later, monkeypatch):
-    examples = Data(
-        tuple(examples_from_latents([{"samples": torch.randn(1, 16, 16, 16)}], [zoo.conditioning("flux", 0)], "train"))
-    )
-    run = functools.partial(kit.train, kit.model("flux"), examples, performance=PerformanceSettings(matmul="8-bit"))
-    monkeypatch.setattr(eight_bit, "fastest_dtype", lambda *_: first)
-    whole, _ = run(name="whole", steps=4), run(steps=2)
-    monkeypatch.setattr(eight_bit, "fastest_dtype", lambda *_: later)
-    assert kit.same_tensors(run(steps=4).tensors, whole.tensors)
-
-
-@pytest.mark.parametrize("outlier", [1, 1000])
-@pytest.mark.parametrize(("kind", "error"), [(torch.int8, 0.015), (torch.float8_e4m3fn, 0.04)], ids=str)
-def test_8_bit_products_hold_up_in_both_passes_under_outlier_channels(kind, error, outlier, device):
-    old_gpu = device.type == "cuda" and torch.cuda.get_device_capability() < (8, 9)
-    if kind != torch.int8 and (old_gpu or (device.type == "cpu" and torch.__version__ < "2.8")):
-        pytest.skip("this device has no fp8 product")
-    torch.manual_seed(0)
-    weight = (torch.randn(256, 128) / 11).to(torch.float32 if kind == torch.int8 else kind).float()
-    weight[:, :5], weight[:5] = 0, 0  # the outliers add nothing, so they cannot hide the damage to the rest
-    layer = FrozenLinear(DenseWeight(weight.to(torch.float32 if kind == torch.int8 else kind)))
-    assert kind in eight_bit.candidate_dtypes(layer)
-    layer.weight = EightBitMatmulWeight.convert(layer.weight, kind, torch.float32)
-    layer.weight.keep_on(device)
-    layer.move_small_tensors(device)
-    x, gradient = torch.randn(64, 128), torch.randn(64, 256)
-    x[:, :5] *= outlier
-    gradient[:, :5] *= outlier
-    y = layer(leaf := x.to(device).requires_grad_())
-    assert 0 < kit.distance(y, x @ weight.T) < error
-    assert kit.distance(torch.autograd.grad(y, leaf, gradient.to(device))[0], gradient @ weight) < error
-
-
-@pytest.mark.parametrize("name", ["bf16", "scaled fp8", "GGUF", "nvfp4"])
-def test_8_bits_are_used_where_they_gain_with_a_gradient_cosine_above_0_999(name, gpu, monkeypatch, caplog):
-    caplog.set_level("INFO")
-    model, _ = formats.load(name, gpu.device)
-    latents, text = [{"samples": torch.randn(1, 16, 16, 16)}], zoo.conditioning("flux", 0)
-    examples, gradients = Data(tuple(examples_from_latents(latents, [text], "train"))), []
-    monkeypatch.setattr(
-        torch.nn.utils,
-        "clip_grad_norm_",
-        lambda ps, _: gradients.append(kit.flat(p.grad for p in ps)) or torch.ones(()),
-    )
-    for gains in (False, True):
-
-        def fastest(context, layer, tokens, compiled, gains=gains):
-            return torch.int8 if gains and eight_bit.candidate_dtypes(layer) else None
-
-        monkeypatch.setattr(eight_bit, "fastest_dtype", fastest)
-        kit.train(
-            model, examples, name=str(gains), steps=1, performance=PerformanceSettings(matmul="8-bit", blocks_to_swap=2)
-        )
-    assert ("12 layers in 8-bit arithmetic" in caplog.text) == (name != "nvfp4")
-    assert torch.equal(*gradients) == (name == "nvfp4")  # four bits stay as they are
-    assert torch.cosine_similarity(*gradients, 0) > 0.999
-
-
-def test_the_timing_picks_8_bits_only_if_they_are_quicker(monkeypatch, caplog):
-    caplog.set_level("INFO")
-    examples = Data(
-        tuple(examples_from_latents([{"samples": torch.randn(1, 16, 16, 16)}], [zoo.conditioning("flux", 0)], "train"))
-    )
-    for exact, count in ((0.5, 0), (5, 12)):
-
-        def timed(context, work, exact=exact):
-            work()
-            return 1 if hasattr(work, "func") else exact
-
-        monkeypatch.setattr(eight_bit, "_seconds", timed)
-        kit.train(
-            kit.model("flux"), examples, name=str(count), steps=1, performance=PerformanceSettings(matmul="8-bit")
-        )
-        assert f" {count} layers in 8-bit arithmetic" in caplog.text
 
 
 def test_there_is_no_backward_pass_below_the_first_adapted_block():
@@ -357,16 +273,3 @@ def test_that_wait_comes_after_adamw_is_queued_and_a_bad_step_still_changes_noth
         state["optimizers"] = state["optimizers"][0]["state"]
     for key in ("parameters", "optimizers", "averages"):
         torch.testing.assert_close(after[key], before[key], rtol=0, atol=0)
-
-
-@pytest.mark.slow
-def test_8_bits_end_within_2_percent_of_the_exact_validation_loss(monkeypatch, caplog):
-    caplog.set_level("INFO")
-    monkeypatch.setattr(eight_bit, "fastest_dtype", lambda *_: torch.int8)  # at this size they would gain no time
-    data, unseen = practice_kit.toadstools(0), practice_kit.unseen_toadstools()
-    runs = (
-        practice_kit.trained(data, steps=200, performance=PerformanceSettings(matmul=m)) for m in ("exact", "8-bit")
-    )
-    exact, narrow = (practice_kit.loss_on(model, unseen) for model in runs)
-    assert "16 layers in 8-bit arithmetic" in caplog.text
-    assert narrow == pytest.approx(exact, rel=0.02) and narrow != exact

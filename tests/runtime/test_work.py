@@ -8,6 +8,9 @@ import torch
 from cases import CASES
 from torch.utils.flop_counter import FlopCounterMode
 
+from graft.adapters.settings import AdapterSettings
+from graft.offload.plan import Keep, MemoryPlan
+
 aten = torch.ops.aten
 
 
@@ -53,3 +56,39 @@ def test_garbage_is_not_searched_for_in_a_step_but_is_again_after_a_failed_one()
         with pytest.raises(OSError, match="False"):
             kit.trainer(trainable, 0).step(kit.batch(trainable, kit.data("flux", 1)))
         assert gc.isenabled()
+
+
+@pytest.mark.parametrize(("keep", "spared"), [(Keep.INPUTS, 0.15), (Keep.ATTENTION, 0.3)])
+def test_a_recomputed_block_stops_before_its_last_product(keep, spared):
+    """A double block's text side comes last, so its picture side is spared only where the text's is kept."""
+    case = CASES["flux-quick"]
+    with kit.trainable(case.build()) as trainable:
+        items = kit.batch(trainable, case.data())
+        forward = linear_flops(lambda: trainable.objective.loss(items))
+        kit.attach(trainable, "LoRA", 4, 0)
+        kit.stir(trainable)
+        kept = linear_flops(lambda: trainable.backward(items))
+        _, expected = kit.gradients(trainable, items)
+        trainable.network.executor.follow_memory_plan(MemoryPlan(dict.fromkeys(trainable.network.blocks, keep)))
+        assert linear_flops(lambda: trainable.backward(items)) - kept < (1 - spared) * forward
+        assert torch.equal(kit.gradients(trainable, items)[1], expected)
+
+
+@pytest.mark.parametrize("adapter", [AdapterSettings(), AdapterSettings(alpha=3, dropout=0.3)])
+def test_in_16_bits_all_adapters_are_cast_at_once_and_get_the_same_gradients(adapter, device):
+    with kit.trainable(kit.model("flux", device), dtype=torch.bfloat16, adapter=adapter) as trainable:
+        kit.attach(trainable, "LoRA", 4, 0)
+        kit.stir(trainable)
+        items, gradients, casts = kit.batch(trainable, kit.data("flux", 1)), [], []
+        shapes = [list(parameter.shape) for parameter in trainable.parameters()]
+        for recomputed in (False, True):
+            kit.recompute(trainable, recomputed)
+            trainable.zero_grad()
+            with torch.profiler.profile(
+                activities=[torch.profiler.ProfilerActivity.CPU], record_shapes=True
+            ) as profile:
+                trainable.backward(items, dropout_seed=[1])
+            casts.append(sum(e.name == "aten::_to_copy" and e.input_shapes[0] in shapes for e in profile.events()))
+            gradients.append({key: p.grad for key, p in trainable.named_parameters().items() if p.grad is not None})
+    assert casts[0] <= casts[1] - 2 * len(shapes)
+    assert kit.same_tensors(*gradients)

@@ -32,6 +32,7 @@ from graft.training.memory import MemoryManager
 from graft.training.model import TrainableModel, add_adapters
 from graft.training.settings import TrainSettings
 from graft.training.trainer import Trainer
+from graft.training.tuning import eight_bit
 
 needs_muon = pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="needs PyTorch 2.9 or later")
 OPTIMIZERS = [pytest.param(name, marks=needs_muon if name == "Muon" else []) for name in optimizers.OPTIMIZERS]
@@ -100,6 +101,13 @@ def trainer(trainable, learning_rate):
     limit, performance = trainable.context.memory_limit, trainable.settings.performance
     memory = MemoryManager(trainable.network.executor, limit, performance, [no_costs], [1])
     return Trainer(trainable, memory, DistributedState())
+
+
+def as_if_8_bits_were_faster(monkeypatch, share=0.5):
+    """Small layers gain no time. Every linear layer of a block with more than a few tokens now takes this share."""
+    monkeypatch.setattr(eight_bit, "_SMALLEST_SIDE", 16)
+    monkeypatch.setattr(eight_bit, "_FEWEST_TOKENS", 9)
+    monkeypatch.setattr(eight_bit, "time_against_exact", lambda *_: share)
 
 
 def apply_adapter(patcher, tensors):

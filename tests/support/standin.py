@@ -242,7 +242,10 @@ def _copy(target, source, non_blocking=False):
             gpu.copied_in += source.nbytes
             gpu.copied_in_on_side_streams += source.nbytes * (stream is not _main)
         else:
-            target.fill_(1) if gpu.tracing else target.copy_(_behind(source))
+            if not gpu.tracing:
+                target.copy_(_behind(source))
+            elif target.numel() < 2**21:  # nothing reads a larger one, which is an offloaded activation
+                target.fill_(1)
             gpu.copied_out += source.nbytes
             if non_blocking:
                 raise RuntimeError("The stand-in cannot tell when the host reads a copy that it has not waited for.")

@@ -4,8 +4,10 @@ import dataclasses
 
 import comfy.sd
 import files
+import gpus
 import kit
 import pytest
+import standin
 import torch
 import zoo
 from nodes import CLIPTextEncode
@@ -178,3 +180,13 @@ def test_a_sliders_text_adapter_trains_at_the_strength_that_the_loader_gives_it(
         assert trainable.objective.loss([dataclasses.replace(item, sample=sample)]).item() == pytest.approx(
             loss, rel=1e-4
         )
+
+
+@pytest.mark.skipif(not standin.POSSIBLE, reason="counts on the stand-in")
+@pytest.mark.parametrize("family", ["flux", "sdxl"])
+def test_the_host_waits_for_the_device_once_a_step_while_the_text_encoder_trains(family):
+    waits = []
+    with gpus.KINDS["standin"]() as gpu:
+        setup = Setup(family, gpu.device)
+        setup.train(setup.text(), [lambda done: waits.append(standin.gpu.waits)], steps=4, save_every=0)
+    assert waits[2] - waits[1] == 1

@@ -36,8 +36,9 @@ def uses_ema(settings: OptimizerSettings) -> bool:
     return settings.ema > 0 and not OPTIMIZERS[settings.optimizer].has_own_average
 
 
-def optimizer_state_bytes(parameters: Sequence[nn.Parameter], settings: OptimizerSettings) -> int:
-    copies = OPTIMIZERS[settings.optimizer].state_size + (1 if uses_ema(settings) else 0)
+def optimizer_state_bytes(parameters: Sequence[nn.Parameter], settings: OptimizerSettings, ema: bool = True) -> int:
+    """The EMA exists from the start, and the rest from the first step."""
+    copies = OPTIMIZERS[settings.optimizer].state_size + (1 if ema and uses_ema(settings) else 0)
     return int(copies * sum(parameter.nbytes for parameter in parameters))
 
 

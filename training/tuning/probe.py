@@ -69,12 +69,16 @@ class Probe:
         return memory
 
     def measure_again(self, has_optimizer_state: bool) -> list[Costs]:
-        """For each class of sizes, once the way that blocks run is settled."""
+        """For each class of sizes, once there is a trainer and the way that blocks run is settled."""
+        model = self._model
+        state_bytes = 0
+        if not has_optimizer_state:
+            state_bytes = optimizer_state_bytes(model.parameters(), model.settings.optimizer, ema=False)
         largest_share = 1 - sum(size_class.share for size_class in self.smaller)
-        costs = [replace(self._measure(self.largest, has_optimizer_state), share=largest_share)]
+        costs = [replace(self._measure(self.largest, state_bytes), share=largest_share)]
         for item, share in self.smaller:
-            costs.append(replace(self._measure(item, has_optimizer_state), size=item.sample.size, share=share))
-        self._model.zero_grad()
+            costs.append(replace(self._measure(item, state_bytes), size=item.sample.size, share=share))
+        model.zero_grad()
         return costs
 
     def largest_micro_batch(self) -> list[NoisedSample]:
@@ -82,10 +86,12 @@ class Probe:
         size = self.micro_batch_sizes[-1]
         return [replace(_rolled(self.largest, shift), weight=1 / size) for shift in range(size)]
 
-    def _measure(self, item: NoisedSample, has_optimizer_state: bool = False) -> Costs:
+    def _measure(self, item: NoisedSample, state_bytes: int | None = None) -> Costs:
+        """`state_bytes` is what the optimiser has yet to allocate, which by default is all."""
         model = self._model
         parameters = model.parameters()
-        future_bytes = 0 if has_optimizer_state else optimizer_state_bytes(parameters, model.settings.optimizer)
+        all_state_bytes = optimizer_state_bytes(parameters, model.settings.optimizer)
+        future_bytes = all_state_bytes if state_bytes is None else state_bytes
         if self._accumulates:  # a second pass starts with all the gradients held
             future_bytes += sum(parameter.nbytes for parameter in parameters)
         model.zero_grad()
