@@ -17,6 +17,7 @@ import torch
 from bootstrap import ROOT
 from measure import isolated, print_table
 from modelled import tables as modelled_tables
+from turns import median_seconds
 
 _CPU_CASES = [f"{family}-{size}" for family in ("flux", "wan", "sdxl") for size in ("small", "large")] + ["sdxl-thin"]
 
@@ -61,6 +62,10 @@ def modelled(arguments: argparse.Namespace) -> None:
     modelled_tables.steps(arguments.against, arguments.cases)
 
 
+def whole_run(arguments: argparse.Namespace) -> None:
+    modelled_tables.whole_run()
+
+
 def pricing(arguments: argparse.Namespace) -> None:
     modelled_tables.pricing(arguments.cases or _CPU_CASES[:6])
 
@@ -70,6 +75,27 @@ def steps(arguments: argparse.Namespace) -> None:
     print(f"{machine}, torch {torch.__version__}\n")
     for case in _cases(arguments):
         _compare("steps", case, arguments)
+
+
+def arithmetic(arguments: argparse.Namespace) -> None:
+    """On a CPU: the default step beside the exact one, and beside the strongest peer."""
+    trainers = [name for name in isolated("steps", "names", "arithmetic") if re.search(arguments.trainers, name)]
+
+    def row(case: str) -> list[str]:
+        seconds = median_seconds("arithmetic", case, trainers, arguments.steps)
+        return [case, *(f"{seconds[name]:.2f}" for name in trainers)]
+
+    cases = arguments.cases or ["flux-wide", "wan-wide", "flux-small", "wan-small"]
+    print_table(["Seconds a step", *trainers], map(row, cases))
+
+
+def int8_learning(arguments: argparse.Namespace) -> None:
+    def row(task: str) -> tuple[str, ...]:
+        exact, rounded = zip(*isolated("int8_learning", "gains", task), strict=True)
+        by_seed = ", ".join(f"{gain / exact_gain:.1%}" for gain, exact_gain in zip(rounded, exact, strict=True))
+        return task, f"{sum(exact) / len(exact):.4g}", f"{sum(rounded) / sum(exact):.1%}", by_seed
+
+    print_table(["", "Fall in held-out loss, exact", "In 8 bits, of that", "By seed"], map(row, ["DINOv2", "DDPM"]))
 
 
 def algorithms(arguments: argparse.Namespace) -> None:
@@ -180,7 +206,7 @@ def lessons(arguments: argparse.Namespace) -> None:
 PARTS = {
     part.__name__: part
     for part in (
-        *(modelled, pricing),
+        *(modelled, whole_run, pricing, arithmetic, int8_learning),
         *(steps, algorithms, capped, start, check, datasets, photographs),
         *(small_gpu, memory, runs, ranks, lessons, convergence),
     )

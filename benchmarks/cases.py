@@ -113,6 +113,8 @@ CASES = {
     "flux-large": _flux(1024, 2, 4, side=72, tokens=192, rank=16),
     "wan-small": _wan(512, 4, (3, 30, 30), tokens=96, rank=4),
     "wan-large": _wan(768, 6, (5, 32, 32), tokens=192, rank=16),
+    "flux-wide": _flux(1536, 1, 2, side=64, tokens=128, rank=16),
+    "wan-wide": _wan(1536, 2, (3, 40, 40), tokens=128, rank=16),
     "sdxl-small": _sdxl(64, (1, 2), side=64, rank=4),
     "sdxl-large": _sdxl(128, (2, 4), side=72, rank=16),
     # All of SDXL's layers with almost no arithmetic: about the host's time, which bounds a step on a fast GPU.

@@ -45,7 +45,7 @@ METHODS = {
 }
 
 
-def _training(session: Session, method: Method, factor: float) -> Iterator[OptimizerSet]:
+def training(session: Session, method: Method, factor: float) -> Iterator[OptimizerSet]:
     """Yields after each step."""
     settings = OptimizerSettings(**{"ema": 0, "momentum": 0.9, **method.optimizer})
     if method.gradient_start:
@@ -66,7 +66,7 @@ def _curves(task: str, factors: Mapping[str, float], seed: int, every: int) -> d
     """The methods take each step in turn, so that the machine's drift falls on all alike."""
     with ExitStack() as stack:
         sessions: dict[str, Session] = {name: stack.enter_context(TASKS[task](seed)) for name in factors}
-        runs = {name: _training(sessions[name], METHODS[name], factor) for name, factor in factors.items()}
+        runs = {name: training(sessions[name], METHODS[name], factor) for name, factor in factors.items()}
         seconds = dict.fromkeys(runs, 0.0)
         curves: dict[str, Curve] = {name: [] for name in runs}
         for done in range(1, STEPS + 1):

@@ -108,7 +108,7 @@ def _practice(name: str, seed: int) -> Iterator[Session]:
         yield _Practice(build_model(context, settings, sets[0]), sets, seed)
 
 
-class _Dino(Session):
+class Dino(Session):
     """DINOv2, taught to predict the flow of noisy photographs through a fixed random head."""
 
     def __init__(self, seed: int) -> None:
@@ -147,7 +147,7 @@ class _Dino(Session):
 
 @contextmanager
 def _dino(seed: int) -> Iterator[Session]:
-    yield _Dino(seed)
+    yield Dino(seed)
 
 
 TASKS: dict[str, Any] = {

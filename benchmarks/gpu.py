@@ -24,10 +24,10 @@ from bootstrap import ROOT
 PART_SECONDS = 450
 # Each group is one job.
 TESTS = {
-    "gradients": ["gradients", "numerics"],
-    "memory": ["streaming", "planner"],
+    "gradients": ["gradients", "numerics", "int8", "rope"],
+    "memory": ["streaming", "planner", "precomputing"],
     "the rest": [
-        *("paging", "check", "step", "context", "speed", "gguf", "loading", "targets"),
+        *("paging", "check", "step", "context", "speed", "work", "gguf", "loading", "targets"),
         *("adapters", "objectives", "text", "watching", "against_diffusers", "extending"),
     ],
 }
@@ -75,8 +75,8 @@ def all_jobs() -> list[Job]:
         compare("A step beside other trainers'", "steps", first, main_rows),
         compare("Within 24 GB", "capped", first, ".*(fp8|checkpointed)"),
         _tests("memory", environment=_COMFYUI_ALLOCATOR),
-        compare("In 8 bits", "steps", first, "Graft(, 8-bit)?"),
-        compare("Compiled", "steps", first, r"(Graft|diffusers \+ PEFT), compiled"),
+        compare("With and without 8 bits", "steps", first, "Graft(, exact)?"),
+        compare("Compiled", "steps", first, r"(Graft|diffusers \+ PEFT(, int8)?), compiled"),
         *(compare("A step beside other trainers'", "steps", case, main_rows) for case in others),
         *(_tests(group, slow=True) for group in TESTS),
         _bench("The smallest GPUs, and streaming", "memory"),

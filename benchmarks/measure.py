@@ -17,9 +17,14 @@ import psutil
 import torch
 
 
+def command_for(module: str, function: str, *arguments: Any, pack: Path = bootstrap.ROOT) -> list[str]:
+    """The command that calls the function, with the Graft that is in `pack`."""
+    return [sys.executable, __file__, module, function, json.dumps(arguments), str(pack)]
+
+
 def isolated(module: str, function: str, *arguments: Any, pack: Path = bootstrap.ROOT) -> Any:
-    """What the function returns, with the Graft that is in `pack`. If it fails, this raises with what it printed."""
-    command = [sys.executable, __file__, module, function, json.dumps(arguments), str(pack)]
+    """What the function returns. If it fails, this raises with what it printed."""
+    command = command_for(module, function, *arguments, pack=pack)
     finished = subprocess.run(command, capture_output=True, encoding="utf-8")
     if finished.returncode:
         raise ChildProcessError(finished.stderr.strip() or "killed")

@@ -59,7 +59,7 @@ def _error(case: str, gradient: torch.Tensor) -> float:
         register_optimizer_step_post_hook(lambda optimizer, *_: exact.append(_gradient(optimizer))),
         patch("graft.host.device.compute_dtype", return_value=torch.float32),
     ):
-        graft_on_mkl(CASES[case], 1)
+        graft_on_mkl(CASES[case], 1, compile="never", matmul="exact")
     return ((gradient - exact[0]).norm() / exact[0].norm()).item()
 
 

@@ -35,10 +35,10 @@ def graft(case: Case, steps: int, algorithm: str = "LoRA", fp8: bool = False, **
     TrainLora.execute(model, data, steps=steps, rank=case.rank, algorithm=algorithm, performance=chosen)
 
 
-def graft_on_mkl(case: Case, steps: int, compile: str = "never") -> None:
+def graft_on_mkl(case: Case, steps: int, **performance: Any) -> None:
     """Without the faster matrix library that only AMD processors get."""
     with patch.object(amd_cpu, "ENABLED", False):
-        graft(case, steps, compile=compile)
+        graft(case, steps, **performance)
 
 
 @torch.inference_mode()
@@ -90,11 +90,16 @@ def diffusers(
     checkpointed: bool = False,
     compiled: bool = False,
     capped: bool = False,
+    int8: bool = False,
 ) -> None:
     import peers
 
     model, loss = _peer(case)
     device, trained = model.device, peers.adapt(model, algorithm, case.rank, lycoris)
+    if int8:
+        import peer_int8
+
+        peer_int8.convert(model)
     if capped:
         model.enable_layerwise_casting(_FP8, trained[0].dtype, ("lora", "norm$", "norm_", "embed"))
     if capped and device.type == "cuda":
@@ -116,23 +121,34 @@ def diffusers(
 
 
 type Trainer = Callable[[Case, int], None]
+
+
+def _arithmetics(trainer: Callable[..., None], library: str) -> dict[str, Trainer]:
+    return {
+        f"Exact{library}": partial(trainer, compile="never", matmul="exact"),
+        f"Default{library}": partial(trainer, compile="never"),
+        f"Compiled{library}": partial(trainer, compile="always"),
+    }
+
+
+_STRONGEST_PEER: dict[str, Trainer] = {"diffusers + PEFT, int8, compiled": partial(diffusers, int8=True, compiled=True)}
 # The tables. Each one's first row is its unit.
 TRAINERS: dict[str, dict[str, Trainer]] = {
     "steps": {
         "Graft": partial(graft, compile="never"),
         "Graft, compiled": partial(graft, compile="always"),
-        "Graft, 8-bit": partial(graft, compile="never", matmul="8-bit"),
-        "Graft, compiled and 8-bit": partial(graft, compile="always", matmul="8-bit"),
-        **(
-            {"Graft on MKL": graft_on_mkl, "Graft on MKL, compiled": partial(graft_on_mkl, compile="always")}
-            if amd_cpu.ENABLED and not torch.accelerator.is_available()
-            else {}
-        ),
+        "Graft, exact": partial(graft, compile="never", matmul="exact"),
         "ComfyUI": comfyui,
         "ComfyUI, bypass mode": partial(comfyui, bypass_mode=True),
         "diffusers + PEFT": diffusers,
         "diffusers + PEFT, compiled": partial(diffusers, compiled=True),
         "diffusers + PEFT, checkpointed": partial(diffusers, checkpointed=True),
+        **_STRONGEST_PEER,
+    },
+    "arithmetic": {
+        **_arithmetics(graft, ""),
+        **(_arithmetics(graft_on_mkl, " on MKL") if amd_cpu.ENABLED else {}),
+        **_STRONGEST_PEER,
     },
     "algorithms": {
         **{

@@ -46,8 +46,6 @@ class _FusedRope(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor, None, None]:
         (rotations,) = ctx.saved_tensors
-        if grad_output.stride(-1) != 1:
-            grad_output = grad_output.contiguous()
         return ctx.kernel(grad_output, rotations.mT.contiguous()), None, None
 
 

@@ -18,7 +18,6 @@ _STEPS = [
     ("flux.1", "H100", [1024]),
     ("qwen-image", "RTX 4070", [1024]),
     ("qwen-image", "H100", [1024]),
-    ("sdxl", "RTX 3060", [1024]),
     ("sdxl", "H100", [1024]),
 ]
 
@@ -54,6 +53,12 @@ def steps(commit: str, cases: list[str] | None) -> None:
     header = ["Modelled", "Seconds a step", f"At {commit}", "Gain", "Kernels", "Waits", "The device's seconds", "Plan"]
     with _checked_out(commit) as earlier:
         print_table(header, rows(earlier))
+
+
+def whole_run() -> None:
+    phases = isolated("modelled.whole_run", "phases", "RTX 4090")
+    rows = [(name, f"{seconds:,.0f}", f"{seconds / sum(phases.values()):.1%}") for name, seconds in phases.items()]
+    print_table(["Modelled: fp8 Flux.1 at 1024 px, RTX 4090", "Seconds", "Share"], rows)
 
 
 def pricing(cases: list[str]) -> None:

@@ -84,11 +84,10 @@ def test_in_16_bits_all_adapters_are_cast_at_once_and_get_the_same_gradients(ada
         for recomputed in (False, True):
             kit.recompute(trainable, recomputed)
             trainable.zero_grad()
-            with torch.profiler.profile(
-                activities=[torch.profiler.ProfilerActivity.CPU], record_shapes=True
-            ) as profile:
+            with torch.autograd.profiler.profile(record_shapes=True) as profile:
                 trainable.backward(items, dropout_seed=[1])
-            casts.append(sum(e.name == "aten::_to_copy" and e.input_shapes[0] in shapes for e in profile.events()))
+            copies = (event for event in profile.function_events if event.name == "aten::_to_copy")
+            casts.append(sum(event.input_shapes[0] in shapes for event in copies))
             gradients.append({key: p.grad for key, p in trainable.named_parameters().items() if p.grad is not None})
     assert casts[0] <= casts[1] - 2 * len(shapes)
     assert kit.same_tensors(*gradients)

@@ -127,6 +127,6 @@ def test_with_default_settings_the_held_out_loss_falls_by_5_percent_and_the_samp
     losses = held_out_losses(server, "faces")
     before, after = drawn_with(server, "faces", count=16, steps=30)
     Image.fromarray(np.vstack([np.hstack(before), np.hstack(after)])).save(server.base / "faces.png")
-    print(f"InMemory-out loss: {losses}. Faces among 16: {count_faces(before)}, then {count_faces(after)}.")
+    print(f"Held-out loss: {losses}. Faces among 16: {count_faces(before)}, then {count_faces(after)}.")
     assert losses[-1] < 0.95 * losses[0]
     assert count_faces(before) <= 2 and count_faces(after) >= 8

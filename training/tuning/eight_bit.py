@@ -9,6 +9,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from ...host.int8 import describe_kernels
 from ...runtime.formats import FrozenWeight
 from ...runtime.formats.int8_matmul import can_multiply_in_int8
 from ...runtime.layers import FrozenLinear
@@ -36,6 +37,7 @@ def faster_layers(model: TrainableModel, largest: NoisedSample) -> frozenset[str
         with torch.no_grad(), watching(model.network, lambda path, x, _: tokens.update({path: len(x)})):
             model.objective.loss([largest])
 
+    device = model.context.device
     is_faster: dict[object, bool] = {}
     chosen = set()
     for path, layer in layers.items():
@@ -45,7 +47,7 @@ def faster_layers(model: TrainableModel, largest: NoisedSample) -> frozenset[str
         kind = layer.signature, stored, layer.weight.rotation_group, tokens[path], model.context.dtype
         if kind not in is_faster:
             timing = partial(time_against_exact, model, layer, tokens[path])
-            is_faster[kind] = remembered(model.context.device, kind, timing) < _MUST_BEAT
+            is_faster[kind] = remembered(device, (kind, describe_kernels(device)), timing) < _MUST_BEAT
         if is_faster[kind]:
             chosen.add(path)
     return frozenset(chosen)

@@ -10,13 +10,12 @@ import torch
 
 from ...host import device as host_device
 from ...host import folders
-from ...host.int8 import describe_kernels
 from ...storage import digest, write_whole
 
 
 def remembered(device: torch.device, question: object, measure: Callable[[], float]) -> float:
-    """What `measure` gave when this was first asked, on this kind of device and with these libraries."""
-    machine = host_device.model_name(device), torch.__version__, describe_kernels(device)
+    """What `measure` gave when this was first asked, on this kind of device and with this PyTorch."""
+    machine = host_device.model_name(device), torch.__version__
     path = folders.timings() / f"{digest(repr((machine, question)))[:32]}.json"
     try:
         return float(json.loads(path.read_bytes()))

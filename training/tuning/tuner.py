@@ -86,7 +86,7 @@ class Tuner(Callback):
             try:
                 self._switch_to(replace(self._executor.plan, eight_bit=layers))
                 return
-            except (RuntimeError, ValueError) as error:
+            except Exception as error:
                 self._note_8_bit_failure(error)
             layers = frozenset()
         plan = replace(self._executor.plan, eight_bit=layers)
@@ -106,7 +106,7 @@ class Tuner(Callback):
                 return faster
             with perturbed(self._model):
                 accurate, cosine = eight_bit.accurate_layers(self._model, [self._probe.largest], faster, use)
-        except RuntimeError as error:
+        except Exception as error:
             self._note_8_bit_failure(error)
             return frozenset()
         if not accurate:
