@@ -17,7 +17,7 @@ import torch
 from bootstrap import ROOT
 from measure import isolated, print_table
 from modelled import tables as modelled_tables
-from turns import median_seconds
+from turns import mean_seconds
 
 _CPU_CASES = [f"{family}-{size}" for family in ("flux", "wan", "sdxl") for size in ("small", "large")] + ["sdxl-thin"]
 
@@ -82,7 +82,7 @@ def arithmetic(arguments: argparse.Namespace) -> None:
     trainers = [name for name in isolated("steps", "names", "arithmetic") if re.search(arguments.trainers, name)]
 
     def row(case: str) -> list[str]:
-        seconds = median_seconds("arithmetic", case, trainers, arguments.steps)
+        seconds = mean_seconds("arithmetic", case, trainers, arguments.steps)
         return [case, *(f"{seconds[name]:.2f}" for name in trainers)]
 
     cases = arguments.cases or ["flux-wide", "wan-wide", "flux-small", "wan-small"]

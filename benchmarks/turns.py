@@ -18,7 +18,7 @@ _WARM_UP = 2  # steps
 _MARK = "Seconds of a step: "
 
 
-def median_seconds(table: str, case: str, trainers: Sequence[str], steps: int) -> dict[str, float]:
+def mean_seconds(table: str, case: str, trainers: Sequence[str], steps: int) -> dict[str, float]:
     seconds: dict[str, list[float]] = {name: [] for name in trainers}
     with ExitStack() as stack:
         processes = {}
@@ -30,7 +30,7 @@ def median_seconds(table: str, case: str, trainers: Sequence[str], steps: int) -
         for _ in range(_WARM_UP + steps):
             for name, process in processes.items():
                 seconds[name].append(_one_step(name, process))
-    return {name: statistics.median(times[_WARM_UP:]) for name, times in seconds.items()}
+    return {name: statistics.mean(times[_WARM_UP:]) for name, times in seconds.items()}
 
 
 def _one_step(name: str, process: subprocess.Popen[str]) -> float:

@@ -7,6 +7,8 @@ import torch
 from comfy_kitchen.tensor import TensorWiseINT8Layout
 from torch import Tensor
 
+from ..runtime.backends import backend_for
+
 
 class KitchenInt8:
     """The `Int8Kernels` of one network."""
@@ -20,13 +22,19 @@ class KitchenInt8:
 
     def linear(self, x: Tensor, codes: Tensor, scales: Tensor, bias: Tensor | None, group: int) -> Tensor:
         rotation = {"convrot": True, "convrot_groupsize": group} if group else {}
-        return comfy_kitchen.int8_linear(x, codes, scales, bias, out_dtype=x.dtype, **rotation)
+        codes = codes.contiguous()
+        parts = x.split(backend_for(x.device).tokens_at_a_time(len(x), width=max(codes.shape)))
+        outputs = [
+            comfy_kitchen.int8_linear(part, codes, scales, bias, out_dtype=x.dtype, **rotation) for part in parts
+        ]
+        return outputs[0] if len(outputs) == 1 else torch.cat(outputs)
 
     def rotate_back(self, rotated: Tensor, group: int) -> Tensor:
         key = group, rotated.dtype
         if key not in self._inverse_rotations:
             self._inverse_rotations[key] = _inverse_rotation(group).to(rotated)
-        return (rotated.reshape(-1, group) @ self._inverse_rotations[key]).view(rotated.shape)
+        groups = rotated.reshape(-1, group)
+        return backend_for(rotated.device).linear(groups, self._inverse_rotations[key].T).view(rotated.shape)
 
     def release(self) -> None:
         self._inverse_rotations.clear()

@@ -12,6 +12,7 @@ class Backend:
     has_unified_memory = False  # whether the accelerator's memory is the computer's RAM
     has_complex_numbers = False
     fused_adamw_can_skip = False  # whether fused AdamW skips a non-finite step without the host's help
+    rotation_groups: tuple[int, ...] = (256, 64, 16)  # for int8, by preference. Fused kernels take only 256.
 
     def can_compile(self) -> bool:
         """Whether the compiler that Inductor needs for this device is installed."""
@@ -59,3 +60,7 @@ class Backend:
         x is [tokens, channels], blocks [count, size, size] and offset [channels].
         """
         return None
+
+    def tokens_at_a_time(self, tokens: int, width: int) -> int:
+        """For an 8-bit product, whose tokens have so many values at most."""
+        return tokens

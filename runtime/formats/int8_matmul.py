@@ -16,7 +16,6 @@ from ..custom_ops import custom_op
 from ..rerun import is_rerun
 from .base import FrozenWeight
 
-_GROUPS = 256, 64, 16  # H's size is a power of 4, and the fused kernel takes only the first
 _ALIGNMENT = 16  # of both axes, for CUDA's kernels
 
 
@@ -47,12 +46,14 @@ class Int8MatmulWeight(FrozenWeight):
         self.source = source
         self._kernels = kernels
         self._dtype = dtype
-        self._group = source.rotation_group or next(group for group in _GROUPS if source.shape[1] % group == 0)
+        backend = backend_for(device)
+        dividing = (group for group in backend.rotation_groups if source.shape[1] % group == 0)
+        self._group = source.rotation_group or next(dividing)
         self._held: Sequence[Tensor] | None = None  # the codes and scales, while they stand in for the source
         self._from_rerun: Sequence[Tensor] | None = None  # those of a recomputed block, until its backward pass
 
         # Codes would double a 4-bit weight. On a CPU they lie beside the source, so they must be much smaller.
-        least_ratio = 1 if backend_for(device).is_accelerator else 4
+        least_ratio = 1 if backend.is_accelerator else 4
         is_small_enough = source.resident_bytes >= least_ratio * math.prod(self.shape)
         self._holds_codes = is_small_enough and source.tensors[0].is_cpu
 

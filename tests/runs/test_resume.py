@@ -23,8 +23,8 @@ from graft.dataset.data import Data, InMemory
 from graft.runs import checkpoints, live, metrics
 from graft.runs.callbacks.messages import Messages
 from graft.storage import pack, unpack
+from graft.training.batches import Batches
 from graft.training.loop import Callback
-from graft.training.objective import Objective
 from graft.training.optimizers.settings import OptimizerSettings
 from graft.training.settings import PerformanceSettings
 
@@ -211,13 +211,12 @@ def test_a_step_that_is_not_finite_is_skipped(flux, base):
 
 
 def test_repeats_stop_the_run_name_the_cause_and_keep_the_last_good_state(flux, base, monkeypatch):
-    good, noised, drawn = kit.train(*flux, name="good"), Objective.noised, []
+    good, draw = kit.train(*flux, name="good"), Batches.__call__
 
-    def from_the_fourth_step(self, *args, **kwargs):
-        drawn.append(item := noised(self, *args, **kwargs))
-        return item if len(drawn) <= 5 else dataclasses.replace(item, weight=torch.inf)  # two are the probe's
+    def from_the_fourth_step(self, step):
+        return [item if step < 3 else dataclasses.replace(item, weight=torch.inf) for item in draw(self, step)]
 
-    monkeypatch.setattr(Objective, "noised", from_the_fourth_step)
+    monkeypatch.setattr(Batches, "__call__", from_the_fourth_step)
     with pytest.raises(RuntimeError, match=r"not finite for 20 steps in a row, on Latent \d.*damaged"):
         kit.train(*flux, steps=99)
     assert kit.same_tensors(load_file(max(base.glob("output/graft/my_lora/checkpoints/*"))), good.tensors)

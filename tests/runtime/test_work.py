@@ -1,5 +1,6 @@
 """A step does no more work than it has to."""
 
+import dataclasses
 import gc
 
 import kit
@@ -61,7 +62,7 @@ def test_garbage_is_not_searched_for_in_a_step_but_is_again_after_a_failed_one()
 @pytest.mark.parametrize(("keep", "spared"), [(Keep.INPUTS, 0.15), (Keep.ATTENTION, 0.3)])
 def test_a_recomputed_block_stops_before_its_last_product(keep, spared):
     """A double block's text side comes last, so its picture side is spared only where the text's is kept."""
-    case = CASES["flux-quick"]
+    case = dataclasses.replace(CASES["flux-quick"], text=(24, CASES["flux-quick"].text[1]))
     with kit.trainable(case.build()) as trainable:
         items = kit.batch(trainable, case.data())
         forward = linear_flops(lambda: trainable.objective.loss(items))
@@ -88,6 +89,8 @@ def test_in_16_bits_all_adapters_are_cast_at_once_and_get_the_same_gradients(ada
                 trainable.backward(items, dropout_seed=[1])
             copies = (event for event in profile.function_events if event.name == "aten::_to_copy")
             casts.append(sum(event.input_shapes[0] in shapes for event in copies))
-            gradients.append({key: p.grad for key, p in trainable.named_parameters().items() if p.grad is not None})
+            gradients.append(
+                {key: p.grad.clone() for key, p in trainable.named_parameters().items() if p.grad is not None}
+            )
     assert casts[0] <= casts[1] - 2 * len(shapes)
     assert kit.same_tensors(*gradients)

@@ -26,6 +26,7 @@ _SMALLEST_SIDE = 512  # below this, or with fewer tokens, rounding the input tak
 _FEWEST_TOKENS = 128
 _ROUNDS = 3
 _LEAST_SECONDS = 0.005  # in each, so that launches queue up as they do in a step
+_LONG_SECONDS = 0.1  # a call that takes longer needs only one round
 
 
 def faster_layers(model: TrainableModel, largest: NoisedSample) -> frozenset[str]:
@@ -72,10 +73,11 @@ def time_against_exact(model: TrainableModel, layer: FrozenLinear, tokens: int) 
     rounded = model.network.executor.in_int8(exact)
     try:
         rounded.keep_on(context.device)
-        seconds(rounded, 1)  # each warms up
-        seconds(exact, 1)
-        calls = math.ceil(_LEAST_SECONDS / max(seconds(exact, 1), 1e-4))
-        rounds = [(seconds(rounded, calls), seconds(exact, calls)) for _ in range(_ROUNDS)]
+        rounds = [(seconds(rounded, 1), seconds(exact, 1))]  # which also warms each up
+        one_call = max(min(rounds[0]), 1e-4)
+        calls = math.ceil(_LEAST_SECONDS / one_call)
+        count = _ROUNDS if one_call < _LONG_SECONDS else 1
+        rounds += [(seconds(rounded, calls), seconds(exact, calls)) for _ in range(count)]
     finally:
         layer.weight = exact
     rounded_seconds, exact_seconds = map(min, zip(*rounds, strict=True))
