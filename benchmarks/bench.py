@@ -170,7 +170,7 @@ def check(arguments: argparse.Namespace) -> None:
 
 
 def memory(arguments: argparse.Namespace) -> None:
-    _under_limits(("flux.1", 4), ("flux.1", 3), ("qwen-image", 6), ("qwen-image", 4))
+    _under_limits(("flux.1", 2.5), ("qwen-image", 3))
     if torch.cuda.is_available():
         times = (
             (case, *map("{:.2f}".format, isolated("memory", "streaming", case))) for case in ("flux.1", "qwen-image")

@@ -21,6 +21,8 @@ class KitchenInt8:
         return codes, stored.scale
 
     def linear(self, x: Tensor, codes: Tensor, scales: Tensor, bias: Tensor | None, group: int) -> Tensor:
+        if not len(x):  # an expert that no token has chosen
+            return x.new_empty(0, len(codes))
         rotation = {"convrot": True, "convrot_groupsize": group} if group else {}
         codes = codes.contiguous()
         parts = x.split(backend_for(x.device).tokens_at_a_time(len(x), width=max(codes.shape)))

@@ -1,4 +1,4 @@
-"""How a run is executed. The tuner and the memory manager make plans, and the executor follows them."""
+"""How a run is executed. The tuners and the memory manager make plans, and the executor follows them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

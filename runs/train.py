@@ -19,7 +19,8 @@ from ..training.loop import Callback, Control, Step, fit
 from ..training.settings import TrainSettings
 from ..training.text_encoder import TextTraining
 from ..training.trainer import Trainer
-from ..training.tuning.tuner import Tuner
+from ..training.tuning.arithmetic import ArithmeticTuner
+from ..training.tuning.compiling import CompileTuner
 from ..training.validation import hold_out
 from .callbacks import RUN_CALLBACKS
 from .job import Job, check_inputs, prepare_job
@@ -90,8 +91,11 @@ def _tune_and_fit(
     job: Job, stored_plan: ExecutionPlan, notify: Callable[[str], None], callbacks: Sequence[Callback], control: Control
 ) -> None:
     if not control.should_stop:
-        tuner = Tuner(job.trainer, job.probe, stored_plan, _sizes_vary(job.data), notify)
-        callbacks = [tuner, *callbacks, Lookahead(job.batches)]
+        tuners = (
+            ArithmeticTuner(job.probe, stored_plan.eight_bit, notify),
+            CompileTuner(job.trainer, job.probe, stored_plan.compiled, _sizes_vary(job.data), notify),
+        )
+        callbacks = [*tuners, *callbacks, Lookahead(job.batches)]
     # The progress bar comes last, because it is what raises on Cancel.
     fit(job.trainer, job.batches, [*callbacks, _ProgressBar()], control)
 

@@ -7,7 +7,7 @@ from measure import isolated
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize(("case", "gigabytes"), [("flux.1", 4), ("qwen-image", 6)])
+@pytest.mark.parametrize(("case", "gigabytes"), [("flux.1", 2.5), ("flux.1", 4), ("qwen-image", 3), ("qwen-image", 6)])
 def test_fp8_models_train_at_1024_pixels_on_small_gpus(case, gigabytes):
     found = isolated("memory", "under_a_limit", case, gigabytes)
     assert found["peak"] < gigabytes * 2**30

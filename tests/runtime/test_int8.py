@@ -59,6 +59,7 @@ def test_both_products_are_close_to_fp64_with_outlier_channels_uneven_rows_and_a
     assert 0 < kit.distance(y, x.double() @ weight.double().T + bias) < 0.015
     (grad_x,) = torch.autograd.grad(y, leaf, gradient.to(device, dtype))
     assert kit.distance(grad_x, gradient.double() @ weight.double()) < 0.02
+    assert torch.autograd.grad(layer(leaf[:0]).sum(), leaf)[0].count_nonzero() == 0  # as for an idle expert
 
 
 @pytest.mark.parametrize("name", ["bf16", "scaled fp8", "rotated int8", "GGUF", "nvfp4"])

@@ -20,7 +20,7 @@ from graft.offload.plan import ExecutionPlan, Keep, MemoryPlan
 from graft.runtime.backends import backend_for
 from graft.runtime.backends.cpu import CPUBackend
 from graft.training.settings import PerformanceSettings
-from graft.training.tuning.tuner import Tuner
+from graft.training.tuning.compiling import CompileTuner
 
 
 @pytest.fixture
@@ -146,7 +146,7 @@ def test_a_run_with_real_kernels_equals_a_plain_one_and_resumes_exactly(device, 
 
 def test_a_long_run_compiles_by_itself_and_a_short_or_compilerless_one_does_not(monkeypatch):
     compiled = []
-    monkeypatch.setattr(Tuner, "_compile", lambda self: compiled.append(self._trainer.steps_done > 0))
+    monkeypatch.setattr(CompileTuner, "_compile", lambda self: compiled.append(self._trainer.steps_done > 0))
 
     def stop(done):
         if done == 5:
@@ -221,9 +221,9 @@ def test_real_kernels_pass_the_check_in_fewer_bits(dtype, matmul, device, monkey
 def test_a_run_that_continues_keeps_its_choice_not_to_compile(monkeypatch):
     compiled, inputs = [], (kit.model("flux"), kit.data("flux"))
     monkeypatch.setattr(CPUBackend, "can_compile", lambda self: True)
-    monkeypatch.setattr(Tuner, "_compile", lambda self: compiled.append(self._trainer.steps_done > 0))
+    monkeypatch.setattr(CompileTuner, "_compile", lambda self: compiled.append(self._trainer.steps_done > 0))
     kit.train(*inputs, steps=4)
-    monkeypatch.setattr(Tuner, "_compiling_pays", lambda *_: True)  # as if steps were slower today
+    monkeypatch.setattr(CompileTuner, "_compiling_pays", lambda *_: True)  # as if steps were slower today
     assert kit.train(*inputs, steps=9).run == "my_lora"
     assert not compiled
     kit.train(*inputs, steps=10, performance=PerformanceSettings(compile="always"))

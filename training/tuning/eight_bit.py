@@ -4,6 +4,7 @@ import logging
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -19,7 +20,7 @@ from ..objective import NoisedSample
 from .timings import remembered
 from .tracing import watching, whole_linear_layers
 
-LEAST_COSINE = 0.99  # to the exact gradient. Rounding a pretrained transformer's weights to fp8 leaves about 0.98.
+_LEAST_COSINE = 0.99  # to the exact gradient. Rounding a pretrained transformer's weights to fp8 leaves about 0.98.
 _SHARES_LEFT_EXACT = 1 / 64, 1 / 16, 1 / 4, 1 / 2  # tried in turn, of the layers with the largest errors
 _MUST_BEAT = 0.9  # of the exact layer's time
 _SMALLEST_SIDE = 512  # below this, or with fewer tokens, rounding the input takes as long as the product
@@ -85,16 +86,17 @@ def time_against_exact(model: TrainableModel, layer: FrozenLinear, tokens: int) 
 
 
 def accurate_layers(
-    model: TrainableModel,
-    batch: Sequence[NoisedSample],
-    layers: frozenset[str],
-    use: Callable[[frozenset[str]], None],
+    model: TrainableModel, batch: Sequence[NoisedSample], layers: frozenset[str]
 ) -> tuple[frozenset[str], float]:
     """As many of these layers as leave the gradient close to the exact one, and its cosine to that.
 
-    `use` has the model multiply just the given layers in 8 bits. At first, it multiplies none so.
+    The model must be exact at first. It is left under its tightest memory plan.
     """
+    executor = model.network.executor
     exact = gradient_of(model, batch)
+
+    def use(chosen: frozenset[str]) -> None:
+        executor.follow(replace(executor.plan, memory=executor.tightest_memory_plan(), eight_bit=chosen))
 
     def cosine_with(chosen: frozenset[str]) -> float:
         use(chosen)
@@ -103,14 +105,14 @@ def accurate_layers(
         return cosine
 
     cosine = cosine_with(layers)
-    if cosine >= LEAST_COSINE:
+    if cosine >= _LEAST_COSINE:
         return layers, cosine
     use(frozenset())
     worst_first = _by_own_error(model, batch, layers)
     for count in sorted({math.ceil(share * len(layers)) for share in _SHARES_LEFT_EXACT}):
         chosen = frozenset(worst_first[count:])
         cosine = cosine_with(chosen)
-        if cosine >= LEAST_COSINE:
+        if cosine >= _LEAST_COSINE:
             return chosen, cosine
     return frozenset(), 1
 
