@@ -159,10 +159,10 @@ def test_a_kernel_that_is_wrong_or_fails_leaves_the_run_exact(fault, faster, mon
 
 def test_a_timing_is_taken_once_for_each_kind_of_layer_and_a_seed_then_fixes_the_file(faster, monkeypatch):
     inputs, timed = (kit.model("flux"), examples()), []
-    monkeypatch.setattr(eight_bit, "time_against_exact", lambda model, layer, _: timed.append(layer.shape) or 0.89)
+    monkeypatch.setattr(eight_bit, "time_against_exact", lambda model, layer, _: timed.append(layer.shape) or 0.79)
     first = kit.train(*inputs)
     assert len(timed) == len(set(timed)) == 6
-    monkeypatch.setattr(eight_bit, "time_against_exact", lambda *_: 0.91)
+    monkeypatch.setattr(eight_bit, "time_against_exact", lambda *_: 0.81)
     assert kit.same_tensors(kit.train(*inputs, name="second").tensors, first.tensors)
 
     for path in folders.timings().iterdir():

@@ -22,7 +22,7 @@ from .tracing import watching, whole_linear_layers
 
 _LEAST_COSINE = 0.99  # to the exact gradient. Rounding a pretrained transformer's weights to fp8 leaves about 0.98.
 _SHARES_LEFT_EXACT = 1 / 64, 1 / 16, 1 / 4, 1 / 2  # tried in turn, of the layers with the largest errors
-_MUST_BEAT = 0.9  # of the exact layer's time
+_MUST_BEAT = 0.8  # of the exact layer's time. A smaller gain may be lost in a real step, or to streaming.
 _SMALLEST_SIDE = 512  # below this, or with fewer tokens, rounding the input takes as long as the product
 _FEWEST_TOKENS = 128
 _ROUNDS = 3
