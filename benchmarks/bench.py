@@ -145,8 +145,8 @@ def photographs(arguments: argparse.Namespace) -> None:
     print_table(["12 JPEGs of 12 megapixels, cold, by VAE", "Graft", "ComfyUI's dataset nodes", "Ratio"], rows)
 
 
-def _under_limits(*limits: tuple[str, int]) -> None:
-    def row(case: str, limit: int) -> tuple[object, ...]:
+def _under_limits(*limits: tuple[str, float]) -> None:
+    def row(case: str, limit: float) -> tuple[object, ...]:
         found = isolated("memory", "under_a_limit", case, limit)
         sizes = (f"{found[name] / 2**30:.2f}" for name in ("peak", "reserved", "estimate"))
         seconds = f"{found['seconds']:.2f}" if found["measured"] else "traced only"

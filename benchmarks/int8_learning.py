@@ -14,6 +14,7 @@ from graft.dataset.data import Data
 from graft.host import folders
 from graft.host.encoding.latents import examples_from_latents
 from graft.host.int8 import KitchenInt8
+from graft.host.protocols import Conditioning
 from graft.runs.train import train
 from graft.runtime.formats.int8_matmul import Int8MatmulWeight
 from graft.training.settings import PerformanceSettings, TrainSettings
@@ -29,15 +30,15 @@ _DDPM_STEPS = 200
 def _ddpm_losses(seed: int, in_8_bits: bool) -> tuple[float, float]:
     """Every linear layer of the blocks that sees the picture is rounded, although so narrow a one gains no time."""
     faces = torch.tensor(np.stack([ddpm.face(number) for number in range(100)]))[:, None].expand(-1, 3, -1, -1)
-    no_text = [[(torch.zeros(1, 1, 1), {})]]
+    no_text: list[Conditioning] = [[(torch.zeros(1, 1, 1), {})]]
     examples = [
         *examples_from_latents([{"samples": faces[:84] / 127.5 - 1}], no_text, "train"),
         *examples_from_latents([{"samples": faces[84:] / 127.5 - 1}], no_text, "validation"),
     ]
     performance = PerformanceSettings(matmul="8-bit" if in_8_bits else "exact", compile="never")
     settings = TrainSettings(name=f"{seed} {in_8_bits}", steps=_DDPM_STEPS, seed=seed, performance=performance)
-    everywhere = {"_SMALLEST_SIDE": 16, "_FEWEST_TOKENS": 16, "time_against_exact": lambda *_: 0}
-    with patch.multiple(eight_bit, **everywhere), torch.inference_mode():
+    everywhere = patch.multiple(eight_bit, _SMALLEST_SIDE=16, _FEWEST_TOKENS=16, time_against_exact=lambda *_: 0)
+    with everywhere, torch.inference_mode():
         result = train(ddpm.load(), Data(tuple(examples)), settings)
     lines = (folders.output() / "graft" / result.run / "metrics.jsonl").read_bytes().splitlines()
     first, last = (record["validation"] for record in map(json.loads, lines) if "validation" in record)

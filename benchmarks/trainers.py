@@ -152,7 +152,7 @@ TRAINERS: dict[str, dict[str, Trainer]] = {
     },
     "algorithms": {
         **{
-            f"Graft {name}{suffix}": partial(graft, algorithm=name, compile=choice)
+            f"Graft {name}{suffix}": partial(graft, algorithm=name, compile=choice, matmul="exact")
             for suffix, choice in (("", "never"), (", compiled", "always"))
             for name in ALGORITHMS
         },

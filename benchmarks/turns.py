@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
+from typing import Any
 
 import torch
 from measure import command_for
@@ -24,7 +25,7 @@ def mean_seconds(table: str, case: str, trainers: Sequence[str], steps: int) -> 
         processes = {}
         for name in trainers:
             command = command_for("turns", "take_turns", table, case, name, _WARM_UP + steps)
-            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+            pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
             processes[name] = stack.enter_context(subprocess.Popen(command, encoding="utf-8", **pipes))
             stack.callback(processes[name].kill)
         for _ in range(_WARM_UP + steps):

@@ -1,7 +1,7 @@
 """Where the time goes from Run to the finished file, for an fp8 Flux.1 at 1024 px."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -75,7 +75,7 @@ def _look_a_whole_window_ahead(lookahead: Lookahead, trainer: Trainer) -> None:
 
 class _Stopwatch:
     def __init__(self, timeline: Timeline) -> None:
-        self.seconds: Counter[str] = Counter()
+        self.seconds: defaultdict[str, float] = defaultdict(float)
         self.calls: Counter[str] = Counter()
         self._timeline = timeline
 
