@@ -4,6 +4,7 @@ New adapters have a magnitude for each input, which every version of ComfyUI's l
 file with one for each output continues as that loader reads it now, divided by ‖W‖.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -58,6 +59,10 @@ class DoRA(LoRA, name="DoRA"):
 
     def stored_parameters(self) -> dict[str, nn.Parameter]:
         return super().stored_parameters() | {"growth": self.magnitude_change}
+
+    def matrices(self) -> Sequence[Tensor]:
+        """None: the norms use them too, and a joint cast would sum their gradients in another order."""
+        return ()
 
     def forward(self, x: Tensor) -> Tensor:
         squared_norms = self.squared_norms if self.per_output else self._adapted_squared_norms(x.dtype)

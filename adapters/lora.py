@@ -47,11 +47,14 @@ class LoRA(Adapter, name="LoRA"):
         return {"down": self.down, "output_side": self.up}  # `output_side` is the stored format's word for up
 
     def matrices(self) -> Sequence[Tensor]:
+        return self._factors()
+
+    def _factors(self) -> tuple[Tensor, Tensor]:
         return self.down, self.scaled_up(self.alpha / self.rank)
 
     def forward(self, x: Tensor) -> Tensor:
         is_cast = bool(self.cast) and self.cast[0].dtype == x.dtype
-        down, up = self.cast if is_cast else self.matrices()
+        down, up = self.cast if is_cast else self._factors()
         return lora_forward(self.layer, x, down, up)
 
 

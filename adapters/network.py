@@ -99,16 +99,20 @@ class Adapters(dict[Part, Adapter]):
     @contextmanager
     def cast_together(self, dtype: torch.dtype) -> Iterator[None]:
         """Wraps a forward pass. One cast for all adapters takes a few launches, where each would take four."""
-        matrices = [adapter.matrices() for adapter in self.values()]
-        flat = [matrix for own in matrices for matrix in own]
-        cast = iter(_CastAll.apply(dtype, *flat) if flat else ())
         try:
-            for adapter, own in zip(self.values(), matrices, strict=True):
-                adapter.cast = [next(cast) for _ in own]
+            self._cast_all(dtype)
             yield
         finally:
             for adapter in self.values():
                 adapter.cast = ()
+
+    def _cast_all(self, dtype: torch.dtype) -> None:
+        """A function of its own, so that scaled fp32 matrices are freed before the pass."""
+        matrices = [adapter.matrices() for adapter in self.values()]
+        flat = [matrix for own in matrices for matrix in own]
+        cast = iter(_CastAll.apply(dtype, *flat) if flat else ())
+        for adapter, own in zip(self.values(), matrices, strict=True):
+            adapter.cast = [next(cast) for _ in own]
 
     def _dropout_masks(self, strength: float, dropout: float, seed: Sequence[int]) -> Sequence[Tensor | float]:
         """For each adapter, a factor for each row of its `up`. They are a function of the seed."""

@@ -29,7 +29,8 @@ class KitchenInt8:
         outputs = [
             comfy_kitchen.int8_linear(part, codes, scales, bias, out_dtype=x.dtype, **rotation) for part in parts
         ]
-        return outputs[0] if len(outputs) == 1 else torch.cat(outputs)
+        # The plain kernel returns a view, which autograd would not let a base LoRA or the model overwrite.
+        return outputs[0].detach() if len(outputs) == 1 else torch.cat(outputs)
 
     def rotate_back(self, rotated: Tensor, group: int) -> Tensor:
         key = group, rotated.dtype

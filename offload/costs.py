@@ -23,11 +23,12 @@ class BlockCost:
     held: Sequence[int]  # bytes of activations between the two passes
     seconds: Sequence[float]  # beyond the one forward and backward pass that every plan has
     peak: int  # bytes in use during its backward pass, beyond what earlier blocks hold
+    tail: int = 0  # bytes of small tensors that it saves last. They count in `held` where attention is kept.
 
     def scaled(self, ratio: float) -> "BlockCost":
         held = [int(ratio * size) for size in self.held]
         seconds = [ratio * time for time in self.seconds]
-        return BlockCost(held, seconds, int(ratio * self.peak))
+        return BlockCost(held, seconds, int(ratio * self.peak), int(ratio * self.tail))
 
 
 @dataclass(frozen=True)

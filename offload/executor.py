@@ -19,11 +19,11 @@ from .plan import ExecutionPlan, Keep, MemoryPlan
 from .recompute import Recomputation
 from .stream import Streamer
 
-type Recompute = Callable[[str, Forward, MutationGuard, Keep], Recomputation]  # the first is the block's name
+type Recompute = Callable[[str, Forward, MutationGuard, Keep, float], Recomputation]  # the first is the block's name
 
 
-def _recompute(name: str, forward: Forward, guard: MutationGuard, keep: Keep) -> Recomputation:
-    return Recomputation(forward, guard, keep)
+def _recompute(name: str, forward: Forward, guard: MutationGuard, keep: Keep, tail: float) -> Recomputation:
+    return Recomputation(forward, guard, keep, tail)
 
 
 class Executor:
@@ -54,7 +54,7 @@ class Executor:
 
         # Each of these is changed only inside one of the context managers below.
         self._guard: MutationGuard | None = None
-        self._keep: Mapping[str, Keep] = {}
+        self._plan_of_pass = MemoryPlan()
         self._recompute: Recompute = _recompute
         self._force_eager = False
 
@@ -109,7 +109,7 @@ class Executor:
             with guarded() as guard:
                 for executor in executors:
                     executor._guard = guard
-                    executor._keep = executor.plan.memory.for_size(size).keep
+                    executor._plan_of_pass = executor.plan.memory.for_size(size)
                 yield
         finally:
             for executor in executors:
@@ -137,10 +137,11 @@ class Executor:
         guard = self._guard
         if guard is None or not torch.is_grad_enabled():  # no backward pass will follow
             return forward(*args, **kwargs)
-        keep = self._keep.get(name, Keep.EVERYTHING)
+        keep = self._plan_of_pass.keep.get(name, Keep.EVERYTHING)
+        tail = self._plan_of_pass.tails.get(name, 0)
 
         def as_planned(function: Forward) -> Forward:
-            return function if keep == Keep.EVERYTHING else self._recompute(name, function, guard, keep)
+            return function if keep == Keep.EVERYTHING else self._recompute(name, function, guard, keep, tail)
 
         if self.compiler and not self._force_eager:
             general_args = tuple(map(self._generalise_argument, args))

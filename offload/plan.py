@@ -26,10 +26,11 @@ class MemoryPlan:
     micro_batch: int = 1  # samples that run through the model together
     peak: int = 0  # bytes, as estimated
     buffers: int = BUFFERS  # for streamed blocks. With one, nothing is prefetched.
+    tails: Mapping[str, int] = field(default_factory=dict)  # by block: bytes that it keeps beyond its level
     smaller: Mapping[float, "MemoryPlan"] = field(default_factory=dict)  # for samples up to each of these sizes
 
     def for_size(self, size: float) -> "MemoryPlan":
-        """Its `keep` and `micro_batch` suit samples of this size. It streams the same."""
+        """Its `keep`, `tails` and `micro_batch` suit samples of this size. It streams the same."""
         limits = [limit for limit in self.smaller if size <= limit]
         return self.smaller[min(limits)] if limits else self
 

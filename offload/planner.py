@@ -103,7 +103,9 @@ class Planner:
         self, costs: Costs, levels: Levels, streamed: frozenset[str], micro_batch: int, buffers: int = BUFFERS
     ) -> MemoryPlan:
         peak = costs.fixed + self._weight_bytes(streamed, buffers) + micro_batch * levels.peak
-        return MemoryPlan(levels.keep, streamed, micro_batch, peak, buffers)
+        with_tails = (name for name, level in levels.keep.items() if level == Keep.ATTENTION)
+        tails = {name: micro_batch * costs.blocks[name].tail for name in with_tails}
+        return MemoryPlan(levels.keep, streamed, micro_batch, peak, buffers, tails)
 
     def _sets_of(self, count: int) -> Iterator[frozenset[str]]:
         """Buffers are as large as the largest streamed block, so neither small nor large blocks always come first."""

@@ -11,12 +11,12 @@ from torch import Tensor, nn
 
 from ..runtime.compiler import Forward
 from ..runtime.mutation import MutationGuard, SavedTensor
-from ..runtime.tree import tensors_in
+from ..runtime.tree import largest_bytes, tensors_in
 from .costs import BlockCost, Costs
 from .executor import Executor
 from .meter import MemoryMeter
 from .plan import Keep
-from .recompute import Recomputation, ReplaceAttention, largest_small_tensor
+from .recompute import Recomputation, ReplaceAttention
 from .stream import Streamer, buffer_bytes
 
 
@@ -48,7 +48,8 @@ class _Measurement:
     """Of one block, over all its calls in the step."""
 
     input_bytes: int = 0
-    attention_bytes: int = 0  # and of the small tensors that are kept with it
+    attention_bytes: int = 0
+    tail_bytes: int = 0
     activation_bytes: int = 0  # all that it saves for backward
     peak_bytes: int = 0
     seconds: float = 0  # of its forward pass
@@ -59,7 +60,7 @@ class _Measurement:
         held = {
             Keep.NOTHING: 0,
             Keep.INPUTS: inputs,
-            Keep.ATTENTION: inputs + self.attention_bytes,
+            Keep.ATTENTION: inputs + self.attention_bytes + self.tail_bytes,
             Keep.EVERYTHING: self.activation_bytes,
         }
         seconds = {
@@ -70,7 +71,7 @@ class _Measurement:
         }
         # Without counters: a backward pass needs the block's activations, and about as much again.
         peak = self.peak_bytes if has_memory_stats else 2 * self.activation_bytes
-        return BlockCost([held[level] for level in Keep], [seconds[level] for level in Keep], peak)
+        return BlockCost([held[level] for level in Keep], [seconds[level] for level in Keep], peak, self.tail_bytes)
 
 
 class _Profile:
@@ -84,7 +85,7 @@ class _Profile:
         self._allocated_at_start = meter.allocated()
         meter.reset_peak()
 
-    def recompute(self, name: str, forward: Forward, guard: MutationGuard, keep: Keep) -> Recomputation:
+    def recompute(self, name: str, forward: Forward, guard: MutationGuard, keep: Keep, tail: float) -> Recomputation:
         return _MeasuredRecomputation(self, name, forward, guard)
 
     def switch_to(self, measurement: _Measurement) -> None:
@@ -121,11 +122,11 @@ class _MeasuredRecomputation(Recomputation):
         self._name = name
         self._measurement = profile.blocks[name]
         self._leaf_inputs: list[Tensor] = []  # these live on whatever the block keeps
-        self._small_with_attention = 0.0
+        self._largest_in_tail = 0.0
 
     def __call__(self, *args: object, **kwargs: object) -> object:
         inputs = tensors_in((args, kwargs))
-        self._small_with_attention = largest_small_tensor(Keep.ATTENTION, inputs)
+        self._largest_in_tail = largest_bytes(inputs) / 2  # which takes in the text's side of a two-stream block
         self._leaf_inputs = [tensor for tensor in inputs if tensor.is_leaf]
         self._measurement.input_bytes += _storage_bytes(tensor for tensor in inputs if not tensor.is_leaf)
         return super().__call__(*args, **kwargs)
@@ -143,12 +144,10 @@ class _MeasuredRecomputation(Recomputation):
         activations = [saved.value() for saved in collected]
         living_anyway = [*self._leaf_inputs, *profile.parameters]
         self._measurement.activation_bytes += _storage_bytes(activations, living_anyway)
-        small_at_end = takewhile(self._is_small_with_attention, reversed(activations))
-        self._measurement.attention_bytes += _storage_bytes(small_at_end, living_anyway)
+        sizes_from_end = (tensor.untyped_storage().nbytes() for tensor in reversed(activations))
+        more_tail = takewhile(lambda size: size <= self._largest_in_tail, sizes_from_end)
+        self._measurement.tail_bytes += sum(self._tail_sizes) + sum(more_tail)
         return collected
-
-    def _is_small_with_attention(self, tensor: Tensor) -> bool:
-        return tensor.untyped_storage().nbytes() <= self._small_with_attention
 
     def _measured_attention(self, *args: Any, **kwargs: Any) -> Tensor:
         saved_before = len(self._collected)

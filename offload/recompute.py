@@ -19,17 +19,10 @@ from torch.overrides import TorchFunctionMode
 from ..runtime.compiler import Forward
 from ..runtime.mutation import MutationGuard, SavedTensor
 from ..runtime.rerun import stopping_when
-from ..runtime.tree import map_leaves, tensors_in
+from ..runtime.tree import largest_bytes, map_leaves
 from .plan import Keep
 
-
-def largest_small_tensor(keep: Keep, inputs: object) -> float:
-    """In bytes. Tensors up to this size are kept if no larger one is saved after them.
-
-    Gates always are. Where attention is kept, so is the text's side of a two-stream block, which comes last.
-    """
-    share = 1 / 2 if keep == Keep.ATTENTION else 1 / 64
-    return share * max((tensor.nbytes for tensor in tensors_in(inputs)), default=0)
+_LEAST_TAIL = 1 / 64  # of a block's largest input. It has room for gates, and is too little to plan for.
 
 
 class _AllCollected(BaseException):
@@ -81,20 +74,21 @@ class _KeptAttention:
 class Recomputation:
     """One call of a block. Autograd's graph is the real one; only what that saves is dropped and made again.
 
-    The second run ends at the last large tensor that was dropped. That spares a block's last product, whose output
-    is only scaled and added.
+    The block's tail, the last few small tensors that it saves, is kept all the same, and the second run ends before it.
+    That spares the block's last product, whose output is only scaled and added.
     """
 
-    def __init__(self, forward: Forward, guard: MutationGuard, keep: Keep) -> None:
+    def __init__(self, forward: Forward, guard: MutationGuard, keep: Keep, tail_bytes: float = 0) -> None:
         self._forward = forward
         self._guard = guard
         self._keep = keep
+        self._tail_room = tail_bytes
 
         # From the forward pass.
         self._inputs: object = None
         self._dropped_shapes: list[torch.Size] = []
-        self._small_bytes = 0.0
-        self._small_at_end: dict[int, SavedTensor] = {}  # by index; these are kept after all
+        self._tail: dict[int, SavedTensor] = {}  # by index
+        self._tail_sizes: deque[int] = deque()
         self._attentions: deque[_KeptAttention] = deque()
 
         # From the second run.
@@ -103,7 +97,7 @@ class Recomputation:
 
     def __call__(self, *args: object, **kwargs: object) -> object:
         self._inputs = map_leaves((args, kwargs), Tensor, self._keep_input)
-        self._small_bytes = largest_small_tensor(self._keep, (args, kwargs))
+        self._tail_room = max(self._tail_room, _LEAST_TAIL * largest_bytes((args, kwargs)))
         with saved_tensors_hooks(self._drop, self._unpack), self._attention_as(self._attend_and_keep):
             return self._forward(*args, **kwargs)
 
@@ -139,17 +133,19 @@ class Recomputation:
         """Autograd saves the returned index in the tensor's place."""
         index = len(self._dropped_shapes)
         self._dropped_shapes.append(tensor.shape)
-        if tensor.untyped_storage().nbytes() <= self._small_bytes and index > 0:
-            self._small_at_end[index] = self._guard.save(tensor)
-        else:
-            self._small_at_end.clear()
+        if index > 0:  # so that there is always a second run, for the profiler to measure
+            self._tail[index] = self._guard.save(tensor)
+            self._tail_sizes.append(tensor.untyped_storage().nbytes())
+        while sum(self._tail_sizes) > self._tail_room:
+            del self._tail[next(iter(self._tail))]
+            self._tail_sizes.popleft()
         return index
 
     def _unpack(self, packed: SavedTensor | int) -> Tensor:
         if isinstance(packed, SavedTensor):
             return packed.value()
-        if packed in self._small_at_end:
-            return self._small_at_end[packed].value()
+        if packed in self._tail:
+            return self._tail[packed].value()
         if self._recomputed is None:
             self._recomputed = dict(enumerate(self._run_again()))
         return self._recomputed.pop(packed).value()
@@ -157,7 +153,7 @@ class Recomputation:
     def _run_again(self) -> list[SavedTensor]:
         """What the forward pass dropped, in the same order."""
         collected = self._collected
-        wanted = self._dropped_shapes[: len(self._dropped_shapes) - len(self._small_at_end)]
+        wanted = self._dropped_shapes[: len(self._dropped_shapes) - len(self._tail)]
 
         def collect(tensor: Tensor) -> None:
             collected.append(self._guard.save(tensor))

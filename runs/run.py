@@ -39,6 +39,7 @@ class Run:
     report: Report
     live: LiveRun
     stored_plan: ExecutionPlan
+    stored_step: int  # at which it was opened
     opening_note: str  # that the run continues, or why it does not continue another
     control: Control
     resources: ExitStack  # closed with the run, however that ends
@@ -82,7 +83,10 @@ def open_run(job: Job) -> Iterator[Run]:
         live = LiveRun(("save", "preview", "finish") if job.previews else ("save", "finish"))
         stack.enter_context(announced(folder.name, running_node(), live))
         control = Control(should_stop=finished)
-        yield Run(job, folder, metrics, checkpoints, Report(folder), live, stored_plan, note, control, stack)
+        report = Report(folder)
+        yield Run(
+            job, folder, metrics, checkpoints, report, live, stored_plan, trainer.steps_done, note, control, stack
+        )
 
 
 def within_output(path: Path) -> str:

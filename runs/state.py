@@ -8,9 +8,15 @@ from ..training.trainer import StateDict, Trainer
 from .folder import FORMAT_VERSION, RunFolder
 
 
-def capture_state(trainer: Trainer) -> StateDict:
-    plan = trainer.model.network.executor.plan
-    eight_bit = None if plan.eight_bit is None else sorted(plan.eight_bit)
+def capture_state(trainer: Trainer, stored: ExecutionPlan, stored_step: int) -> StateDict:
+    """`stored` is the plan that the run was opened with, at that step.
+
+    Until the next step, the executor may not be following it. Its 8-bit layers also outlast a launch that could not
+    use them.
+    """
+    plan = stored if trainer.steps_done == stored_step else trainer.model.network.executor.plan
+    layers = plan.eight_bit if stored.eight_bit is None else stored.eight_bit
+    eight_bit = None if layers is None else sorted(layers)
     return trainer.state_dict() | {"compiled": plan.compiled, "eight_bit": eight_bit}
 
 

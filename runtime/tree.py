@@ -32,6 +32,11 @@ def tensors_in(value: object) -> list[Tensor]:
     return tensors
 
 
+def largest_bytes(value: object) -> int:
+    """Of any tensor in it."""
+    return max((tensor.nbytes for tensor in tensors_in(value)), default=0)
+
+
 def _dict_like(template: dict[object, object], items: dict[object, object]) -> dict[object, object]:
     """`items` in the template's class. Its own methods are not called, since diffusers' read-only config raises."""
     if type(template) is dict:

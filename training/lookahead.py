@@ -13,6 +13,7 @@ class Lookahead(Callback):
     def __init__(self, batches: Batches) -> None:
         self._batches = batches
         self._ready_until = 0  # the first step that has not been computed ahead
+        self._version = 0  # of the table that holds those steps. Measuring the blocks again replaces it.
 
     def on_start(self, trainer: Trainer) -> None:
         self._look_ahead(trainer)
@@ -22,12 +23,15 @@ class Lookahead(Callback):
 
     def _look_ahead(self, trainer: Trainer) -> None:
         model = trainer.model
-        if trainer.steps_done < self._ready_until or not model.network.executor.precomputes:
+        executor = model.network.executor
+        is_ready = trainer.steps_done < self._ready_until and executor.output_table.version == self._version
+        if is_ready or not executor.precomputes:
             return
         passes: list[list[NoisedSample]] = []
         for step in range(trainer.steps_done, trainer.settings.steps):
-            passes += model.micro_batches(self._batches(step))
+            passes += model.passes(self._batches(step))
             self._ready_until = step + 1
             if len(passes) >= PASSES_AHEAD:
                 break
         trainer.memory.retry_on_oom(lambda: model.precompute(passes))
+        self._version = executor.output_table.version

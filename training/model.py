@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -55,6 +56,11 @@ class TrainableModel:
         plan = self.network.executor.plan.memory.for_size(_size_of(batch))
         return self.objective.micro_batches(batch, plan.micro_batch)
 
+    def passes(self, batch: Sequence[NoisedSample]) -> list[list[NoisedSample]]:
+        """All that `backward` runs the model on, teachers included."""
+        teachers = [[replace(item, sample=sample)] for item in batch for _, sample in self.objective.teachers(item)]
+        return [*self.micro_batches(batch), *teachers]
+
     def precompute(self, micro_batches: Sequence[Sequence[NoisedSample]]) -> None:
         """Computes the modulation layers' outputs for these, so that `backward` does not need their weights."""
         passes = {_key_of(micro_batch): partial(self.objective.loss, micro_batch) for micro_batch in micro_batches}
@@ -65,7 +71,16 @@ class TrainableModel:
         if not any(map(self.objective.teachers, micro_batch)):
             return [None] * len(micro_batch)
         with self.network.adapters.at_strength(0):
-            return [self.objective.teacher_output(item) for item in micro_batch]
+            return [self._teacher_output(item) for item in micro_batch]
+
+    def _teacher_output(self, item: NoisedSample) -> Tensor | None:
+        table = self.network.executor.output_table
+        terms = []
+        for share, sample in self.objective.teachers(item):
+            as_teacher = replace(item, sample=sample)
+            with table.serving(_key_of([as_teacher])):
+                terms.append(share * table.check(self.objective.output(as_teacher)))
+        return sum(terms[1:], terms[0]) if terms else None
 
     def _casting(self, size: float) -> AbstractContextManager[None]:
         """A recomputed block holds no cast copies between the passes, and a compiled one fuses its casts."""

@@ -53,7 +53,7 @@ class Objective:
         return self.losses(micro_batch, teacher_outputs).sum()
 
     def losses(self, micro_batch: Sequence[NoisedSample], teacher_outputs: Sequence[Tensor | None] = ()) -> Tensor:
-        """[samples]. `teacher_outputs` has what `teacher_output` gave for each sample."""
+        """[samples]. `teacher_outputs` has the base model's prediction for each sample that has teachers."""
         encoded = [replace(item, sample=self._encode_text(item.sample)) for item in micro_batch]
         outputs, targets = self._predict(encoded)
         teacher_outputs = teacher_outputs or [None] * len(micro_batch)
@@ -109,12 +109,9 @@ class Objective:
         return ()
 
     @torch.no_grad()
-    def teacher_output(self, item: NoisedSample) -> Tensor | None:
-        """[channels, *space], or None if the sample has no teachers. Call this with the adapters off."""
-        terms = [
-            share * self._predict([replace(item, sample=sample)]).output[0] for share, sample in self.teachers(item)
-        ]
-        return sum(terms[1:], terms[0]) if terms else None
+    def output(self, item: NoisedSample) -> Tensor:
+        """The model's prediction: [channels, *space]."""
+        return self._predict([item]).output[0]
 
     # Making and splitting batches.
 

@@ -68,6 +68,7 @@ class Checkpointing(RunCallback):
         files[path] = adapter  # last, since it marks the checkpoint as complete
 
         records = run.metrics.records.copy()
-        checkpoint = Checkpoint(step, capture_state(trainer), files, records)
+        state = capture_state(trainer, run.stored_plan, run.stored_step)
+        checkpoint = Checkpoint(step, state, files, records)
         run.checkpoints.save(checkpoint, afterwards=lambda: run.report.write(records))
         self._saved_step = step

@@ -52,6 +52,7 @@ class OutputTable:
     def __init__(self, device: torch.device) -> None:
         self.weights: list[PrecomputedWeight] = []
         self.is_trusted = True
+        self.version = 0  # rises each time that it is filled
         self._device = device
         self._passes: dict[Hashable, _Pass] = {}
         self._is_finding_input = False
@@ -69,6 +70,7 @@ class OutputTable:
     def fill(self, passes: Mapping[Hashable, Callable[[], object]]) -> None:
         """Replaces the table. Each function starts a forward pass, which is ended as soon as the input is known."""
         self._passes = {}
+        self.version += 1
         inputs = {key: x for key, forward in passes.items() if (x := self._input_of(forward)) is not None}
         if not inputs:
             return
@@ -103,15 +105,15 @@ class OutputTable:
         self._inputs_seen.append(x.detach())
         return self._current.outputs[:, columns].clone(memory_format=torch.contiguous_format)
 
-    def check(self, loss: Tensor) -> Tensor:
-        """The loss, or NaN if a layer had another input than was expected. It does not wait for the device."""
+    def check(self, result: Tensor) -> Tensor:
+        """The pass's result, or NaN if a layer had another input than was expected. It waits for nothing."""
         if self._current is None or not self._inputs_seen:
-            return loss
+            return result
         expected = self._current.shared_input
         tolerance = 4 * torch.finfo(expected.dtype).eps * expected.abs().amax()  # a compiled block rounds otherwise
         is_wrong = (torch.stack(self._inputs_seen) - expected).abs().amax() > tolerance
         self._was_wrong = is_wrong | self._was_wrong
-        return loss.masked_fill(is_wrong, torch.nan)
+        return result.masked_fill(is_wrong, torch.nan)
 
     def distrust_if_wrong(self) -> None:
         """Once `check` has failed, the layers are multiplied in every pass."""

@@ -13,10 +13,13 @@ import numpy as np
 import pytest
 import standin
 import torch
+import zoo
 from torch.nn.attention import SDPBackend
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from graft.adapters.settings import AdapterSettings
 from graft.dataset.data import Data
+from graft.host.encoding.latents import examples_from_latents
 from graft.offload import executor, meter, profiler, recompute, stream
 from graft.offload.costs import BlockCost, Costs, WeightCost
 from graft.offload.plan import Keep, MemoryPlan
@@ -405,3 +408,35 @@ def test_planning_anew_remembers_that_memory_ran_out(gpu):
         assert trainable.network.executor.plan.memory.peak <= 0.85 * roomy
         manager.replan(probe.measure_again(has_optimizer_state=True))  # as after compiling
         assert trainable.network.executor.plan.memory.peak <= 0.85 * roomy
+
+
+def test_a_shorter_caption_never_takes_more_memory_than_the_one_that_was_measured(gpu):
+    """Its text side is small enough to keep, where the longer one's is not."""
+    model, examples = kit.sized("qwen_image", gpu.device, 1)
+    latents = [{"samples": examples.largest().latent}] * 3
+    texts = [zoo.conditioning("qwen_image", 0, tokens=count) for count in (30, 24, 6)]
+    examples, peaks = Data(tuple(examples_from_latents(latents, texts, "train"))), []
+    with kit.job(model, examples, rank=4) as job:
+        trainable = job.trainer.model
+        trainable.network.executor.follow_memory_plan(
+            Planner({}, [job.probe.costs], [1], levels=[Keep.ATTENTION]).smallest()
+        )
+        for item in kit.batch(trainable, examples):
+            trainable.zero_grad()
+            gpu.peak()
+            trainable.backward([item])
+            peaks.append(gpu.peak())
+    assert peaks == sorted(peaks, reverse=True)
+
+
+def test_an_alpha_takes_no_memory_in_16_bits(gpu):
+    model, examples = kit.sized("flux", gpu.device, 1)
+    peaks = []
+    for alpha in (32, 8):
+        with kit.trainable(model, dtype=torch.bfloat16, adapter=AdapterSettings(alpha=alpha)) as trainable:
+            kit.attach(trainable, "LoRA", 32, 0)
+            kit.recompute(trainable, False)
+            gpu.peak()
+            trainable.backward(kit.batch(trainable, examples))
+            peaks.append(gpu.peak())
+    assert peaks[1] < 1.005 * peaks[0]

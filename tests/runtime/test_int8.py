@@ -195,3 +195,40 @@ def test_a_run_that_started_exact_stays_exact_under_the_default(faster):
     run = functools.partial(kit.train, kit.model("flux"), examples())
     whole, _ = run(name="whole", steps=4, performance=EXACT), run(steps=2, performance=EXACT)
     assert kit.same_tensors(run(steps=4).tensors, whole.tensors)
+
+
+def test_a_layers_output_can_be_overwritten_as_a_lora_from_load_lora_does(faster, caplog):
+    model = kit.model("flux")
+    model = kit.apply_adapter(model, kit.adapter_file(model, "LoRA"))
+    rounded = kit.train(model, examples())
+    assert "12 layers in 8-bit arithmetic" in caplog.text
+    assert rounded.losses == pytest.approx(kit.train(model, examples(), name="e", performance=EXACT).losses, rel=0.01)
+
+
+def test_a_finished_run_that_writes_its_lost_checkpoint_again_keeps_its_layers(faster, base):
+    run = functools.partial(kit.train, kit.model("flux"), examples())
+    whole, _ = run(name="whole", steps=4), run(steps=2)
+    next(base.glob("output/graft/my_lora/checkpoints/*")).unlink()
+    run(steps=2)
+    assert kit.same_tensors(run(steps=4).tensors, whole.tensors)
+
+
+def test_a_launch_that_cannot_use_the_runs_layers_does_not_lose_them(faster, monkeypatch, caplog):
+    run = functools.partial(kit.train, kit.model("flux"), examples())
+    run(steps=1)
+    with monkeypatch.context() as broken:
+        broken.delattr(KitchenInt8, "linear")
+        run(steps=2)
+    assert "8-bit products failed here" in caplog.text
+    caplog.clear()
+    run(steps=3)
+    assert "12 layers in 8-bit arithmetic" in caplog.text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", zoo.FAMILIES)
+def test_every_family_runs_in_8_bits_without_a_failure(family, faster, caplog):
+    kit.train(
+        kit.model(family), kit.data(family, 2, mixed=True), steps=2, performance=PerformanceSettings(matmul="8-bit")
+    )
+    assert "layers in 8-bit arithmetic" in caplog.text and "failed" not in caplog.text

@@ -1,6 +1,5 @@
 """A step does no more work than it has to."""
 
-import dataclasses
 import gc
 
 import kit
@@ -10,7 +9,9 @@ from cases import CASES
 from torch.utils.flop_counter import FlopCounterMode
 
 from graft.adapters.settings import AdapterSettings
-from graft.offload.plan import Keep, MemoryPlan
+from graft.offload.plan import Keep
+from graft.offload.planner import Planner
+from graft.training.tuning.probe import Probe
 
 aten = torch.ops.aten
 
@@ -59,19 +60,24 @@ def test_garbage_is_not_searched_for_in_a_step_but_is_again_after_a_failed_one()
         assert gc.isenabled()
 
 
-@pytest.mark.parametrize(("keep", "spared"), [(Keep.INPUTS, 0.15), (Keep.ATTENTION, 0.3)])
-def test_a_recomputed_block_stops_before_its_last_product(keep, spared):
-    """A double block's text side comes last, so its picture side is spared only where the text's is kept."""
-    case = dataclasses.replace(CASES["flux-quick"], text=(24, CASES["flux-quick"].text[1]))
-    with kit.trainable(case.build()) as trainable:
-        items = kit.batch(trainable, case.data())
+@pytest.mark.parametrize(
+    ("family", "keep", "spared"), [("flux", Keep.INPUTS, 0.15), ("qwen_image", Keep.ATTENTION, 0.25)]
+)
+def test_a_recomputed_block_stops_before_its_last_product(family, keep, spared):
+    """In Qwen-Image the text's side comes last, so a product is spared only where that side is kept."""
+    flux = CASES["flux-quick"]
+    model, examples = (flux.build(), flux.data()) if family == "flux" else kit.sized(family, "cpu", 1)
+    with kit.trainable(model) as trainable:
+        items = kit.batch(trainable, examples)
         forward = linear_flops(lambda: trainable.objective.loss(items))
-        kit.attach(trainable, "LoRA", 4, 0)
+        kit.attach(trainable, "LoRA", 1, 0)
+        costs = Probe(trainable, items[0], 1).costs
         kit.stir(trainable)
+        kit.recompute(trainable, False)
         kept = linear_flops(lambda: trainable.backward(items))
         _, expected = kit.gradients(trainable, items)
-        trainable.network.executor.follow_memory_plan(MemoryPlan(dict.fromkeys(trainable.network.blocks, keep)))
-        assert linear_flops(lambda: trainable.backward(items)) - kept < (1 - spared) * forward
+        trainable.network.executor.follow_memory_plan(Planner({}, [costs], [1], levels=[keep]).smallest())
+        assert 0 < linear_flops(lambda: trainable.backward(items)) - kept < (1 - spared) * forward
         assert torch.equal(kit.gradients(trainable, items)[1], expected)
 
 
@@ -94,3 +100,14 @@ def test_in_16_bits_all_adapters_are_cast_at_once_and_get_the_same_gradients(ada
             )
     assert casts[0] <= casts[1] - 2 * len(shapes)
     assert kit.same_tensors(*gradients)
+
+
+def test_doras_gradient_in_16_bits_does_not_depend_on_recomputation():
+    with kit.trainable(kit.model("flux"), dtype=torch.bfloat16) as trainable:
+        kit.attach(trainable, "DoRA", 4, 0)
+        kit.stir(trainable)
+        items, gradients = kit.batch(trainable, kit.data("flux", 1)), []
+        for recomputed in (False, True):
+            kit.recompute(trainable, recomputed)
+            gradients.append(kit.gradients(trainable, items)[1])
+    assert torch.equal(*gradients)

@@ -61,6 +61,7 @@ def data(family, count=2, mixed=False, role="train"):
 SHAPES = {
     "flux": ({"hidden_size": 128, "num_heads": 8, "depth": 3, "depth_single_blocks": 5}, (16, 24, 24)),
     "wan21": ({"dim": 128, "num_heads": 4, "ffn_dim": 512, "num_layers": 6}, (16, 3, 16, 16)),
+    "qwen_image": ({"num_layers": 8, "num_attention_heads": 4}, (16, 1, 28, 28)),
     "sdxl": ({}, (4, 24, 24)),
 }
 
