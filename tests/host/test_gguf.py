@@ -12,7 +12,7 @@ from graft.dataset.items import Dataset, Item
 from graft.dataset.options import Options
 from graft.host.encoding.latents import examples_from_latents
 from graft.host.identity import clip_identity, fingerprint
-from graft.offload.plan import Keep, MemoryPlan
+from graft.offload.plan import ExecutionPlan, Keep, MemoryPlan
 from graft.runs.job import sources_of
 from graft.training.settings import TextSettings
 from graft.training.text_encoder import TextTraining
@@ -109,3 +109,21 @@ def test_the_imitation_leaves_a_model_as_the_pack_does(family, patcher):
     real, imitation = (traits(gguf_files.model(family, "Q8_0", loader)[0]) for loader in ("real", "imitation"))
     assert imitation == real
     assert sum(key.endswith(".temp.weight") for key in real[0]) == 1
+
+
+@loaders
+@pytest.mark.parametrize("kind", ["Q8_0", "Q4_K"])
+def test_8_bit_products_keep_the_gradient_resident_or_streamed(kind, loader, gpu):
+    model, _ = gguf_files.model("flux", kind, loader)
+    model.load_device = gpu.device
+    with kit.job(model, examples("flux"), rank=4) as job:
+        trainable, items = job.trainer.model, job.batches(0)
+        kit.stir(trainable, 0.02)
+        executor, layers = trainable.network.executor, frozenset(part.path for part in trainable.network.adapters)
+        _, exact = kit.gradients(trainable, items)
+        rounded = []
+        for memory in (MemoryPlan(), executor.tightest_memory_plan()):
+            executor.follow(ExecutionPlan(memory, eight_bit=layers))
+            rounded.append(kit.gradients(trainable, items)[1])
+    assert 0.99 < torch.cosine_similarity(rounded[0], exact, 0) < 1 - 1e-7
+    assert kit.distance(*rounded) < 1e-5
