@@ -170,12 +170,12 @@ def allocator(request, gpu):
 @pytest.mark.parametrize(
     ("family", "batch_size", "attention"),
     [
-        ("flux", 1, "fused"),
+        pytest.param("flux", 1, "fused", marks=pytest.mark.slow),
         ("flux", 2, "fused"),
-        ("wan21", 1, "fused"),
+        pytest.param("wan21", 1, "fused", marks=pytest.mark.slow),
         ("sdxl", 1, "fused"),
         ("flux", 1, "plain"),
-        ("sdxl", 1, "plain"),
+        pytest.param("sdxl", 1, "plain", marks=pytest.mark.slow),
     ],
 )
 def test_the_peak_stays_under_the_limit_and_within_10_percent_of_the_estimate(

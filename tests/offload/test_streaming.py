@@ -76,7 +76,7 @@ def test_a_quantised_weight_keeps_its_output_and_its_size_on_the_device_under_an
     assert kit.distance(streamed, expected) < (2e-2 if merged_in_16_bits else 1e-4)
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("algorithm", kit.slow_but(["LoHa", "DoRA"], ALGORITHMS))
 def test_every_algorithm_gives_the_same_gradients_in_every_plan(algorithm, gpu):
     check_every_plan(formats.load("scaled fp8", gpu.device)[0], formats.data(), algorithm)
 

@@ -42,7 +42,7 @@ def saved_steps(base, part="checkpoints", name="my_lora"):
     return [int(path.stem[-6:]) for path in sorted(base.glob(f"output/graft/{name}/{part}/*.safetensors"))]
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("algorithm", kit.slow_but(["LoRA", "BOFT"], ALGORITHMS))
 def test_two_and_two_and_two_steps_equal_six_bit_for_bit(algorithm, flux, base):
     whole = kit.train(*flux, name="whole", steps=6, batch_size=2, algorithm=algorithm)
     for steps in (2, 4, 6):
@@ -281,7 +281,7 @@ def as_stored_by_0_1_0(base, **added):
     (folder / "settings.json").write_text(json.dumps(stored), "utf-8")
 
 
-@pytest.mark.parametrize("algorithm", ["LoRA", "LoHa", "LoKr"])
+@pytest.mark.parametrize("algorithm", ["LoRA", *kit.slow("LoHa", "LoKr")])
 @pytest.mark.parametrize("family", ["sd15", "cogvideox"])
 def test_a_run_from_0_1_0_continues_with_the_layers_and_scales_that_it_had(family, algorithm, base, monkeypatch):
     settings = AdapterSettings(layers="attention", alpha=2, conv_rank=1 if family == "sd15" else 0, factor=2)

@@ -62,7 +62,7 @@ def test_both_products_are_close_to_fp64_with_outlier_channels_uneven_rows_and_a
     assert torch.autograd.grad(layer(leaf[:0]).sum(), leaf)[0].count_nonzero() == 0  # as for an idle expert
 
 
-@pytest.mark.parametrize("name", ["bf16", "scaled fp8", "rotated int8", "GGUF", "nvfp4"])
+@pytest.mark.parametrize("name", ["scaled fp8", "rotated int8", *kit.slow("bf16", "GGUF", "nvfp4")])
 def test_every_format_has_one_gradient_in_every_plan_with_a_cosine_above_0_999_and_never_grows(name, gpu):
     model, _ = formats.load(name, gpu.device)
     with kit.trainable(model) as trainable:

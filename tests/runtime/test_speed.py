@@ -45,11 +45,7 @@ def check_compiled(model, examples, algorithm="LoRA", varied=False, **settings):
         return compiler
 
 
-def slow(*values):
-    return [pytest.param(value, marks=pytest.mark.slow) for value in values]
-
-
-@pytest.mark.parametrize("family", ["wan21", *slow("sd15", "sdxl", "flux2", "qwen_image", "z_image", "ltxv")])
+@pytest.mark.parametrize("family", ["wan21", *kit.slow("sd15", "sdxl", "flux2", "qwen_image", "z_image", "ltxv")])
 def test_blocks_compile_whole_with_streaming_and_recomputation(family, gpu, traced):
     compiler = check_compiled(kit.model(family, gpu.device), kit.data(family, 1))
     assert not compiler.failures
@@ -62,7 +58,7 @@ def test_all_blocks_of_a_kind_share_their_graphs(traced):
     assert compiler.graphs == 2  # the first block's input needs no gradient
 
 
-@pytest.mark.parametrize("algorithm", slow(*list(ALGORITHMS)[1:]))
+@pytest.mark.parametrize("algorithm", kit.slow(*list(ALGORITHMS)[1:]))
 def test_every_algorithm_compiles(algorithm, traced):
     assert not check_compiled(kit.model("wan21"), kit.data("wan21", 1), algorithm).failures
 
@@ -174,7 +170,7 @@ def loses_the_gradient_of_down(module, flat):
     return module(*(value.detach() if down else value for value, down in zip(flat, is_down, strict=True)))
 
 
-@pytest.mark.parametrize("fault", [None, slightly_off, mixes_its_batch, loses_the_gradient_of_down])
+@pytest.mark.parametrize("fault", [None, slightly_off, *kit.slow(mixes_its_batch, loses_the_gradient_of_down)])
 def test_a_compiler_that_fails_or_is_wrong_is_done_without(fault, monkeypatch, caplog):
     def broken(module, inputs, **_):
         if fault is None:

@@ -38,9 +38,18 @@ needs_muon = pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="needs 
 OPTIMIZERS = [pytest.param(name, marks=needs_muon if name == "Muon" else []) for name in optimizers.OPTIMIZERS]
 
 
+def slow(*values):
+    """Parameters that only `test --all` runs."""
+    return [pytest.param(value, marks=pytest.mark.slow) for value in values]
+
+
+def slow_but(quick, values):
+    return [*quick, *slow(*(value for value in values if value not in quick))]
+
+
 def every_family(test):
     """Runs a test on each family, loaded for the plain patcher and for dynamic VRAM."""
-    families = [pytest.param(name, marks=[] if name in zoo.CORE else pytest.mark.slow) for name in zoo.FAMILIES]
+    families = slow_but(zoo.CORE, zoo.FAMILIES)
     return pytest.mark.usefixtures("patcher")(pytest.mark.parametrize("family", families)(test))
 
 

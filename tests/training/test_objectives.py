@@ -157,7 +157,7 @@ def test_a_slider_from_prompts(family):
     assert step.equals(miss(item, sign) ** 2 for item, sign in zip(step.items, (1, -1), strict=True))
 
 
-@pytest.mark.parametrize("family", ["sdxl", "stable_audio", "qwen_image", "ltxav"])
+@pytest.mark.parametrize("family", ["stable_audio", "ltxav", *kit.slow("sdxl", "qwen_image")])
 def test_everything_at_once_trains_at_any_latent_rank(family, gpu):
     data = changed(kit.data(family, 3, mixed=True), class_text=text(family, 9))
     data = Data(data.examples + kit.data(family, 2, role="regularisation").examples)

@@ -26,7 +26,7 @@ def tensors(flux, name="my_lora", steps=3, batch_size=1, **settings):
     ).tensors
 
 
-@pytest.mark.parametrize("ema", [0, 0.9])
+@pytest.mark.parametrize("ema", [*kit.slow(0), 0.9])
 @pytest.mark.parametrize("optimizer", kit.OPTIMIZERS)
 def test_resume_is_exact_and_saving_on_the_way_changes_nothing(optimizer, ema, flux):
     settings = OptimizerSettings(optimizer=optimizer, ema=ema, warmup_steps=3, lora_plus=2)

@@ -161,7 +161,7 @@ DTYPES = [torch.float32, torch.float16, torch.bfloat16]
 
 @pytest.mark.parametrize("compute", DTYPES, ids=str)
 @pytest.mark.parametrize("stored", [*DTYPES, torch.float8_e4m3fn], ids=str)
-@pytest.mark.parametrize("family", ["sd15", "flux"])
+@pytest.mark.parametrize("family", [*kit.slow("sd15"), "flux"])
 def test_every_pairing_of_model_compute_and_file_dtype_trains(family, stored, compute, device):
     model, examples = kit.model(family, device, dtype=stored), kit.data(family, 1)
     with kit.trainable(model, compute) as trainable:
