@@ -1,6 +1,7 @@
 """How much of the exact path's gain in held-out loss 8-bit training keeps, on pretrained weights."""
 
 import json
+import math
 import sys
 from unittest.mock import patch
 
@@ -37,7 +38,9 @@ def _ddpm_losses(seed: int, in_8_bits: bool) -> tuple[float, float]:
     ]
     performance = PerformanceSettings(matmul="8-bit" if in_8_bits else "exact", compile="never")
     settings = TrainSettings(name=f"{seed} {in_8_bits}", steps=_DDPM_STEPS, seed=seed, performance=performance)
-    everywhere = patch.multiple(eight_bit, _SMALLEST_SIDE=16, _FEWEST_TOKENS=16, time_against_exact=lambda *_: 0)
+    everywhere = patch.multiple(
+        eight_bit, _SMALLEST_SIDE=16, _FEWEST_TOKENS=16, _HOPELESS=math.inf, time_against_exact=lambda *_: 0
+    )
     with everywhere, torch.inference_mode():
         result = train(ddpm.load(), Data(tuple(examples)), settings)
     lines = (folders.output() / "graft" / result.run / "metrics.jsonl").read_bytes().splitlines()

@@ -2,6 +2,7 @@
 
 import functools
 import shutil
+import time
 
 import comfy_kitchen
 import formats
@@ -65,6 +66,7 @@ def test_both_products_are_close_to_fp64_with_outlier_channels_uneven_rows_and_a
 @pytest.mark.parametrize("name", ["scaled fp8", "rotated int8", *kit.slow("bf16", "GGUF", "nvfp4")])
 def test_every_format_has_one_gradient_in_every_plan_with_a_cosine_above_0_999_and_never_grows(name, gpu):
     model, _ = formats.load(name, gpu.device)
+    KitchenInt8().quantise(torch.ones(16, 256, device=gpu.device), 256)  # comfy-kitchen keeps its rotation for good
     with kit.trainable(model) as trainable:
         kit.attach(trainable, "LoRA", 4, 0)
         kit.stir(trainable)
@@ -232,3 +234,18 @@ def test_every_family_runs_in_8_bits_without_a_failure(family, faster, caplog):
         kit.model(family), kit.data(family, 2, mixed=True), steps=2, performance=PerformanceSettings(matmul="8-bit")
     )
     assert "layers in 8-bit arithmetic" in caplog.text and "failed" not in caplog.text
+
+
+def test_a_device_whose_int8_crawls_times_no_layer_and_continues_an_8_bit_run_exactly(faster, monkeypatch, caplog):
+    run = functools.partial(kit.train, kit.model("flux"), examples())
+    run(steps=1)
+    shutil.rmtree(folders.timings())
+    stock = comfy_kitchen.int8_linear
+    monkeypatch.setattr(comfy_kitchen, "int8_linear", lambda *args, **kwargs: time.sleep(0.2) or stock(*args, **kwargs))
+    monkeypatch.setattr(eight_bit, "_HOPELESS", 10)
+    monkeypatch.delattr(eight_bit, "time_against_exact")
+    caplog.clear()
+    run(name="new", steps=1)
+    run(steps=2)
+    assert caplog.text.count("stays exact") == caplog.text.count("this device is too slow at them") == 1
+    assert "8-bit arithmetic" not in caplog.text

@@ -116,6 +116,7 @@ def trainer(trainable, learning_rate):
 def as_if_8_bits_were_faster(monkeypatch, share=0.5):
     """Small layers gain no time. Every linear layer of a block with more than a few tokens now takes this share."""
     monkeypatch.setattr(eight_bit, "_SMALLEST_SIDE", 16)
+    monkeypatch.setattr(eight_bit, "_HOPELESS", float("inf"))
     monkeypatch.setattr(eight_bit, "_FEWEST_TOKENS", 9)
     monkeypatch.setattr(eight_bit, "time_against_exact", lambda *_: share)
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from ..gradients import perturbed
 from ..loop import Callback
 from ..trainer import Trainer
-from .eight_bit import accurate_layers, faster_layers
+from .eight_bit import accurate_layers, faster_layers, kernel_crawls
 from .probe import Probe
 from .switching import switch_to
 
@@ -27,6 +27,8 @@ class ArithmeticTuner(Callback):
         layers = self._wanted_layers(trainer)
         if layers:
             try:
+                if kernel_crawls(trainer.model):  # the run has started on another device
+                    raise RuntimeError("this device is too slow at them")
                 switch_to(replace(first_plan, eight_bit=layers), trainer, self._probe)
                 return
             except Exception as error:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ...host.int8 import describe_kernels
-from ...runtime.formats import FrozenWeight
+from ...runtime.formats import DenseWeight, FrozenWeight
 from ...runtime.formats.int8_matmul import can_multiply_in_int8
 from ...runtime.layers import FrozenLinear
 from ..gradients import gradient_of
@@ -28,22 +28,25 @@ _FEWEST_TOKENS = 128
 _ROUNDS = 3
 _LEAST_SECONDS = 0.005  # in each, so that launches queue up as they do in a step
 _LONG_SECONDS = 0.1  # a call that takes longer needs only one round
+_HOPELESS = 10  # times the exact product's time
 
 
 def faster_layers(model: TrainableModel, largest: NoisedSample) -> frozenset[str]:
     """By path. Each kind of layer is timed on the device, with its adapter, over both passes."""
     layers = whole_linear_layers(model.network)
     layers = {path: layer for path, layer in layers.items() if can_multiply_in_int8(layer.weight)}
+    layers = {path: layer for path, layer in layers.items() if min(layer.shape) >= _SMALLEST_SIDE}
+    if not layers or kernel_crawls(model):
+        return frozenset()
     tokens = {}
-    if any(min(layer.shape) >= _SMALLEST_SIDE for layer in layers.values()):
-        with torch.no_grad(), watching(model.network, lambda path, x, _: tokens.update({path: len(x)})):
-            model.objective.loss([largest])
+    with torch.no_grad(), watching(model.network, lambda path, x, _: tokens.update({path: len(x)})):
+        model.objective.loss([largest])
 
     device = model.context.device
     is_faster: dict[object, bool] = {}
     chosen = set()
     for path, layer in layers.items():
-        if min(layer.shape) < _SMALLEST_SIDE or tokens.get(path, 0) < _FEWEST_TOKENS:
+        if tokens.get(path, 0) < _FEWEST_TOKENS:
             continue
         stored = tuple((tensor.dtype, tensor.nbytes) for tensor in layer.weight.tensors)
         kind = layer.signature, stored, layer.weight.rotation_group, tokens[path], model.context.dtype
@@ -53,6 +56,28 @@ def faster_layers(model: TrainableModel, largest: NoisedSample) -> frozenset[str
         if is_faster[kind]:
             chosen.add(path)
     return frozenset(chosen)
+
+
+def kernel_crawls(model: TrainableModel) -> bool:
+    """As on a CPU with no int8 instructions, where even timing the real layers would take many minutes."""
+    context = model.context
+    clock = context.memory_limit.meter.clock
+    x = torch.ones(_FEWEST_TOKENS, _SMALLEST_SIDE, device=context.device, dtype=context.dtype)
+    exact = DenseWeight(x.new_ones(_SMALLEST_SIDE, _SMALLEST_SIDE))
+    rounded = model.network.executor.in_int8(exact)
+
+    def seconds(weight: FrozenWeight) -> float:
+        began = clock()
+        weight.matmul(x, None)
+        return clock() - began
+
+    def times_as_slow() -> float:
+        rounds = [(seconds(rounded), seconds(exact)) for _ in range(_ROUNDS)]
+        rounded_seconds, exact_seconds = map(min, zip(*rounds, strict=True))
+        return rounded_seconds / max(exact_seconds, _LEAST_SECONDS / _HOPELESS)  # on a GPU, these are only launches
+
+    question = "a small product", context.dtype, describe_kernels(context.device)
+    return remembered(context.device, question, times_as_slow) > _HOPELESS
 
 
 def time_against_exact(model: TrainableModel, layer: FrozenLinear, tokens: int) -> float:
