@@ -18,10 +18,7 @@ from graft.training.settings import TextSettings
 from graft.training.text_encoder import TextTraining
 
 loaders = pytest.mark.parametrize("loader", ["real", "imitation"])
-KINDS = [
-    pytest.param(kind, marks=[] if kind in ("Q8_0", "Q4_K", "F16") else pytest.mark.slow)
-    for kind in (*gguf_files.WRITTEN, *gguf_files.READ_ONLY)
-]
+KINDS = kit.slow_but(["Q8_0", "Q4_K", "F16"], [*gguf_files.WRITTEN, *gguf_files.READ_ONLY])
 
 
 def examples(family):

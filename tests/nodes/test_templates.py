@@ -5,6 +5,7 @@ import json
 import shutil
 
 import editor
+import kit
 import pytest
 import small_models
 from bootstrap import ROOT
@@ -86,9 +87,7 @@ def shrunk(graph):
     return {key: small.get(key, own) for key, own in graph.items() if key not in moved}
 
 
-@pytest.mark.parametrize(
-    "title", [pytest.param(t, marks=[] if t == "Practice" else pytest.mark.slow) for t in TEMPLATES]
-)
+@pytest.mark.parametrize("title", kit.slow_but(["Practice"], TEMPLATES))
 def test_it_queues_and_finishes_with_small_models(title, opened, server):
     if title == "Compare checkpoints":
         shutil.rmtree(server.base / "output")

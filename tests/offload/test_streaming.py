@@ -45,9 +45,7 @@ def gradient_of(model, examples):
 COMMON = "bf16", "plain fp8", "scaled fp8", "GGUF"
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=[] if n in COMMON else pytest.mark.slow) for n in formats.NAMES]
-)
+@pytest.mark.parametrize("name", kit.slow_but(COMMON, formats.NAMES))
 def test_every_format_gives_the_gradients_of_its_dense_values_in_every_plan(name, gpu):
     model, dense = formats.load(name, gpu.device)
     examples = formats.data()

@@ -23,9 +23,7 @@ def test_it_draws_what_it_is_told_through_the_stock_sampler(colour, background):
     assert (drawn[:, 2, 2] - torch.tensor(pictures.BACKGROUNDS[background])).abs().max() < 40
 
 
-@pytest.mark.parametrize(
-    "algorithm", [pytest.param(a, marks=[] if a == "LoRA" else pytest.mark.slow) for a in ALGORITHMS]
-)
+@pytest.mark.parametrize("algorithm", kit.slow_but(["LoRA"], ALGORITHMS))
 def test_each_algorithm_learns_the_concept_at_its_default_rate(algorithm):
     model, _, _, dataset = practice_kit.parts()
     result = kit.train(model, files.encode(dataset), algorithm=algorithm, rank=16, steps=120, batch_size=4)

@@ -3,12 +3,13 @@
 import comfy.model_base
 import comfy.sample
 import comfy.sd
+import kit
 import pytest
 import torch
 import zoo
 from safetensors.torch import load_file
 
-EVERY_FAMILY = [pytest.param(name, marks=() if name in zoo.CORE else pytest.mark.slow) for name in zoo.FAMILIES]
+EVERY_FAMILY = kit.slow_but(zoo.CORE, zoo.FAMILIES)
 
 
 @torch.inference_mode()
