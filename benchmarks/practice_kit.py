@@ -38,7 +38,8 @@ def encoded(images: Sequence[Image.Image], captions: Sequence[str], **options: A
     _, clip, vae, _ = parts()
     chosen, pixels = Options(**{"caption_dropout": 0, **options}), torch.from_numpy(np.array(images)) / 255
     items = (
-        Item(f"{n}.png", image, text, chosen) for n, (image, text) in enumerate(zip(pixels, captions, strict=True))
+        Item(f"{n}.png", image, (text,) if text else (), chosen)
+        for n, (image, text) in enumerate(zip(pixels, captions, strict=True))
     )
     return EncodeDataset.execute(Dataset(tuple(items)), vae=vae, clip=clip)[0]
 

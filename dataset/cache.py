@@ -13,6 +13,7 @@ from typing import Any, ClassVar
 from blake3 import blake3
 
 from ..storage import TEMPORARY, pack, unpack, write_whole
+from .pins import Pins
 from .stamps import stamp
 
 FORMAT_VERSION = 1
@@ -36,13 +37,14 @@ class Entry:
 
     key: str
     size: int  # of the file, in bytes
-    folder: Path
+    pins: Pins
 
     def load(self) -> Any:
-        path = self.folder / f"{self.key}.safetensors"
+        name = f"{self.key}.safetensors"
         try:
-            return unpack(path.read_bytes(), FORMAT_VERSION)
+            return unpack((self.pins.folder / name).read_bytes(), FORMAT_VERSION)
         except (FileNotFoundError, ValueError):
+            path = self.pins.cache_folder / name
             path.unlink(missing_ok=True)
             raise RuntimeError(
                 f"The cached encoding {path} was damaged or deleted. Run again, and it is encoded anew."
@@ -54,8 +56,9 @@ class Cache:
 
     Each dataset has an index, a JSON file that only saves work and may be lost at any time. It maps
 
-        "<key>"               to [size, time of writing] of an entry whose checksum has been verified, and
-        "<question> <path>"   to [the file's stamp, the answer], for `remember`.
+        "<key>"               to [size, time of writing] of an entry whose checksum has been verified,
+        "<question> <path>"   to [the file's stamp, the answer], for `remember`, and
+        "<question> <key>"    to the answer, for `recall`.
     """
 
     _live: ClassVar[weakref.WeakSet["Cache"]] = weakref.WeakSet()  # their entries are never evicted
@@ -64,6 +67,7 @@ class Cache:
     def __init__(self, folder: Path, dataset_name: str) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self._folder = folder
+        self._pins = Pins(folder)
         self._index_path = folder / f"{key_of(dataset_name)}.json"
         self._old_index = _read_index(self._index_path)
         self._new_index: dict[str, Any] = {}  # only what is used this time, so that stale records drop out
@@ -87,6 +91,17 @@ class Cache:
             self._new_index[name] = [current_stamp, value]
         return value
 
+    def recall(self, question: str, key: str) -> Any:
+        """What `record` was given, now or when the dataset was last read. None if nothing was."""
+        name = f"{question} {key}"
+        if name not in self._new_index and name in self._old_index:
+            self._new_index[name] = self._old_index[name]
+        return self._new_index.get(name)
+
+    def record(self, question: str, key: str, answer: object) -> None:
+        """Keep a fact about the content that `key` is the hash of. It is stored as JSON."""
+        self._new_index[f"{question} {key}"] = answer
+
     def find(self, key: str) -> Entry | None:
         """The entry with this key, or None if it is missing or damaged."""
         if key not in self._entries:
@@ -94,14 +109,13 @@ class Cache:
                 entry_stamp = self._entry_stamp(key)
                 if self._old_index.get(key) != entry_stamp:
                     self._verify(key)
+                self._register(key, entry_stamp)
             except (FileNotFoundError, ValueError):
                 return None
-            self._register(key, entry_stamp)
         return self._entries[key]
 
     def store(self, key: str, value: object) -> None:
-        # Not durable: the checksum shows what a power cut has damaged, and it is encoded again.
-        write_whole(Path(self._entry_path(key)), pack(value, FORMAT_VERSION), durable=False)
+        self._write(Path(self._entry_path(key)), pack(value, FORMAT_VERSION))
         self._register(key, self._entry_stamp(key))
         self._has_grown = True
 
@@ -113,7 +127,7 @@ class Cache:
         """Save the index. With a `limit` in bytes, evict the least recently used entries of the whole folder."""
         if self._new_index != self._old_index:
             with suppress(PermissionError):  # on Windows, while another program keeps the index open
-                write_whole(self._index_path, json.dumps(self._new_index).encode(), durable=False)
+                self._write(self._index_path, json.dumps(self._new_index).encode())
         self._old_index = {}
         self._new_index = {}
         if limit is not None and self._has_grown:
@@ -141,6 +155,11 @@ class Cache:
         except FileNotFoundError:
             return False
 
+    def _write(self, path: Path, content: bytes) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)  # the user may delete it at any time
+        # Not durable: the checksum shows what a power cut has damaged, and it is encoded again.
+        write_whole(path, content, durable=False)
+
     def _entry_path(self, key: str) -> str:
         """A string, because making a Path for each of thousands of look-ups is slow."""
         return f"{self._folder}{os.sep}{key}.safetensors"
@@ -154,8 +173,9 @@ class Cache:
         unpack(Path(self._entry_path(key)).read_bytes(), FORMAT_VERSION)
 
     def _register(self, key: str, entry_stamp: list[int]) -> None:
+        self._pins.pin(f"{key}.safetensors")
         self._new_index[key] = entry_stamp
-        self._entries[key] = Entry(key, size=entry_stamp[0], folder=self._folder)
+        self._entries[key] = Entry(key, size=entry_stamp[0], pins=self._pins)
 
 
 def _read_index(path: Path) -> dict[str, Any]:
@@ -185,7 +205,7 @@ def _evict(folder: Path, limit: int, in_use: Collection[str]) -> None:
 def _least_recently_used_first(folder: Path) -> list[tuple[str, os.stat_result]]:
     """The name and status of each file."""
     statuses = {}
-    with os.scandir(folder) as entries:
+    with suppress(FileNotFoundError), os.scandir(folder) as entries:
         for entry in entries:
             with suppress(FileNotFoundError):  # another server may be evicting too
                 statuses[entry.name] = entry.stat()

@@ -5,6 +5,7 @@ its caption. Those only refer to tensors, which mostly stay on disk. A `Sample` 
 """
 
 import math
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NotRequired, Protocol, TypedDict, get_args
@@ -14,6 +15,7 @@ import torch
 from torch import Tensor
 
 from ..storage import digest
+from .media.cuts import Cut
 from .options import Options, Role
 
 ROLES: tuple[Role, ...] = get_args(Role)
@@ -96,7 +98,7 @@ class Variant:
     """An example as it is, or flipped, with every prompt that may go with it."""
 
     visual: Stored  # loads a `Visual`
-    texts: tuple[EncodedPrompt, ...]  # the caption, in each order of its tags
+    texts: tuple[EncodedPrompt, ...]  # the forms of the caption, which a step draws from evenly
     no_text: EncodedPrompt | None = None  # the empty caption, for caption dropout
     class_text: EncodedPrompt | None = None  # with the class words in place of the trigger, for prior preservation
 
@@ -135,6 +137,24 @@ class Example:
     caption: str = ""
     options: Options | None = None  # None for latents from other nodes
     direction: tuple[EncodedPrompt, EncodedPrompt, float] | None = None  # of a slider: towards, away from, how far
+    cut: Cut | None = None  # None for latents from other nodes
+    twin_of: str = ""  # the name of the first file in its group of near-duplicates, if it is in one
+
+    @staticmethod
+    def of(cut: Cut, variants: tuple[Variant, ...], caption: str, twin_of: str = "") -> "Example":
+        options = cut.item.options
+        return Example(
+            name=cut.item.name,
+            variants=variants,
+            bucket=cut.bucket,
+            role=options.role,
+            repeats=options.repeats,
+            caption_dropout=options.caption_dropout,
+            caption=caption,
+            options=options,
+            cut=cut,
+            twin_of=twin_of,
+        )
 
     def choose(self, rng: np.random.Generator) -> tuple[int, EncodedPrompt]:
         """Draw the index of a variant and one of that variant's prompts, with caption dropout."""
@@ -154,6 +174,22 @@ class Data:
 
     examples: tuple[Example, ...]
     keep_alive: tuple[object, ...] = ()  # keeps the examples' caches alive, so that their entries are not evicted
+    # Gives the examples that release 0.1.0 made of the same inputs. None if there is no other way to read them.
+    as_released: Callable[[], "Data"] | None = None
+
+    @staticmethod
+    def join(parts: Sequence["Data"]) -> "Data":
+        def as_released() -> Data:
+            return Data.join([part.as_released() if part.as_released else part for part in parts])
+
+        examples = tuple(example for part in parts for example in part.examples)
+        return Data(examples, tuple(parts), as_released if any(part.as_released for part in parts) else None)
+
+    def changed(self, change: Callable[["Data"], Iterable[Example]]) -> "Data":
+        """With the examples that `change` makes of these."""
+        earlier = self.as_released
+        as_released = (lambda: earlier().changed(change)) if earlier else None
+        return Data(tuple(change(self)), self.keep_alive, as_released)
 
     @property
     def is_slider(self) -> bool:

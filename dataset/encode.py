@@ -1,45 +1,45 @@
 """Turns a dataset into training data, and encodes only what the cache lacks."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from .cache import Cache
+from .cache import Cache, key_of
 from .data import Data, EncodedPrompt, Example, Variant
 from .encoders import Encoders
+from .health.report import report
+from .health.survey import Findings, Survey
 from .items import Dataset
 from .jobs import Caption, EncodeJob, jobs_for
 from .latents import cache_latents
 from .media.cuts import Progress
 from .media.decode import decode_controls
-from .media.pictures import to_tensor
+from .media.pictures import mirror, to_tensor
 from .media.plan import plan_cuts
-from .report import summary
+from .released.examples import read_as_released
+
+_REPORT_LINES = 20  # in each section. Preview Dataset lists all.
 
 
 def encode(dataset: Dataset, encoders: Encoders, folder: Path, limit: int, progress: Progress) -> tuple[Data, str]:
-    """The encoded data, and a summary for the user. The cache in `folder` is kept to `limit` bytes.
-
-    All pictures are encoded before all captions, so that the VAE and the text encoder are each loaded once.
-    """
+    """The encoded data, and a report for the user. The cache in `folder` is kept to `limit` bytes."""
     cache = open_cache(dataset, folder, "encode")
     try:
-        plan = plan_cuts(dataset, encoders.geometry, cache, progress)
-        jobs_by_cut = [jobs_for(cut, encoders) for cut in plan.cuts]
-        failures = cache_latents(_flatten(jobs_by_cut), encoders, cache, progress)
-
-        plan = plan.without(failures)
-        jobs_by_cut = [jobs for jobs in jobs_by_cut if jobs[0].cut.item not in failures]
-        _cache_captions(_flatten(jobs_by_cut), encoders, cache, progress)
+        findings, jobs = _fill_cache(dataset, encoders, cache, progress)
+        if cache.bytes_in_use() > limit:
+            note = f"This dataset alone takes {cache.bytes_in_use() / 1e9:.1f} GB of cache, over the limit."
+            findings = replace(findings, plan=replace(findings.plan, notes=(note, *findings.plan.notes)))
+        text = report(dataset, findings, partial(_overflow, encoders, cache), _REPORT_LINES)
     finally:
         cache.close(limit)
 
-    if cache.bytes_in_use() > limit:
-        note = f"This dataset alone takes {cache.bytes_in_use() / 1e9:.1f} GB of cache, over the limit."
-        plan = replace(plan, notes=(*plan.notes, note))
-    examples = tuple(_example(jobs, encoders, cache) for jobs in jobs_by_cut)
-    return Data(examples, keep_alive=(cache,)), summary(plan, max_lines=5)
+    twin_of = {cut.item.name: twins[0].item.name for twins in findings.twins for cut in twins}
+    examples = tuple(_example(of_one_cut, twin_of, encoders, cache) for of_one_cut in jobs)
+    cuts = findings.plan.cuts
+    as_released = partial(read_as_released, dataset.origins, cuts, encoders.identities, encoders.geometry, folder)
+    return Data(examples, keep_alive=(cache,), as_released=as_released), text
 
 
 def encode_part(
@@ -52,10 +52,7 @@ def encode_part(
     cache = open_cache(part, folder, f"part {number}")
     # `encode` runs afterwards, meets the same error, and reports it for the whole dataset.
     with closing(cache), suppress(ValueError):
-        plan = plan_cuts(part, encoders.geometry, cache, progress)
-        jobs = _flatten([jobs_for(cut, encoders) for cut in plan.cuts])
-        cache_latents(jobs, encoders, cache, progress)
-        _cache_captions(jobs, encoders, cache, progress)
+        _fill_cache(part, encoders, cache, progress)
 
 
 def open_cache(dataset: Dataset, folder: Path, purpose: str) -> Cache:
@@ -66,8 +63,23 @@ def open_cache(dataset: Dataset, folder: Path, purpose: str) -> Cache:
     return Cache(folder, f"{purpose} {first_folder}")
 
 
-def _flatten(jobs_by_cut: Sequence[Sequence[EncodeJob]]) -> list[EncodeJob]:
-    return [job for jobs in jobs_by_cut for job in jobs]
+def _fill_cache(
+    dataset: Dataset, encoders: Encoders, cache: Cache, progress: Progress
+) -> tuple[Findings, list[list[EncodeJob]]]:
+    """What was found, and the finished jobs of each cut.
+
+    All pictures are encoded before all captions, so that the VAE and the text encoder are each loaded once.
+    """
+    plan = plan_cuts(dataset, encoders.geometry, cache, progress)
+    planned = {cut: jobs_for(cut, encoders.identities) for cut in plan.cuts}
+    survey = Survey(plan, cache)
+    cache_latents([job for jobs in planned.values() for job in jobs], survey, encoders, cache, progress)
+
+    findings = survey.findings()
+    # A cut is new if its role has changed to go with a twin's.
+    jobs_by_cut = [planned.get(cut) or jobs_for(cut, encoders.identities) for cut in findings.plan.cuts]
+    _cache_captions([job for jobs in jobs_by_cut for job in jobs], encoders, cache, progress)
+    return findings, jobs_by_cut
 
 
 def _cache_captions(jobs: Sequence[EncodeJob], encoders: Encoders, cache: Cache, progress: Progress) -> None:
@@ -79,30 +91,29 @@ def _cache_captions(jobs: Sequence[EncodeJob], encoders: Encoders, cache: Cache,
                 missing[caption.key] = (job, caption)
 
     for done, (job, caption) in enumerate(missing.values(), 1):
-        controls = []
-        if encoders.geometry.full_size_controls:
-            controls = [to_tensor([control]) for control in decode_controls(job.cut, job.flip)]
-        embedding, extras = encoders.text(caption.text, controls)
+        controls = decode_controls(job.cut) if encoders.geometry.full_size_controls else []
+        pixels = [to_tensor([mirror(control) if job.flip else control]) for control in controls]
+        embedding, extras = encoders.text(caption.text, pixels)
         if not embedding.isfinite().all():
             raise ValueError(f"The text encoder gave NaN or infinite values for the caption of {job.cut.item.name}.")
         cache.store(caption.key, (embedding, extras))
         progress(done, len(missing))
 
 
-def _example(jobs: Sequence[EncodeJob], encoders: Encoders, cache: Cache) -> Example:
+def _overflow(encoders: Encoders, cache: Cache, caption: str) -> str:
+    key = key_of(encoders.identities.text(caption, None))
+    answer = cache.recall("overflow", key)
+    if answer is None:
+        answer = encoders.overflow(caption)
+        cache.record("overflow", key, answer)
+    return answer
+
+
+def _example(jobs: Sequence[EncodeJob], twin_of: Mapping[str, str], encoders: Encoders, cache: Cache) -> Example:
     """The example of one cut, from its finished jobs."""
     cut = jobs[0].cut
-    options = cut.item.options
-    return Example(
-        name=cut.item.name,
-        variants=tuple(_variant(job, encoders, cache) for job in jobs),
-        bucket=cut.bucket,
-        role=options.role,
-        repeats=options.repeats,
-        caption_dropout=options.caption_dropout,
-        caption=jobs[0].captions[0].text,
-        options=options,
-    )
+    variants = tuple(_variant(job, encoders, cache) for job in jobs)
+    return Example.of(cut, variants, jobs[0].captions[0].text, twin_of.get(cut.item.name, ""))
 
 
 def _variant(job: EncodeJob, encoders: Encoders, cache: Cache) -> Variant:
@@ -112,9 +123,4 @@ def _variant(job: EncodeJob, encoders: Encoders, cache: Cache) -> Variant:
         prompt = None if text_encoder_saw_controls else encoders.escape_brackets(caption.text)
         return EncodedPrompt(cache[caption.key], prompt)
 
-    return Variant(
-        visual=cache[job.visual_key],
-        texts=tuple(map(encoded, job.captions)),
-        no_text=encoded(job.empty_caption) if job.empty_caption else None,
-        class_text=encoded(job.class_caption) if job.class_caption else None,
-    )
+    return job.variant(cache[job.visual_key], encoded)

@@ -8,17 +8,27 @@ from torch import Tensor
 from .media.cuts import Geometry
 
 
+class Identities(Protocol):
+    """What the encoders add to cache keys. It holds no weights."""
+
+    def visual(self, controls: bool, first_frame: bool) -> object:
+        """Plain values for a latent's cache key, which identify the models that encode it."""
+
+    def text(self, caption: str, controls: object) -> object:
+        """Plain values for a caption's cache key. They include `controls` if the text encoder sees pictures."""
+
+
 class Encoders(Protocol):
     """All pixels are [count, height, width, 3] in 0..1. Each control picture is a tensor with a count of 1."""
 
     @property
     def geometry(self) -> Geometry: ...
 
-    def visual_identity(self, controls: bool, first_frame: bool) -> object:
-        """Plain values for a latent's cache key, which identify the models that encode it."""
+    @property
+    def identities(self) -> Identities: ...
 
-    def text_identity(self, caption: str, controls: object) -> object:
-        """Plain values for a caption's cache key. They include `controls` if the text encoder sees pictures."""
+    def overflow(self, caption: str) -> str:
+        """A clause that says how a caption is too long for the text encoder. Empty if it is not."""
 
     def escape_brackets(self, caption: str) -> str:
         """The caption as a prompt, escaped so that its brackets are not read as emphasis."""

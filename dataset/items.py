@@ -3,10 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from torch import Tensor
 
 from .options import Options
+from .rules import OWN_RULES, Rules
+
+type Use = Literal["sample", "caption", "mask", "control", "table"]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -15,10 +19,12 @@ class Item:
 
     name: str  # as messages show it, such as "cats/01.jpg"
     source: Path | Tensor  # a file, or pixels [height, width, channels] in 0..1
-    caption: str  # empty if there is none
+    captions: tuple[str, ...]  # to choose from. Most have one, and none is empty.
     options: Options
     mask: Path | None = None
     controls: tuple[Path, ...] = ()  # the input pictures of an edit model
+    rules: Rules = OWN_RULES
+    companions: tuple[tuple[str, Use], ...] = ()  # the names of its caption file, its mask and its controls
 
     @property
     def folder_name(self) -> str:
@@ -28,29 +34,46 @@ class Item:
 
 @dataclass(frozen=True, slots=True)
 class Skip:
-    """A file that is left out of the dataset."""
+    """A file that is not used."""
 
     name: str
     reason: str  # a clause, such as "it is no picture or video"
+    expected: bool = False  # whether nobody means such a file to be trained on, as with another trainer's cache
 
     @property
     def message(self) -> str:
         return f"{self.name}: {self.reason}"
 
 
+@dataclass(frozen=True)
+class Request:
+    """What Load Dataset was given."""
+
+    typed: str
+    options: Options
+    roots: tuple[Path, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Dataset:
     items: tuple[Item, ...] = ()
     skipped: tuple[Skip, ...] = ()
-    notes: tuple[str, ...] = ()  # for the report, such as which keys of a TOML have no effect
+    tables: tuple[str, ...] = ()  # the names of the tables and settings files that were read
+    warnings: tuple[str, ...] = ()  # what the user should look at, such as a row whose file is missing
+    notes: tuple[str, ...] = ()  # which reading was taken where there are two, and how to get the other
+    origins: tuple[Request | Item, ...] = ()  # what it was made from, in order, so that `released/` can read it again
 
     @staticmethod
     def join(parts: Sequence["Dataset"]) -> "Dataset":
-        """All the parts' items in order. A skip or a note that several parts share is kept once."""
-        items = [item for part in parts for item in part.items]
-        skipped = [skip for part in parts for skip in part.skipped]
-        notes = [note for part in parts for note in part.notes]
-        return Dataset(tuple(items), tuple(dict.fromkeys(skipped)), tuple(dict.fromkeys(notes)))
+        """All the parts' items in order. A line that several parts share is kept once."""
+        return Dataset(
+            items=tuple(item for part in parts for item in part.items),
+            skipped=tuple(dict.fromkeys(skip for part in parts for skip in part.skipped)),
+            tables=tuple(dict.fromkeys(table for part in parts for table in part.tables)),
+            warnings=tuple(dict.fromkeys(warning for part in parts for warning in part.warnings)),
+            notes=tuple(dict.fromkeys(note for part in parts for note in part.notes)),
+            origins=tuple(origin for part in parts for origin in part.origins),
+        )
 
 
 def abridge(lines: Sequence[str], max_lines: int = 5) -> str:
@@ -61,21 +84,10 @@ def abridge(lines: Sequence[str], max_lines: int = 5) -> str:
     return "\n".join(shown)
 
 
-def nothing_usable(where: str, skipped: Sequence[Skip]) -> ValueError:
+def nothing_usable(where: str, skipped: Sequence[Skip], warnings: Sequence[str] = ()) -> ValueError:
     """The error for a dataset that has no items left."""
-    reasons = abridge([skip.message for skip in skipped])
+    reasons = abridge([*warnings, *(skip.message for skip in sorted(skipped, key=lambda skip: skip.expected))])
     return ValueError(f"There is no usable picture or video in {where}.\n{reasons}".strip())
-
-
-def from_images(batches: Sequence[Tensor], captions: Sequence[str], options: Options) -> Dataset:
-    """A dataset of IMAGE values from other nodes, each [count, height, width, channels] in 0..1."""
-    images = [image for batch in batches for image in batch]
-    batch_sizes = [len(batch) for batch in batches]
-    captions = spread(captions or [""], batch_sizes, "pictures", "captions")
-    items = []
-    for number, (image, caption) in enumerate(zip(images, captions, strict=True), 1):
-        items.append(Item(f"Picture {number}", image, caption, options))
-    return Dataset(tuple(items))
 
 
 def spread[Value](values: Sequence[Value], batch_sizes: Sequence[int], members: str, what: str) -> list[Value]:

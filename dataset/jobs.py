@@ -1,10 +1,12 @@
 """Lists what has to be encoded for each cut, with the cache key of every part."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from .cache import key_of
-from .captions import class_caption, training_captions
-from .encoders import Encoders
+from .captions.texts import class_caption, training_captions
+from .data import EncodedPrompt, Stored, Variant
+from .encoders import Identities
 from .keys import controls_identity, visual_key
 from .media.cuts import Cut
 
@@ -22,7 +24,7 @@ class EncodeJob:
     cut: Cut
     flip: bool
     visual_key: str
-    captions: tuple[Caption, ...]  # one for each order of the tags
+    captions: tuple[Caption, ...]  # that a step draws from
     empty_caption: Caption | None  # for caption dropout
     class_caption: Caption | None  # for prior preservation
 
@@ -31,29 +33,38 @@ class EncodeJob:
         captions = (*self.captions, self.empty_caption, self.class_caption)
         return [caption for caption in captions if caption is not None]
 
+    def variant(self, visual: Stored, encoded: Callable[[Caption], EncodedPrompt]) -> Variant:
+        return Variant(
+            visual=visual,
+            texts=tuple(map(encoded, self.captions)),
+            no_text=encoded(self.empty_caption) if self.empty_caption else None,
+            class_text=encoded(self.class_caption) if self.class_caption else None,
+        )
 
-def jobs_for(cut: Cut, encoders: Encoders) -> list[EncodeJob]:
+
+def jobs_for(cut: Cut, identities: Identities) -> list[EncodeJob]:
     """A job for the cut as it is, and a second for its mirror image if `flip` is on."""
+    return jobs_with(cut, training_captions(cut.item), class_caption(cut.item), identities)
+
+
+def jobs_with(cut: Cut, texts: Sequence[str], class_text: str | None, identities: Identities) -> list[EncodeJob]:
     options = cut.item.options
-    jobs = [_job(cut, encoders, flip=False)]
-    if options.flip and options.role != "validation":
-        jobs.append(_job(cut, encoders, flip=True))
-    return jobs
+    encoder_identity = identities.visual(bool(cut.controls), cut.gives_first_frame)
 
+    def job(flip: bool) -> EncodeJob:
+        controls = controls_identity(cut, flip)
 
-def _job(cut: Cut, encoders: Encoders, flip: bool) -> EncodeJob:
-    encoder_identity = encoders.visual_identity(bool(cut.controls), cut.gives_first_frame)
-    controls = controls_identity(cut, flip)
+        def with_key(text: str) -> Caption:
+            return Caption(text, key_of(identities.text(text, controls)))
 
-    def with_key(text: str) -> Caption:
-        return Caption(text, key_of(encoders.text_identity(text, controls)))
+        return EncodeJob(
+            cut=cut,
+            flip=flip,
+            visual_key=visual_key(encoder_identity, cut, flip),
+            captions=tuple(map(with_key, texts)),
+            empty_caption=with_key("") if options.caption_dropout else None,
+            class_caption=with_key(class_text) if class_text is not None else None,
+        )
 
-    class_text = class_caption(cut.item)
-    return EncodeJob(
-        cut=cut,
-        flip=flip,
-        visual_key=visual_key(encoder_identity, cut, flip),
-        captions=tuple(map(with_key, training_captions(cut.item))),
-        empty_caption=with_key("") if cut.item.options.caption_dropout else None,
-        class_caption=with_key(class_text) if class_text is not None else None,
-    )
+    is_flipped = options.flip and options.role != "validation"
+    return [job(False), job(True)] if is_flipped else [job(False)]

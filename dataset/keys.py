@@ -5,9 +5,14 @@ dataset is encoded again and no half-done run can continue. So the formats are l
 Python name. tests/dataset/test_keys.py holds them in place.
 """
 
+from collections.abc import Sequence
+
 from .cache import key_of
 from .media.cuts import Crop, Cut
 from .media.video import Clip
+from .rules import WHITE, MaskRules
+
+_AS_PLAYED = ("as played",)  # release 0.1.0 decoded clips in another way, and its keys have nothing here
 
 
 class _Verbatim(str):
@@ -37,7 +42,18 @@ def _spell_controls(cut: Cut) -> tuple[_Verbatim, ...]:
     return tuple(map(_spell_crop, cut.controls))
 
 
-def visual_key(encoder_identity: object, cut: Cut, flip: bool) -> str:
+def _spell_rules(cut: Cut) -> list[object]:
+    """Those of another trainer's rules that change a cut's pixels. With Graft's own, there are none."""
+    rules = cut.item.rules
+    spelt: list[object] = []
+    if (cut.mask_digest or cut.item.options.alpha_mask) and rules.masks != MaskRules():
+        spelt.append(("mask", rules.masks.red_only, rules.masks.invert, rules.masks.floor))
+    if cut.controls and rules.framing.control_background != WHITE:
+        spelt.append(("control background", rules.framing.control_background))
+    return spelt
+
+
+def visual_key(encoder_identity: object, cut: Cut, flip: bool, clip_decoding: Sequence[str] = _AS_PLAYED) -> str:
     """The cache key of a cut's latent, with its mask and its controls' latents."""
     return key_of(
         encoder_identity,
@@ -47,18 +63,18 @@ def visual_key(encoder_identity: object, cut: Cut, flip: bool) -> str:
         cut.item.options.alpha_mask,
         _spell_controls(cut),
         flip,
+        *_spell_rules(cut),
+        *(clip_decoding if cut.clip else ()),
     )
+
+
+def pixels_key(cut: Cut) -> str:
+    """Equal for cuts that decode to the same pixels."""
+    return visual_key("pixels", cut, flip=False)
 
 
 def controls_identity(cut: Cut, flip: bool) -> object:
     """What a cut's control pictures add to a caption's key, if the text encoder sees them. None without controls."""
     if not cut.controls:
         return None
-    return _spell_controls(cut), flip
-
-
-def decoding_question(cut: Cut) -> str:
-    """The name under which the cache's index remembers whether a cut can be decoded."""
-    width, height = cut.crop.size
-    alpha_mask = cut.item.options.alpha_mask
-    return f"(({width}, {height}), {_spell_clip(cut.clip)}, {cut.mask_digest!r}, {alpha_mask}, {_spell_controls(cut)})"
+    return _spell_controls(cut), flip, *_spell_rules(cut)

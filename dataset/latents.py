@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from itertools import batched
 
 import torch.nn.functional as F
 from torch import Tensor
@@ -11,53 +10,43 @@ from torch import Tensor
 from .cache import Cache
 from .data import Visual
 from .encoders import Encoders
+from .health.survey import Survey
 from .items import Item
 from .jobs import EncodeJob
-from .media.cuts import Bucket, Cut, Progress, Unusable
-from .media.decode import Decoded, decode_cut
+from .media.cuts import Bucket, Cut, Progress
+from .media.decode import Decoded
 from .media.pictures import to_tensor
-from .prefetch import THREADS, prefetch
 
 # The most that the VAE is given at a time. Larger batches are no faster.
 _BATCH_PIXELS = 1024 * 1024
 _BATCH_PICTURES = 16
 
 
-def cache_latents(jobs: Sequence[EncodeJob], encoders: Encoders, cache: Cache, progress: Progress) -> dict[Item, str]:
-    """Encode and store each job's `Visual` unless it is cached. Returns the items that failed, with the reasons."""
+def cache_latents(
+    jobs: Sequence[EncodeJob], survey: Survey, encoders: Encoders, cache: Cache, progress: Progress
+) -> None:
+    """Encode and store each job's `Visual` unless it is cached. The survey learns which cuts cannot be decoded."""
     missing = {job.visual_key: job for job in jobs if not cache.find(job.visual_key)}  # copies of a file share a key
-    batches = _batches(list(missing.values()))
-    queue = [job for batch in batches for job in batch]
-    # Threads decode while the VAE works. One is enough for clips, which are large, and FFmpeg has its own threads.
-    threads = 1 if any(job.cut.frames > 1 for job in queue) else THREADS
+    jobs_by_cut = defaultdict(list)
+    for job in sorted(missing.values(), key=lambda job: job.cut.bucket):
+        jobs_by_cut[job.cut].append(job)
 
-    failures: dict[str, str] = {}  # by cache key
-    done = 0
-    with closing(prefetch(lambda job: decode_cut(job.cut, job.flip), queue, threads)) as results:
-        for batch in batches:
-            usable = []
-            for job in batch:
-                result = next(results)
-                if isinstance(result, Unusable):
-                    failures[job.visual_key] = str(result)
-                else:
-                    usable.append((job, result))
-            if usable:
-                _encode_batch(usable, encoders, cache)
-            done += len(batch)
-            progress(done, len(queue))
-    return {job.cut.item: failures[job.visual_key] for job in jobs if job.visual_key in failures}
+    batch: list[tuple[EncodeJob, Decoded]] = []  # from one bucket
 
+    def encode_batch() -> None:
+        if batch:
+            _encode_batch(batch, encoders, cache)
+            batch.clear()
 
-def _batches(jobs: Sequence[EncodeJob]) -> list[tuple[EncodeJob, ...]]:
-    """Batches for the VAE, each from one bucket."""
-    by_bucket = defaultdict(list)
-    for job in jobs:
-        by_bucket[job.cut.bucket].append(job)
-    batches: list[tuple[EncodeJob, ...]] = []
-    for bucket in sorted(by_bucket):
-        batches += batched(by_bucket[bucket], _batch_size(bucket))
-    return batches
+    with closing(survey.decode(jobs_by_cut, progress)) as results:
+        for cut, decoded in results:
+            if batch and batch[0][0].cut.bucket != cut.bucket:
+                encode_batch()
+            for job in jobs_by_cut[cut]:
+                batch.append((job, decoded.mirrored() if job.flip else decoded))
+                if len(batch) == _batch_size(cut.bucket):
+                    encode_batch()
+    encode_batch()
 
 
 def _batch_size(bucket: Bucket) -> int:
@@ -72,6 +61,7 @@ def _encode_batch(batch: Sequence[tuple[EncodeJob, Decoded]], encoders: Encoders
     pixels = to_tensor([frame for _, decoded in batch for frame in decoded.frames])  # [count, height, width, 3]
     first_job, _ = batch[0]
     latents = encoders.encode_video(pixels) if first_job.cut.frames > 1 else encoders.encode_pictures(pixels)
+    del pixels  # a clip's are large
     for (job, decoded), latent in zip(batch, latents.split(1), strict=True):
         cache.store(job.visual_key, _visual(job.cut, decoded, latent, encoders))
 

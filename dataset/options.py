@@ -1,6 +1,8 @@
 """How a dataset is to be prepared. Each field is a widget: its type, default, range and help."""
 
 import re
+import reprlib
+from collections.abc import Mapping
 from typing import Annotated, Literal, Self, TypedDict, Unpack
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
@@ -9,6 +11,7 @@ from pydantic.fields import FieldInfo
 from . import limits
 
 Role = Literal["train", "regularisation", "validation", "opposite"]
+CaptionLines = Literal["join", "first", "each"]
 
 
 class Bounds(TypedDict, total=False):
@@ -61,10 +64,14 @@ class Options(BaseModel):
     control_folder: Annotated[str, advanced("For edit models: a folder of input pictures with the same names.")] = ""
     frames: Annotated[int, advanced("The longest clip to take from a video.", ge=1, le=limits.FRAMES)] = 81
     fps: Annotated[
-        float, advanced("Convert videos to this frame rate (Wan: 16, LTX: 25). 0 keeps theirs.", ge=0, le=240)
+        float, advanced("Convert videos to this frame rate. 0 is the model's own, such as Wan's 16.", ge=0, le=240)
     ] = 0
     clips: Annotated[Literal["first", "all"], advanced("Take a video's first clip, or cut all of it up.")] = "first"
     first_frame: Annotated[bool, advanced("For image-to-video: give the model each clip's first frame.")] = False
+    caption_lines: Annotated[
+        CaptionLines,
+        advanced("For a caption of several lines. join: as one. first: only that line. each: a random line each time."),
+    ] = "join"
 
     @field_validator("more_resolutions")
     @classmethod
@@ -80,6 +87,14 @@ class Options(BaseModel):
         more = [int(word) for word in re.findall(r"\d+", self.more_resolutions)]
         return sorted({self.resolution, *more})
 
+    def chosen(self) -> dict[str, object]:
+        """The fields that are not at their defaults."""
+        return self.model_dump(exclude_defaults=True)
+
+    def with_defaults(self, where: str, defaults: Mapping[str, object]) -> Self:
+        """With another trainer's defaults in the fields that the user has left alone."""
+        return self.changed(where, **{**defaults, **self.chosen()})
+
     def changed(self, where: str, **changes: object) -> Self:
         """A validated copy with some fields changed. `where` names the file or node to blame in an error."""
         try:
@@ -87,4 +102,4 @@ class Options(BaseModel):
         except ValidationError as error:
             first = error.errors()[0]
             field = first["loc"][0]
-            raise ValueError(f"{where}: {field} cannot be {first['input']!r}. {first['msg']}.") from None
+            raise ValueError(f"{where}: {field} cannot be {reprlib.repr(first['input'])}. {first['msg']}.") from None

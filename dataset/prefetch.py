@@ -4,6 +4,8 @@ import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from itertools import islice
 
 THREADS = min(8, os.cpu_count() or 1)  # for reading and decoding files
 
@@ -26,3 +28,12 @@ def prefetch[Input, Output](
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def run_ahead[Output](source: Generator[Output, None, None]) -> Generator[Output, None, None]:
+    """The values of a generator, which makes each in a thread while the one before it is being used."""
+    with closing(source), ThreadPoolExecutor(1, thread_name_prefix="graft") as pool:
+        upcoming = pool.submit(list, islice(source, 1))
+        while values := upcoming.result():
+            upcoming = pool.submit(list, islice(source, 1))
+            yield values.pop()

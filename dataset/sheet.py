@@ -3,22 +3,25 @@
 import math
 import sys
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from .cache import Cache
-from .captions import full_caption
+from .captions.lines import normalise
+from .captions.texts import full_caption
 from .encode import open_cache
-from .items import Dataset, Item
-from .keys import decoding_question
-from .media.cuts import Cut, Geometry, Progress, Unusable
-from .media.decode import Decoded, decode_cut
+from .health.problems import Overflow
+from .health.report import bucket_name, report
+from .health.survey import Survey
+from .items import Dataset
+from .keys import pixels_key
+from .media.cuts import Cut, Geometry, Progress
+from .media.decode import Decoded
 from .media.plan import plan_cuts
-from .prefetch import THREADS, prefetch
-from .report import bucket_name, summary
 
 PAGE = 24  # tiles on a page
+_LONG_CAPTION = 40  # words, which may be more than CLIP's 75 tokens
 _MAX_COLUMNS = 6
 _MAX_INSETS = 3
 _CAPTION_LINES = 3
@@ -42,43 +45,42 @@ type _Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 
 
 def preview(
-    dataset: Dataset, geometry: Geometry, folder: Path, page: int, progress: Progress
+    dataset: Dataset, geometry: Geometry, overflow: Overflow | None, folder: Path, page: int, progress: Progress
 ) -> tuple[Image.Image, str]:
     """One page of the sheet, counted from 1, and the report on the whole dataset. `folder` is the cache's."""
-    cache = open_cache(dataset, folder, "preview")
-    plan = plan_cuts(dataset, geometry, cache, progress)
-    failures = _find_failures(plan.cuts, cache, progress)
-    cache.close()
-    plan = plan.without(failures)
+    with closing(open_cache(dataset, folder, "preview")) as cache:
+        plan = plan_cuts(dataset, geometry, cache, progress)
+        survey = Survey(plan, cache)
+        # The page is drawn while all is surveyed. It shifts only if some cuts then turn out to be damaged.
+        pictures = _draw_pictures(survey, _on_page(plan.cuts, page), progress)
+        findings = survey.findings()
+        shown = _on_page(findings.plan.cuts, page)
+        shifted = [cut for cut in shown if pixels_key(cut) not in pictures]
+        pictures |= _draw_pictures(survey, shifted, progress)
 
-    pages = math.ceil(len(plan.cuts) / PAGE)
-    page = min(page, pages)
-    shown = plan.cuts[(page - 1) * PAGE : page * PAGE]
-    tiles = list(prefetch(_draw_tile, shown, THREADS))
-    return _arrange(tiles), f"Page {page} of {pages}. {summary(plan, max_lines=sys.maxsize)}"
-
-
-def _find_failures(cuts: Sequence[Cut], cache: Cache, progress: Progress) -> dict[Item, str]:
-    """The items that cannot be decoded, with the reasons. Some damage does not show in a file's header."""
-
-    def check(cut: Cut) -> str:
-        if isinstance(cut.item.source, Path):
-            return cache.remember(cut.item.source, decoding_question(cut), lambda _: _decoding_error(cut))
-        return _decoding_error(cut)
-
-    failures = {}
-    reasons = prefetch(check, cuts, THREADS)
-    for done, (cut, reason) in enumerate(zip(cuts, reasons, strict=True), 1):
-        if reason:
-            failures[cut.item] = reason
-        progress(done, len(cuts))
-    return failures
+    if overflow is None and any(len(text.split()) > _LONG_CAPTION for item in dataset.items for text in item.captions):
+        dataset = Dataset.join([dataset, Dataset(notes=("To check the length of long captions, connect `clip`.",))])
+    text = report(dataset, findings, overflow or (lambda _: ""), max_lines=sys.maxsize)
+    pages = math.ceil(len(findings.plan.cuts) / PAGE)
+    tiles = [_labelled(pictures[pixels_key(cut)], cut) for cut in shown]
+    return _arrange(tiles), f"Page {min(page, pages)} of {pages}. {text}"
 
 
-def _decoding_error(cut: Cut) -> str:
-    """Empty if the cut can be decoded."""
-    result = decode_cut(cut)
-    return str(result) if isinstance(result, Unusable) else ""
+def _on_page(cuts: Sequence[Cut], page: int) -> Sequence[Cut]:
+    """A page past the end is the last."""
+    page = min(page, math.ceil(len(cuts) / PAGE))
+    return cuts[(page - 1) * PAGE : page * PAGE]
+
+
+def _draw_pictures(survey: Survey, cuts: Sequence[Cut], progress: Progress) -> dict[str, Image.Image]:
+    """Tiles without their labels, by the key of their pixels."""
+    tiles = {}
+    for cut, decoded in survey.decode(cuts, progress):
+        tile = Image.new("RGB", (_TILE_WIDTH, _TILE_HEIGHT), _BACKGROUND)
+        _draw_picture(tile, decoded)
+        _draw_insets(tile, decoded)
+        tiles[pixels_key(cut)] = tile
+    return tiles
 
 
 def _arrange(tiles: Sequence[Image.Image]) -> Image.Image:
@@ -92,16 +94,6 @@ def _arrange(tiles: Sequence[Image.Image]) -> Image.Image:
         row, column = divmod(index, columns)
         sheet.paste(tile, (_GAP + column * cell_width, _GAP + row * cell_height))
     return sheet
-
-
-def _draw_tile(cut: Cut) -> Image.Image:
-    tile = Image.new("RGB", (_TILE_WIDTH, _TILE_HEIGHT), _BACKGROUND)
-    decoded = decode_cut(cut)
-    if isinstance(decoded, Decoded):
-        _draw_picture(tile, decoded)
-        _draw_insets(tile, decoded)
-    _draw_label(tile, cut)
-    return tile
 
 
 def _draw_picture(tile: Image.Image, decoded: Decoded) -> None:
@@ -125,7 +117,8 @@ def _draw_insets(tile: Image.Image, decoded: Decoded) -> None:
         tile.paste(framed, (index * _INSET_SPACING, _TILE_WIDTH - framed.height))
 
 
-def _draw_label(tile: Image.Image, cut: Cut) -> None:
+def _labelled(picture: Image.Image, cut: Cut) -> Image.Image:
+    tile = picture.copy()
     item = cut.item
     font = ImageFont.load_default(_FONT_SIZE)
     file_name = item.name.rpartition("/")[2]
@@ -133,13 +126,14 @@ def _draw_label(tile: Image.Image, cut: Cut) -> None:
         (_wrap(file_name, font, max_lines=1)[0], "white"),
         (f"{bucket_name(cut.bucket)}, x{item.options.repeats}, {item.options.role}", "skyblue"),
     ]
-    caption = full_caption(item) or "(no caption)"
-    caption_colour = "lightgray" if item.caption else "orange"
+    caption = normalise(full_caption(item)) or "(no caption)"
+    caption_colour = "lightgray" if item.captions else "orange"
     lines += [(line, caption_colour) for line in _wrap(caption, font, _CAPTION_LINES)]
 
     draw = ImageDraw.Draw(tile)
     for row, (text, colour) in enumerate(lines):
         draw.text((0, _LABEL_TOP + row * _LINE_HEIGHT), text, colour, font)
+    return tile
 
 
 def _wrap(text: str, font: _Font, max_lines: int) -> list[str]:

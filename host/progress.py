@@ -50,12 +50,3 @@ def running_node() -> str | None:
 
 def log(text: str) -> None:
     logging.info("Graft: %s", text)
-
-
-def say(text: str) -> None:
-    """Write to the log, and under the running node if there is an editor."""
-    log(text)
-    server = _server()
-    node = running_node()
-    if server and node:
-        server.send_progress_text(text, node)

@@ -193,6 +193,7 @@ class VAE(Protocol):
     patcher: ModelPatcher
     first_stage_model: nn.Module  # the network
     vae_dtype: torch.dtype
+    latent_channels: int
     latent_dim: int  # as `LatentFormat.latent_dimensions`
     downscale_ratio: ScaleRatio
     upscale_ratio: ScaleRatio

@@ -9,15 +9,17 @@ from comfy_api.latest import io, ui
 from ..dataset.cache import Cache
 from ..dataset.data import Data, Role
 from ..dataset.encode import encode, encode_part
-from ..dataset.items import Dataset, from_images
+from ..dataset.items import Dataset
 from ..dataset.options import Options
 from ..dataset.sheet import PAGE, preview
+from ..dataset.sources.images import from_images
 from ..dataset.sources.load import fingerprint, load
 from ..dataset.sources.roots import Roots
 from ..host import folders
 from ..host.encoding.encoders import EditStyle, Encoders, geometry
 from ..host.encoding.latents import examples_from_latents
-from ..host.progress import progress_bar, say
+from ..host.encoding.prompts import Prompts
+from ..host.progress import log, progress_bar
 from ..host.protocols import CLIP, VAE, ClipVision, Conditioning, Latent
 from .distributed import DistributedNode
 from .widgets import CATEGORY, DATA, DATASET, as_image, clip_input, vae_input, widgets
@@ -39,7 +41,7 @@ class LoadDataset(io.ComfyNode):
         folder = io.String.Input(
             "folder",
             default="",
-            tooltip="A folder under ComfyUI's datasets or input folder, or a dataset TOML, JSONL or CSV there.",
+            tooltip="A folder under ComfyUI's datasets or input folder, or a table or a trainer's dataset file there.",
         )
         return io.Schema(
             node_id="GraftLoadDataset",
@@ -105,21 +107,23 @@ class PreviewDataset(io.ComfyNode):
             node_id="GraftPreviewDataset",
             display_name="Preview Dataset (Graft)",
             category=CATEGORY,
-            description="Shows the crops, captions and masks that will be trained, and lists what is left out.",
+            description="Shows the crops, captions and masks that will be trained, and reports the dataset's problems.",
             is_output_node=True,
             inputs=[
                 DATASET.Input("dataset", tooltip="From Load Dataset or Dataset From Images."),
                 io.Vae.Input("vae", tooltip="Decides the sizes and clip lengths. Nothing is encoded."),
                 io.Int.Input("page", default=1, min=1, max=100_000, tooltip=f"Each page shows {PAGE} samples."),
+                io.Clip.Input("clip", optional=True, tooltip="To find captions that are too long for it."),
             ],
             outputs=[io.Image.Output(display_name="sheet"), io.String.Output(display_name="report")],
         )
 
     @classmethod
-    def execute(cls, dataset: Dataset, vae: VAE, page: int) -> io.NodeOutput:
-        sheet, report = preview(dataset, geometry(vae), folders.cache(), page, progress_bar())
+    def execute(cls, dataset: Dataset, vae: VAE, page: int, clip: CLIP | None = None) -> io.NodeOutput:
+        overflow = Prompts(clip).overflow if clip else None
+        sheet, report = preview(dataset, geometry(vae), overflow, folders.cache(), page, progress_bar())
         image = as_image(sheet)
-        say(report)
+        log(report)
         return io.NodeOutput(image, report, ui=ui.PreviewImage(image).as_dict() | ui.PreviewText(report).as_dict())
 
 
@@ -174,9 +178,9 @@ class EncodeDataset(DistributedNode):
         cls.distributed.split_among_local_ranks(
             partial(encode_part, dataset, encoders, folders.cache(), progress_bar())
         )
-        data, summary = encode(dataset, encoders, folders.cache(), cache_gb * 10**9, progress_bar())
-        say(summary)
-        return io.NodeOutput(data)
+        data, report = encode(dataset, encoders, folders.cache(), cache_gb * 10**9, progress_bar())
+        log(report)
+        return io.NodeOutput(data, ui=ui.PreviewText(report))
 
 
 class DatasetFromLatents(io.ComfyNode):
@@ -201,10 +205,8 @@ class DatasetFromLatents(io.ComfyNode):
     def execute(
         cls, latents: list[Latent], conditioning: list[Conditioning], role: list[Role], data: list[Data] | None = None
     ) -> io.NodeOutput:
-        chained = tuple(data or ())
-        examples = [example for earlier in chained for example in earlier.examples]
-        examples += examples_from_latents(latents, conditioning, role[0])
-        return io.NodeOutput(Data(tuple(examples), keep_alive=chained))
+        examples = examples_from_latents(latents, conditioning, role[0])
+        return io.NodeOutput(Data.join([*(data or ()), Data(tuple(examples))]))
 
 
 NODES = [LoadDataset, DatasetFromImages, PreviewDataset, EncodeDataset, DatasetFromLatents]

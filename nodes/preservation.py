@@ -1,5 +1,6 @@
 """The nodes that make data for prior preservation and for sliders."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -7,7 +8,7 @@ import torch
 from comfy_api.latest import io, ui
 
 from ..dataset.cache import Cache
-from ..dataset.data import Data, Role
+from ..dataset.data import Data, Example, Role
 from ..host.progress import progress_bar
 from ..host.protocols import CLIP, VAE, ModelPatcher
 from ..host.sampling import decode, encode_prompt
@@ -66,8 +67,7 @@ class ClassImages(DistributedNode):
         cls.distributed.split_among_local_ranks(draw)
         images = draw()  # under torchrun, all from the cache
 
-        earlier_examples = data.examples if data else ()
-        joined = Data((*earlier_examples, *images.examples), keep_alive=(data, images))
+        joined = Data.join([data, images]) if data else images
         latents = [example.variants[0].visual.load()["latent"] for example in images.examples[:_SHOWN]]
         first_frames = torch.cat([frames[:1] for frames in decode(vae, latents)])
         return io.NodeOutput(joined, ui=ui.PreviewImage(first_frames))
@@ -105,11 +105,12 @@ class SliderPrompts(io.ComfyNode):
         encoded_towards = encoded_prompt(encode_prompt(clip, towards), towards, clip)
         encoded_away = encoded_prompt(encode_prompt(clip, away), away, clip)
         direction = encoded_towards, encoded_away, distance
-        examples = [
-            replace(example, direction=direction) if example.role in ("train", "validation") else example
-            for example in data.examples
-        ]
-        return io.NodeOutput(replace(data, examples=tuple(examples)))
+
+        def with_direction(data: Data) -> Iterator[Example]:
+            for example in data.examples:
+                yield replace(example, direction=direction) if example.role in ("train", "validation") else example
+
+        return io.NodeOutput(data.changed(with_direction))
 
 
 NODES = [ClassImages, SliderPrompts]

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from ..storage import retrying
 
@@ -22,6 +22,7 @@ class StoredSettings(TypedDict):
     steps: int
     ranks: int  # that the run was started on
     identity: dict[str, object]
+    reading: NotRequired[int]  # which way of reading datasets its identity was made with. Release 0.1.0 stored none.
 
 
 def file_name(name: str) -> str:

@@ -18,9 +18,11 @@ from ..training.settings import TrainSettings
 from ..training.text_encoder import TextTraining
 from ..training.trainer import Trainer
 from ..training.tuning.probe import Probe, SizeClass
+from ..training.validation import hold_out
 from .export import Exporter
 from .folder import file_name
-from .identity import Identity, Sources, differences, identify
+from .identity import Sources, differences
+from .migration import Recognition
 from .store import RunStore
 
 
@@ -35,7 +37,7 @@ class Job:
     data: Data
     previews: Previews | None
     sources: Sources
-    identity: Identity
+    recognition: Recognition
     initial_world_size: int  # at the run's first launch. It fixes the batch size, however many ranks go on with it.
 
 
@@ -54,6 +56,7 @@ def check_inputs(data: Data, settings: TrainSettings, text: TextTraining | None)
     examples = data.with_role("train")
     if not examples:
         raise ValueError("There is nothing to learn from: no dataset that reaches Train LoRA has the role `train`.")
+    hold_out(data, settings.validation_share)  # which refuses too few pictures
     if settings.loss.preservation_weight and not any(example.variants[0].class_text for example in examples):
         raise ValueError("`preservation_weight` needs both `trigger` and `class_words` in Load Dataset.")
 
@@ -67,8 +70,9 @@ def prepare_job(
     distributed: DistributedState,
 ) -> Job:
     sources = sources_of(context, text)
-    identity = identify(data, settings, sources)
-    ranks = _ranks_at_start(settings, identity, distributed)
+    recognition = _hold_out(data, settings, sources, distributed)
+    data = recognition.data
+    ranks = _ranks_at_start(settings, recognition, distributed)
     batch_size = settings.samples_per_step * ranks
     settings = _with_epochs_as_steps(settings, data, batch_size)
 
@@ -79,7 +83,17 @@ def prepare_job(
     accumulates = len(batches(0)) > 1 or distributed.world_size > 1
     probe = Probe(model, largest.largest, settings.batch_size, accumulates, smaller)
     trainer = Trainer(model, probe.plan_memory(), distributed)
-    return Job(trainer, batches, probe, Exporter(model), data, previews, sources, identity, ranks)
+    return Job(trainer, batches, probe, Exporter(model), data, previews, sources, recognition, ranks)
+
+
+def _hold_out(data: Data, settings: TrainSettings, sources: Sources, distributed: DistributedState) -> Recognition:
+    """Near-duplicates stay on one side. But a run keeps its split, and release 0.1.0 paid them no regard."""
+    twins_together = True
+    if settings.validation_share and any(example.twin_of for example in data.examples):
+        earlier = Recognition(hold_out(data, settings.validation_share, twins_together=False), settings, sources)
+        is_stored = distributed.rank == 0 and RunStore().ranks_at_start(file_name(settings.name), earlier) is not None
+        twins_together = distributed.broadcast(not is_stored)
+    return Recognition(hold_out(data, settings.validation_share, twins_together), settings, sources)
 
 
 def _size_classes(model: TrainableModel, data: Data) -> list[SizeClass]:
@@ -103,9 +117,10 @@ def sources_of(context: TrainingContext, text: TextTraining | None) -> Sources:
     )
 
 
-def _ranks_at_start(settings: TrainSettings, identity: Identity, distributed: DistributedState) -> int:
+def _ranks_at_start(settings: TrainSettings, recognition: Recognition, distributed: DistributedState) -> int:
     """Also checks that every rank is in the same run."""
-    stored = RunStore().ranks_at_start(file_name(settings.name), identity) if distributed.rank == 0 else None
+    identity = recognition.identity
+    stored = RunStore().ranks_at_start(file_name(settings.name), recognition) if distributed.rank == 0 else None
     identity_on_rank_0, ranks = distributed.broadcast((identity, stored or distributed.world_size))
     changed = differences(identity_on_rank_0, identity)
     if changed:

@@ -17,6 +17,7 @@ from .folder import FORMAT_VERSION
 from .identity import ADDED_SETTINGS, Sources
 
 _MOST_TAGS = 1000
+_ADDED_OPTIONS = {"caption_lines"}  # of Load Dataset, since release 0.1.0. See `_drop_added_settings`.
 _USUAL_STRIDE = 8  # pixels for each position of a latent
 
 
@@ -88,9 +89,10 @@ def _settings(data: Data, settings: TrainSettings, sources: Sources) -> dict[str
 
     private = {"control_folder"} if settings.adapter.save_tags else {"control_folder", "class_words"}
     datasets = Counter(example.options for example in data.examples if example.options)
-    values["datasets"] = [
-        options.model_dump(exclude=private) | {"samples": count} for options, count in datasets.items()
-    ]
+    values["datasets"] = []
+    for options, count in datasets.items():
+        unset = _ADDED_OPTIONS - options.chosen().keys()
+        values["datasets"].append(options.model_dump(exclude=private | unset) | {"samples": count})
     return values
 
 

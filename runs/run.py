@@ -62,13 +62,13 @@ def open_run(job: Job) -> Iterator[Run]:
     settings = trainer.settings
     with ExitStack() as stack:
         stack.enter_context(_explaining_a_full_disk())
-        claim = RunStore().claim(file_name(settings.name), job.identity, settings.steps, job.initial_world_size)
+        claim = RunStore().claim(file_name(settings.name), job.recognition, settings.steps, job.initial_world_size)
         folder, note = stack.enter_context(claim)
 
         state = latest_state(folder)
         stored_plan = restore_state(trainer, state)
         if state:
-            note = f"Continuing {folder.name} from step {trainer.steps_done:,}."
+            note = f"Continuing {folder.name} from step {trainer.steps_done:,}. {note}".strip()
 
         checkpoints = CheckpointWriter(folder, settings.keep_checkpoints, _checkpoint_bytes(trainer))
         stack.enter_context(closing(checkpoints))

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from ..host import folders
 from ..storage import header, write_whole
 from .folder import FORMAT_VERSION, RunFolder, StoredSettings, numbered
-from .identity import Identity, differences
+from .migration import READING, Recognition
 
 
 class RunStore:
@@ -41,20 +41,22 @@ class RunStore:
         # face_512 is a run of face only if Graft gave it that number.
         return [run for run in runs if name.casefold() in (run.name.casefold(), run.settings()["name"].casefold())]
 
-    def ranks_at_start(self, name: str, identity: Identity) -> int | None:
+    def ranks_at_start(self, name: str, recognition: Recognition) -> int | None:
         """How many ranks this run was started on, or None if it has not been."""
         for folder in self.under(name):
             settings = folder.settings()
-            if folder.states() and not differences(settings["identity"], identity):
+            if folder.states() and not recognition.differences(settings):
                 return settings["ranks"]
         return None
 
     @contextmanager
-    def claim(self, name: str, identity: Identity, steps: int, ranks: int) -> Iterator[tuple[RunFolder, str]]:
-        """Locks the run's folder for this process. Also gives the reason, if that is a new one beside others."""
+    def claim(self, name: str, recognition: Recognition, steps: int, ranks: int) -> Iterator[tuple[RunFolder, str]]:
+        """Locks the run's folder for this process. Also gives a note: why it is a new run beside others,
+        or what is now read differently for one that continues.
+        """
         self._root.mkdir(parents=True, exist_ok=True)
         with self._naming_lock():
-            folder, reason = self._choose(name, identity, steps)
+            folder, reason = self._choose(name, recognition, steps)
             for subfolder in ("checkpoints", "resume"):
                 (folder.path / subfolder).mkdir(parents=True, exist_ok=True)
             lock = _run_lock(folder.path)
@@ -67,7 +69,12 @@ class RunStore:
         try:
             typed_name = folder.settings()["name"] if folder.holds_a_run() else name
             settings = StoredSettings(
-                version=FORMAT_VERSION, name=typed_name, steps=steps, ranks=ranks, identity=identity
+                version=FORMAT_VERSION,
+                name=typed_name,
+                steps=steps,
+                ranks=ranks,
+                identity=recognition.identity,
+                reading=READING,
             )
             write_whole(folder.settings_file, json.dumps(settings, indent=2).encode())
             yield folder, reason
@@ -94,12 +101,12 @@ class RunStore:
     def _published_file(self, kind: str, name: str) -> Path:
         return self._output / kind / f"{name}.safetensors"
 
-    def _choose(self, name: str, identity: Identity, steps: int) -> tuple[RunFolder, str]:
+    def _choose(self, name: str, recognition: Recognition, steps: int) -> tuple[RunFolder, str]:
         reason = ""
         for folder in self.under(name):
-            obstacles = _reasons_not_to_continue(folder, identity, steps)
+            obstacles = _reasons_not_to_continue(folder, recognition, steps)
             if not obstacles:
-                return folder, ""
+                return folder, recognition.note(folder.settings())
             reason = reason or f"This is a new run, because it differs from {folder.name}: {'; '.join(obstacles)}."
         return RunFolder(self._root / next(filter(self._is_free, numbered(name)))), reason
 
@@ -112,8 +119,8 @@ def _run_lock(path: Path) -> FileLock:
     return FileLock(path / ".lock", timeout=0)
 
 
-def _reasons_not_to_continue(folder: RunFolder, identity: Identity, steps: int) -> list[str]:
-    reasons = differences(folder.settings()["identity"], identity)
+def _reasons_not_to_continue(folder: RunFolder, recognition: Recognition, steps: int) -> list[str]:
+    reasons = recognition.differences(folder.settings())
     steps_done = max(folder.states(), default=0)
     if steps_done > steps:
         reasons.append(f"it is past `steps`, at {steps_done}")

@@ -21,7 +21,6 @@ from ..training.text_encoder import TextTraining
 from ..training.trainer import Trainer
 from ..training.tuning.arithmetic import ArithmeticTuner
 from ..training.tuning.compiling import CompileTuner
-from ..training.validation import hold_out
 from .callbacks import RUN_CALLBACKS
 from .job import Job, check_inputs, prepare_job
 from .run import open_run
@@ -54,7 +53,6 @@ def train(
     """Trains a new run or continues one, and saves the adapter. `callbacks` watch it, after the run's own."""
     distributed = distributed or DistributedState()
     check_inputs(data, settings, text)
-    data = hold_out(data, settings.validation_share)
     with TrainingContext(model, settings, text.clip if text else None) as context:
         job = prepare_job(context, data, settings, previews, text, distributed)
         if distributed.rank == 0:

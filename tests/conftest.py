@@ -82,3 +82,9 @@ def base():
         shutil.rmtree(path / name, ignore_errors=True)
         (path / name).mkdir()
     return path
+
+
+@pytest.fixture
+def folder(base):
+    """Where `files.load` reads by default."""
+    return base / "datasets" / "set"

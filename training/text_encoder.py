@@ -1,6 +1,5 @@
 """Trains adapters on the text encoders and a token for the trigger word, and unloads the encoders when that is done."""
 
-import re
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -13,7 +12,7 @@ from ..adapters.export import export
 from ..adapters.settings import AdapterSettings
 from ..adapters.targets import choose
 from ..dataset.cache import Cache, key_of
-from ..dataset.captions import trigger_pattern
+from ..dataset.captions.triggers import word_pattern
 from ..dataset.data import ConditioningEntry, Data, Sample
 from ..host import folders
 from ..host.device import upload
@@ -172,7 +171,7 @@ class TextEncoder:
         if len(triggers) != 1:
             raise ValueError(f"`token` needs one `trigger` in Load Dataset, but there are {len(triggers)}.")
         (trigger,) = triggers
-        if not any(re.search(trigger_pattern(trigger), prompt, re.IGNORECASE) for prompt in self._prompts):
+        if not any(word_pattern(trigger).search(prompt) for prompt in self._prompts):
             raise ValueError(f"No caption holds {trigger!r} as a word of its own, so `token` would learn nothing.")
         words = self.settings.token_start.strip() or trigger
         return Token(trigger, host_text.word_vectors(self.network.view, self._clip, words, self._device), encoders)

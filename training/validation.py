@@ -1,12 +1,15 @@
 """A loss that can be compared from step to step: the same samples, noise and sigmas each time."""
 
 import math
+from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
 
-from ..dataset.data import Data
+from ..dataset.data import Data, Example
 from ..dataset.pairs import opposites
 from ..storage import digest
 from .batches import with_slider_target
@@ -17,26 +20,52 @@ _MOST_SIGMAS = 4
 _MOST_PASSES = 64
 
 
-def hold_out(data: Data, share: float) -> Data:
-    """Turns a share of the training pictures into validation, each with all its sizes and clips."""
-    if not share:
-        return data
+def hold_out(data: Data, share: float, twins_together: bool = True) -> Data:
+    """Turns a share of the training pictures into validation, each with all its sizes, clips and near-duplicates."""
+    return data.changed(partial(_with_held_out, share=share, twins_together=twins_together)) if share else data
+
+
+def has_split_twins(data: Data) -> bool:
+    """Whether a validation picture has a near-duplicate that is trained on."""
+    trained = {example.twin_of for example in data.with_role("train") if example.twin_of}
+    return any(example.twin_of in trained for example in data.with_role("validation"))
+
+
+def _with_held_out(data: Data, share: float, twins_together: bool) -> list[Example]:
     training = data.with_role("train")
-    names = sorted({example.name for example in training}, key=digest)  # shuffled, but the same way every time
-    if len(names) < 2:
-        raise ValueError("`validation_share` needs at least two training pictures. Set it to 0.")
-    count = min(max(1, round(share * len(names))), len(names) - 1)
-    held_out = set(names[:count])
+    group_of = {example.name: example.name for example in training}
+    if twins_together:
+        group_of |= {example.name: example.twin_of for example in training if example.twin_of}
+    held_out = _choose(group_of, share)
 
     # In a slider, the opposite of a held-out picture has no partner left to train with.
     partners = opposites(data)
     dropped = {id(partners[id(example)]) for example in training if partners and example.name in held_out}
-    examples = [
+    return [
         replace(example, role="validation") if example.role == "train" and example.name in held_out else example
         for example in data.examples
         if id(example) not in dropped
     ]
-    return replace(data, examples=tuple(examples))
+
+
+def _choose(group_of: Mapping[str, str], share: float) -> set[str]:
+    """The names to hold out: whole groups of near-duplicates, as near to the share as they allow."""
+    if len(group_of) < 2:
+        raise ValueError("`validation_share` needs at least two training pictures. Set it to 0.")
+    count = min(max(1, round(share * len(group_of))), len(group_of) - 1)
+
+    groups = defaultdict(list)
+    for name in sorted(group_of, key=digest):  # shuffled, but the same way every time
+        groups[group_of[name]].append(name)
+    if len(groups) < 2:
+        return set()  # any picture that was held out would still be trained on, through its twins
+
+    held_out: set[str] = set()
+    for names in groups.values():
+        if len(held_out) + len(names) <= count:
+            held_out.update(names)
+    smallest = min(groups.values(), key=len)
+    return held_out or set(smallest)
 
 
 @torch.no_grad()

@@ -4,6 +4,7 @@ Sizes and boxes go into cache keys, so a change to the arithmetic, even in the l
 """
 
 import math
+from collections.abc import Sequence
 from itertools import product
 
 type Size = tuple[int, int]  # width and height, in pixels
@@ -13,17 +14,17 @@ WHOLE_PICTURE: Box = (0, 0, 1, 1)
 _ASPECT_TOLERANCE = 0.02
 
 
-def choose_bucket(size: Size, resolution: int, stride: int, upscale: bool) -> Size:
+def choose_bucket(size: Size, resolution: int, stride: int, upscale: bool, step: int = 1) -> Size:
     """The size with about `resolution` squared pixels that crops the least from a picture of `size`.
 
-    Both sides are multiples of twice the VAE's `stride`, so that the latent divides into 2x2 patches.
+    Both sides are multiples of twice the VAE's `stride`, so that the latent divides into 2x2 patches, and of `step`.
     """
     width, height = size
     area = resolution**2 if upscale else min(resolution**2, width * height)
     scale = math.sqrt(area / (width * height))
 
     # Sides are counted in the cells of a grid. Large pictures get a coarser one, so that more share a bucket.
-    cell = 2 * stride
+    cell = math.lcm(2 * stride, step)
     while 64 * cell <= math.sqrt(area) and 32 * cell <= min(size) * scale:
         cell *= 2
     max_cells = max(1, resolution**2 // cell**2)
@@ -45,6 +46,13 @@ def choose_bucket(size: Size, resolution: int, stride: int, upscale: bool) -> Si
     return columns * cell, rows * cell
 
 
+def nearest_shape(size: Size, shapes: Sequence[tuple[float, float]], scale: float, stride: int) -> Size:
+    """Of another trainer's buckets, the one that crops the least, scaled and rounded to what the VAE takes."""
+    width, height = min(shapes, key=lambda shape: _aspect_difference(shape, size))
+    cell = 2 * stride
+    return max(1, round(width * scale / cell)) * cell, max(1, round(height * scale / cell)) * cell
+
+
 def centre_box(size: Size, target: Size) -> Box:
     """The largest centre crop of a picture of `size` that has the aspect ratio of `target`."""
     ratio = _relative_aspect(target, size)
@@ -57,11 +65,11 @@ def same_aspect(first: Size, second: Size) -> bool:
     return _aspect_difference(first, second) < _ASPECT_TOLERANCE
 
 
-def _aspect_difference(first: Size, second: Size) -> float:
+def _aspect_difference(first: tuple[float, float], second: Size) -> float:
     return abs(math.log(_relative_aspect(first, second)))
 
 
-def _relative_aspect(first: Size, second: Size) -> float:
+def _relative_aspect(first: tuple[float, float], second: Size) -> float:
     """The aspect ratio of `first` divided by that of `second`."""
     first_width, first_height = first
     second_width, second_height = second

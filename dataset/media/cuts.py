@@ -22,6 +22,16 @@ class Geometry:
     clip_length: Callable[[int], int] | None = None
     # Whether the encoders scale control pictures themselves. The text encoder then sees those pictures too.
     full_size_controls: bool = False
+    fps: float = 0  # the rate at which the model takes frames to be. 0 if it is told each clip's rate, or is unknown.
+
+
+@dataclass(frozen=True, slots=True)
+class MediaInfo:
+    digest: str
+    size: Size  # upright
+    fps: float = 0  # of a video
+    seconds: float = 0  # of a video
+    is_animated: bool = False  # of a picture
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,12 +42,19 @@ class Crop:
     box: Box
     size: Size
 
+    @property
+    def share_lost(self) -> float:
+        """Of the picture's area."""
+        left, top, right, bottom = self.box
+        return 1 - (right - left) * (bottom - top)
+
 
 @dataclass(frozen=True, slots=True)
 class Cut:
     """Says which pixels to decode, and holds none. An item has a cut for each of its resolutions and clips."""
 
     item: Item
+    media: MediaInfo
     crop: Crop  # of the picture, and of its mask
     clip: Clip | None  # None for a picture
     mask_digest: str | None
@@ -64,6 +81,7 @@ class Unusable(Exception):
 
 def describe_error(error: Exception) -> str:
     """A decoder's error as the message of an `Unusable`."""
-    if isinstance(error, UnidentifiedImageError | StopIteration):  # StopIteration: a video without a frame
+    has_no_frame = isinstance(error, StopIteration) or isinstance(error.__cause__, StopIteration)
+    if has_no_frame or isinstance(error, UnidentifiedImageError):
         return "it is damaged, or not what its name says"
     return str(getattr(error, "strerror", None) or error)  # `strerror` leaves out the path and the error number

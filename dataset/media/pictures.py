@@ -4,22 +4,37 @@ import importlib
 import importlib.util
 import io
 import math
+import struct
 from collections.abc import Sequence
 from functools import cache, lru_cache
 from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image, ImageCms, ImageOps
+from PIL import ExifTags, Image, ImageCms
 from torch import Tensor
 
 from .. import limits
-from .buckets import Box, Size
+from ..rules import WHITE, Colour
+from .buckets import WHOLE_PICTURE, Box, Size
 
 # Pillow recognises these formats, but renders them with another program or not at all.
 _NOT_PICTURES = {"EPS", "WMF", "MPEG", "HDF5", "BUFR", "GRIB"}
-_SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)  # the EXIF values that swap width and height
+_ANIMATED_FORMATS = ("GIF", "WEBP", "PNG", "AVIF")  # in others, further frames are thumbnails or depth maps
+# What turns a picture upright, by its EXIF orientation.
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)  # these swap width and height
 _DRAFT_MARGIN = 1.5  # a JPEG is decoded at least this much larger than needed, so that it stays sharp
+_GLANCE_SIDE = 64  # pixels
+_NEARLY = 16  # of 255
 
 
 @cache
@@ -27,6 +42,8 @@ def formats() -> dict[str, str]:
     """Pillow's format for each file suffix that can be read, such as ".jpg": "JPEG"."""
     if importlib.util.find_spec("pillow_heif"):
         importlib.import_module("pillow_heif").register_heif_opener()
+    if importlib.util.find_spec("pillow_jxl"):
+        importlib.import_module("pillow_jxl")  # it registers itself
     known = Image.registered_extensions() | {".mpo": "JPEG"}
     return {suffix: name for suffix, name in known.items() if name in Image.OPEN and name not in _NOT_PICTURES}
 
@@ -39,30 +56,59 @@ def measure(source: Path | Tensor) -> Size:
         return (height, width) if _is_sideways(image) else (width, height)
 
 
-def decode(source: Path | Tensor, box: Box, size: Size) -> tuple[Image.Image, Image.Image | None]:
+def is_animated(path: Path) -> bool:
+    if formats()[path.suffix.lower()] not in _ANIMATED_FORMATS:
+        return False
+    with _open(path) as image:
+        return image.format in _ANIMATED_FORMATS and getattr(image, "is_animated", False)
+
+
+def looks_like_mask(path: Path) -> bool:
+    """Whether a picture has no colour, and is mostly pure black or white. False if it cannot be read."""
+    try:
+        colours, _ = decode(path, WHOLE_PICTURE, (_GLANCE_SIDE, _GLANCE_SIDE), background=(0, 0, 0))
+    except Exception:  # decoders raise all kinds
+        return False
+    pixels = np.asarray(colours)
+    is_grey = np.ptp(pixels, axis=2).max() < _NEARLY
+    return bool(is_grey and np.mean((pixels < _NEARLY) | (pixels > 255 - _NEARLY)) > 0.6)
+
+
+def decode(
+    source: Path | Tensor, box: Box, size: Size, background: Colour = WHITE
+) -> tuple[Image.Image, Image.Image | None]:
     """The `box` of the upright picture, scaled to `size`: its RGB colours, and its alpha channel if it has one."""
     with _open(source) as original:
         _request_draft(original, box, size)
         profile = original.info.get("icc_profile")
-        ImageOps.exif_transpose(original, in_place=True)
-        image = crop_and_resize(_to_eight_bits(original), box, size)
+        # Not Pillow's exif_transpose, which writes the EXIF data again and fails on any tag of the wrong type.
+        turn = _TURNS.get(_orientation(original))
+        image = _to_eight_bits(original)
+        image = _crop_and_resize(image if turn is None else image.transpose(turn), box, size)
 
     if image.mode not in ("LA", "RGBA"):
         return _to_srgb(image, profile), None
     alpha = image.getchannel("A")
     colours = _to_srgb(image.convert(image.mode.removesuffix("A")), profile)
-    white = Image.new("RGB", size, "white")
-    return Image.composite(colours, white, alpha), alpha
+    return on_background(colours, alpha, background), alpha
 
 
-def decode_mask(path: Path, box: Box, size: Size) -> Image.Image:
+def on_background(colours: Image.Image, alpha: Image.Image, background: Colour = WHITE) -> Image.Image:
+    return Image.composite(colours, Image.new("RGB", colours.size, background), alpha)
+
+
+def decode_mask(path: Path, box: Box, size: Size, red_only: bool) -> Image.Image:
     """A greyscale loss mask. White is learnt; black and transparent are not."""
     colours, alpha = decode(path, box, size)
-    grey = colours.convert("L")
+    grey = colours.getchannel("R") if red_only else colours.convert("L")
     if alpha is None:
         return grey
     black = Image.new("L", size)
     return Image.composite(grey, black, alpha)
+
+
+def mirror(image: Image.Image) -> Image.Image:
+    return image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
 
 
 def check_size(size: Size) -> None:
@@ -73,7 +119,7 @@ def check_size(size: Size) -> None:
         raise ValueError(f"{width}x{height} is under the {limits.SMALLEST_SIDE} pixels that a side needs")
 
 
-def crop_and_resize(image: Image.Image, box: Box, size: Size) -> Image.Image:
+def _crop_and_resize(image: Image.Image, box: Box, size: Size) -> Image.Image:
     """Pillow weights colours by alpha as it resizes, so the colour of transparent pixels does not bleed in."""
     left, top, right, bottom = box
     box_in_pixels = (left * image.width, top * image.height, right * image.width, bottom * image.height)
@@ -82,8 +128,10 @@ def crop_and_resize(image: Image.Image, box: Box, size: Size) -> Image.Image:
 
 def to_tensor(images: Sequence[Image.Image]) -> Tensor:
     """Images of one size as floats in 0..1: [count, height, width, 3], or [count, height, width] for greyscale."""
-    pixels = np.stack([np.asarray(image) for image in images])
-    return torch.from_numpy(pixels).float().div_(255)
+    pixels = np.empty((len(images), *np.asarray(images[0]).shape), np.float32)  # filled in place, since a clip is large
+    for index, image in enumerate(images):
+        pixels[index] = np.asarray(image)
+    return torch.from_numpy(pixels).div_(255)
 
 
 def _open(source: Path | Tensor) -> Image.Image:
@@ -97,8 +145,16 @@ def _open(source: Path | Tensor) -> Image.Image:
     return image
 
 
+def _orientation(image: Image.Image) -> int:
+    """1, which is upright, if the EXIF data is missing or damaged. Viewers show such a picture as it is stored."""
+    try:
+        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except (SyntaxError, ValueError, TypeError, struct.error):
+        return 1
+
+
 def _is_sideways(image: Image.Image) -> bool:
-    return image.getexif().get(ExifTags.Base.Orientation) in _SIDEWAYS_ORIENTATIONS
+    return _orientation(image) in _SIDEWAYS_ORIENTATIONS
 
 
 def _request_draft(image: Image.Image, box: Box, size: Size) -> None:

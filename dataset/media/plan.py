@@ -1,24 +1,27 @@
 """Chooses the buckets, crops and clips of every item in a dataset, before any pixels are decoded."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import batched
 from pathlib import Path
+from random import Random
 
 from torch import Tensor
 
 from .. import limits
 from ..cache import Cache
 from ..items import Dataset, Item, Skip, nothing_usable
-from ..options import Options
 from ..prefetch import THREADS, prefetch
-from .buckets import WHOLE_PICTURE, Size, centre_box, choose_bucket, same_aspect
-from .cuts import Crop, Cut, Geometry, Progress, Unusable, describe_error
-from .probe import MediaInfo, probe
-from .video import Clip, frame_count, is_video
+from .buckets import WHOLE_PICTURE, Box, Size, centre_box, choose_bucket, nearest_shape, same_aspect
+from .clips import choose_clips
+from .cuts import Crop, Cut, Geometry, MediaInfo, Progress, Unusable, describe_error
+from .probe import probe
+from .video import Clip, is_video
 
 _ITEMS_PER_TASK = 64  # an item that the cache knows takes less time than handing it to a thread
+_EDIT_NODE_RESOLUTION = 1024  # to which ComfyUI's Qwen-Image-Edit nodes scale a control picture
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,16 +29,24 @@ class Plan:
     """The cuts to train on, and what the user should be told was skipped or shortened."""
 
     cuts: tuple[Cut, ...] = ()
-    skipped: tuple[Skip, ...] = ()
+    skipped: tuple[Skip, ...] = ()  # of the dataset's items
+    warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
 
-    def without(self, failures: Mapping[Item, str]) -> "Plan":
-        """Skip the items that could not be decoded, each for its reason. Raises ValueError if no cut is left."""
-        cuts = tuple(cut for cut in self.cuts if cut.item not in failures)
-        skipped = self.skipped + tuple(Skip(item.name, reason) for item, reason in failures.items())
+    def without(self, failures: Mapping[Cut, str]) -> "Plan":
+        """Drop the cuts that could not be decoded, each for its reason. Raises ValueError if none is left."""
+        cuts = tuple(cut for cut in self.cuts if cut not in failures) if failures else self.cuts
+        survivors = {cut.item for cut in cuts}
+        skipped = list(self.skipped)
+        warnings = list(self.warnings)
+        for (item, reason), count in Counter((cut.item, reason) for cut, reason in failures.items()).items():
+            if item in survivors:
+                warnings.append(f"{item.name}: {count} of its clips cannot be used, since {reason}.")
+            else:
+                skipped.append(Skip(item.name, reason))
         if not cuts:
             raise nothing_usable("the dataset", skipped)
-        return Plan(cuts, skipped, self.notes)
+        return replace(self, cuts=cuts, skipped=tuple(skipped), warnings=tuple(warnings))
 
 
 def plan_cuts(dataset: Dataset, geometry: Geometry, cache: Cache, progress: Progress) -> Plan:
@@ -45,14 +56,14 @@ def plan_cuts(dataset: Dataset, geometry: Geometry, cache: Cache, progress: Prog
         plans = []
         for item in items:
             try:
-                plans.append(_plan_item(item, geometry, cache))
+                plans.append(plan_item(item, geometry, cache))
             except Unusable as reason:
                 plans.append(Plan(skipped=(Skip(item.name, str(reason)),)))
         return plans
 
     cuts: list[Cut] = []
-    skipped = list(dataset.skipped)
-    notes = list(dataset.notes)
+    skipped: list[Skip] = []
+    notes: list[str] = []
     tasks = list(batched(dataset.items, _ITEMS_PER_TASK))
     for done, plans in enumerate(prefetch(plan_items, tasks, THREADS), 1):
         for plan in plans:
@@ -64,35 +75,41 @@ def plan_cuts(dataset: Dataset, geometry: Geometry, cache: Cache, progress: Prog
     epoch = sum(cut.item.options.repeats for cut in cuts)
     if epoch > limits.EPOCH:
         raise ValueError(f"With its repeats an epoch has {epoch:,} samples, over the limit of {limits.EPOCH:,}.")
-    return Plan(tuple(cuts), tuple(skipped), tuple(notes))
+    return Plan(tuple(cuts), tuple(skipped), notes=tuple(notes))
 
 
-def _plan_item(item: Item, geometry: Geometry, cache: Cache) -> Plan:
+def plan_item(item: Item, geometry: Geometry, cache: Cache) -> Plan:
     """A cut for each of the item's buckets and clips. Raises Unusable."""
-    clip_length = None
-    if is_video(item.source):
-        clip_length = geometry.clip_length
-        if clip_length is None:
-            raise Unusable("it is a video, and this VAE takes only stills")
+    if is_video(item.source) and geometry.clip_length is None:
+        raise Unusable("it is a video, and this VAE takes only stills")
 
     media = _probe(item.source, item, cache)
-    mask_digest = _mask_digest(item, media.size, cache)
-    controls = [_probe(path, item, cache) for path in item.controls]
+    if math.prod(media.size) <= item.rules.framing.skip_area:
+        raise Unusable("it is no larger than skip_image_resolution")
 
     clips: Sequence[Clip | None] = [None]
-    notes: tuple[str, ...] = ()
-    if clip_length is not None:
-        clips, notes = _choose_clips(item, media, clip_length)
+    notes = [f"{item.name} is an animation, and only its first frame is used."] if media.is_animated else []
+    if is_video(item.source):
+        clips, notes = choose_clips(item, media, geometry)
 
+    cuts = cut_item(item, media, clips, geometry, cache)
+    for cut in cuts:
+        _check_clip_size(cut)
+    return Plan(tuple(cuts), notes=tuple(notes))
+
+
+def cut_item(item: Item, media: MediaInfo, clips: Sequence[Clip | None], geometry: Geometry, cache: Cache) -> list[Cut]:
+    """These clips at each of the item's buckets. Raises Unusable for a faulty mask or control picture."""
+    mask_digest = _mask_digest(item, media.size, cache)
+    controls = [_probe(path, item, cache) for path in item.controls]
     cuts = []
-    for size, resolution in _choose_buckets(media.size, item.options, geometry.stride):
-        crop = Crop(media.digest, centre_box(media.size, size), size)
-        control_crops = tuple(_crop_control(control, media.size, crop, resolution, geometry) for control in controls)
-        for clip in clips:
-            if clip is not None:
-                _check_clip_size(item, clip, size)
-            cuts.append(Cut(item, crop, clip, mask_digest, control_crops))
-    return Plan(tuple(cuts), notes=notes)
+    for size, resolution in _choose_buckets(media.size, item, geometry.stride):
+        crop = Crop(media.digest, _crop_box(item, media, size), size)
+        control_crops = tuple(
+            _crop_control(item, control, media.size, crop, resolution, geometry) for control in controls
+        )
+        cuts += [Cut(item, media, crop, clip, mask_digest, control_crops) for clip in clips]
+    return cuts
 
 
 def _probe(source: Path | Tensor, item: Item, cache: Cache) -> MediaInfo:
@@ -115,58 +132,60 @@ def _mask_digest(item: Item, picture_size: Size, cache: Cache) -> str | None:
     return mask.digest
 
 
-def _choose_buckets(size: Size, options: Options, stride: int) -> list[tuple[Size, int]]:
+def _choose_buckets(size: Size, item: Item, stride: int) -> list[tuple[Size, int]]:
     """Each bucket size of a picture, with the resolution that leads to it, from small to large.
 
     A small picture may get the same bucket at several resolutions. It is listed once, with the lowest of them.
     """
+    options = item.options
+    framing = item.rules.framing
     resolutions = {}
     for resolution in reversed(options.resolutions):
-        bucket = choose_bucket(size, resolution, stride, options.upscale)
+        if framing.shapes:
+            bucket = nearest_shape(size, framing.shapes, resolution / options.resolution, stride)
+        else:
+            bucket = choose_bucket(size, resolution, stride, options.upscale, framing.step)
         resolutions[bucket] = resolution
     return list(reversed(resolutions.items()))
 
 
-def _choose_clips(
-    item: Item, media: MediaInfo, clip_length: Callable[[int], int]
-) -> tuple[list[Clip], tuple[str, ...]]:
-    """The clips of a video, and a note if they leave some of its frames out."""
-    options = item.options
-    fps = options.fps or media.fps
-    available = frame_count(media.seconds, fps)
-    length = clip_length(min(available, options.frames))
-    count = available // length if options.clips == "all" else 1
-    clips = [Clip(start=index * length, frames=length, fps=fps) for index in range(count)]
-
-    used = count * length
-    if used < available:
-        return clips, (f"{item.name}: {used} of its {available} frames are used, in clips of {length}.",)
-    return clips, ()
+def _crop_box(item: Item, media: MediaInfo, size: Size) -> Box:
+    left, top, right, bottom = centre_box(media.size, size)
+    if not item.rules.framing.jitter:
+        return left, top, right, bottom
+    shift = Random(media.digest).uniform(-1, 1)  # the same every time, so that the crop is found in the cache
+    return left + shift * left, top + shift * top, right + shift * left, bottom + shift * top
 
 
-def _check_clip_size(item: Item, clip: Clip, size: Size) -> None:
-    if clip.frames * math.prod(size) > limits.CLIP_PIXELS:
-        width, height = size
+def _check_clip_size(cut: Cut) -> None:
+    width, height, frames = cut.bucket
+    if width * height * frames > limits.CLIP_PIXELS:
         raise ValueError(
-            f"{item.name}: {clip.frames} frames of {width}x{height} are over the limit of "
+            f"{cut.item.name}: {frames} frames of {width}x{height} are over the limit of "
             f"{limits.CLIP_PIXELS:,} pixels in a clip. Lower `frames` or `resolution`."
         )
 
 
 def _crop_control(
-    control: MediaInfo, picture_size: Size, picture_crop: Crop, resolution: int, geometry: Geometry
+    item: Item, control: MediaInfo, picture_size: Size, picture_crop: Crop, resolution: int, geometry: Geometry
 ) -> Crop:
     """A control with the picture's aspect ratio is cropped like the picture, so that the two stay aligned."""
+    own_resolution = item.rules.framing.control_resolution
     aligned = same_aspect(control.size, picture_size)
     if geometry.full_size_controls:
+        if own_resolution not in (None, _EDIT_NODE_RESOLUTION):
+            raise ValueError(
+                f"{item.name}: ComfyUI scales this model's control pictures to {_EDIT_NODE_RESOLUTION}x"
+                f"{_EDIT_NODE_RESOLUTION} in area. Remove control_resolution and no_resize_control."
+            )
         box = picture_crop.box if aligned else WHOLE_PICTURE
         left, top, right, bottom = box
         width, height = control.size
         size = (round(width * (right - left)), round(height * (bottom - top)))
-    elif aligned:
+    elif aligned and own_resolution is None:
         box = picture_crop.box
         size = picture_crop.size
     else:
-        size = choose_bucket(control.size, resolution, geometry.stride, upscale=False)
+        size = choose_bucket(control.size, own_resolution or resolution, geometry.stride, upscale=False)
         box = centre_box(control.size, size)
     return Crop(control.digest, box, size)

@@ -1,6 +1,5 @@
 """Finds the size, length and digest of a picture or video, and reads each file only once until it changes."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from blake3 import blake3
@@ -10,34 +9,27 @@ from ...storage import digest
 from ..cache import Cache
 from . import pictures, video
 from .buckets import Size
+from .cuts import MediaInfo
 
-_QUESTION = "facts"  # stored in the cache's index
+_QUESTION = "media"  # stored in the cache's index
 _CHUNK_BYTES = 1024 * 1024
-
-
-@dataclass(frozen=True, slots=True)
-class MediaInfo:
-    digest: str
-    size: Size  # upright
-    fps: float = 0  # of a video
-    seconds: float = 0  # of a video
 
 
 def probe(source: Path | Tensor, cache: Cache) -> MediaInfo:
     """Raises whatever the decoder raises for a damaged file."""
     if not isinstance(source, Path):
         return MediaInfo(digest(source), pictures.measure(source))
-    file_digest, (width, height), fps, seconds = cache.remember(source, _QUESTION, _read_record)
-    return MediaInfo(file_digest, (width, height), fps, seconds)
+    file_digest, (width, height), fps, seconds, is_animated = cache.remember(source, _QUESTION, _read_record)
+    return MediaInfo(file_digest, (width, height), fps, seconds, is_animated)
 
 
-def _read_record(path: Path) -> tuple[str, Size, float, float]:
-    """The digest, size, frame rate and seconds, in the order in which the cache's index stores them."""
+def _read_record(path: Path) -> tuple[str, Size, float, float, bool]:
+    """The fields of `MediaInfo`, in the order in which the cache's index stores them."""
     if video.is_video(path):
         size, fps, seconds = video.measure(path)
-        return _file_digest(path), size, fps, seconds
+        return _file_digest(path), size, fps, seconds, False
     size = pictures.measure(path)
-    return _file_digest(path), size, 0, 0
+    return _file_digest(path), size, 0, 0, pictures.is_animated(path)
 
 
 def _file_digest(path: Path) -> str:

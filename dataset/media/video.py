@@ -1,23 +1,30 @@
-"""Measures video files, and decodes clips from them at any frame rate."""
+"""Opens video files, measures them, and gives their frames with the times at which a player shows them."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import av
+import numpy as np
 from av.container import InputContainer
-from PIL import Image
 from torch import Tensor
 
-from .buckets import Box, Size
-from .pictures import check_size, crop_and_resize
+from .buckets import Size
+from .pictures import check_size
 
-SUFFIXES = {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".wmv", ".flv", ".mpg", ".mpeg", ".mts", ".3gp"}
+SUFFIXES = {
+    *(".mp4", ".m4v", ".mov", ".qt", ".3gp", ".3g2", ".f4v", ".mkv", ".webm", ".avi", ".wmv", ".asf", ".flv"),
+    *(".mpg", ".mpeg", ".vob", ".mod", ".mts", ".m2ts", ".m2t", ".ts", ".ogv", ".mxf", ".dv"),
+}
 # FFmpeg chooses a format by content, and a playlist under a video's name would make it open other files and hosts.
-_CONTAINERS = "mov,matroska,avi,asf,flv,mpeg,mpegts"
-_SEEKABLE_CONTAINERS = ("mov", "matroska")  # the others are decoded from their start
+_CONTAINERS = "mov,matroska,avi,asf,flv,mpeg,mpegts,ogg,mxf,dv"
+# Recordings in these can be joined end to end, and then the clock jumps. FFmpeg takes a jump of this size for a join.
+_JOINABLE_CONTAINERS = ("mpeg", "mpegts")
+_JOIN_SECONDS = 10
+_FALLBACK_FPS = 25  # for a single frame with no rate in its header
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,25 +35,13 @@ class Clip:
     frames: int
     fps: float
 
+    @property
+    def end(self) -> int:
+        return self.start + self.frames
+
 
 def is_video(source: Path | Tensor) -> bool:
     return isinstance(source, Path) and source.suffix.lower() in SUFFIXES
-
-
-def measure(path: Path) -> tuple[Size, float, float]:
-    """The upright size, the frame rate, and the length in seconds."""
-    size = _upright_size(path)
-    # A header often gives the audio's length, or none. Packets are exact, and need no decoding.
-    with _open(path) as (container, stream):
-        fps = _frame_rate(stream)
-        packets = [packet.pts for packet in container.demux(stream) if packet.size and not packet.is_discard]
-        timestamps = [timestamp for timestamp in packets if timestamp is not None]
-        if len(timestamps) < len(packets):
-            frames: float = len(packets)
-        else:
-            first_to_last = (max(timestamps) - min(timestamps)) * stream.time_base  # seconds
-            frames = float(first_to_last * fps) + 1
-        return size, fps, frames / fps
 
 
 def frame_count(seconds: float, fps: float) -> int:
@@ -54,73 +49,103 @@ def frame_count(seconds: float, fps: float) -> int:
     return max(1, math.floor(seconds * fps + 0.1))
 
 
-def decode(path: Path, clip: Clip, box: Box, size: Size) -> list[Image.Image]:
-    """The clip's frames, upright, cropped to `box` and scaled to `size`.
+def measure(path: Path) -> tuple[Size, float, float]:
+    """The size as a player shows it, the usual frame rate, and the length in seconds."""
+    with open_video(path) as (container, stream):
+        check_size((stream.codec_context.width, stream.codec_context.height))
+        first_frame, _ = next(_decode(container, stream))
+        width = round(first_frame.width * (stream.sample_aspect_ratio or 1))
+        size = (first_frame.height, width) if first_frame.rotation % 180 else (width, first_frame.height)
+        check_size(size)
 
-    Each is the file's nearest frame in time, so converting the frame rate drops or repeats frames.
-    """
-    images: list[Image.Image] = []
+    # A header often gives the audio's length, or none, and a wrong rate. Packets are exact, and need no decoding.
+    with open_video(path) as (container, stream):
+        declared = float(stream.average_rate or stream.guessed_rate or _FALLBACK_FPS)
+        is_avi = container.format.name == "avi"
+        shown = (packet for packet in _packets(container, stream) if packet.size and not packet.is_discard)
+        ticks = [packet.dts if is_avi else packet.pts for packet in shown]
+        if None in ticks:
+            return size, declared, len(ticks) / declared
+        # After a lossless cut, the frames before the first key frame cannot be decoded.
+        first_tick = -math.inf if is_avi or first_frame.pts is None else first_frame.pts
+        tick_seconds = float(stream.time_base or 0)
+        times = sorted({tick * tick_seconds for tick in ticks if tick is not None and tick >= first_tick})
+    fps = _usual_rate(times, declared, tick_seconds)
+    return size, fps, times[-1] - times[0] + 1 / fps
 
-    def repeat_until(frame: av.VideoFrame, end_time: float) -> None:
-        """Use `frame` for all of the clip's remaining frames that come before `end_time`."""
-        frames_before = math.ceil(end_time * clip.fps - 1e-6) - clip.start
-        copies = min(frames_before, clip.frames) - len(images)
-        if copies > 0:
-            upright = frame.to_image().rotate(frame.rotation, expand=True)
-            images.extend([crop_and_resize(upright, box, size)] * copies)
 
-    with _open(path) as (container, stream):
-        period = 1 / _frame_rate(stream)
-        frames = container.decode(stream)
-        frame = next(frames)
-        origin = frame.time or 0.0
-        time = 0.0  # of `frame`, in seconds after the file's first frame
-        if clip.start and frame.time is not None and container.format.name.startswith(_SEEKABLE_CONTAINERS):
-            start_time = origin + clip.start / clip.fps
-            container.seek(int(start_time / stream.time_base), stream=stream)  # to the key frame before it
-            frames = container.decode(stream)
-            frame = next(frames)
-            time = frame.time - origin  # type: ignore[operator]  # these containers time every frame
-
-        # AVI's timestamps follow the order in which frames are stored, not the order in which they are shown.
-        trust_timestamps = container.format.name != "avi"
-        for next_frame in frames:
-            timestamp = next_frame.time if trust_timestamps else None
-            next_time = time + period if timestamp is None else timestamp - origin
-            repeat_until(frame, (time + next_time) / 2)
-            if len(images) == clip.frames:
-                return images
-            frame = next_frame
-            time = next_time
-        repeat_until(frame, time + 1.5 * period)  # the file's last frame
-
-    if len(images) < clip.frames:
-        raise ValueError("it ends early")
-    return images
+def timed_frames(
+    container: InputContainer, stream: av.VideoStream, fps: float
+) -> Iterator[tuple[av.VideoFrame, float]]:
+    """Each frame that can be decoded, and its time in seconds after the first. `fps` is the video's usual rate."""
+    origin = None
+    time = -1 / fps
+    for frame, timestamp in _decode(container, stream):
+        if timestamp is None:
+            time += 1 / fps
+        else:
+            if origin is None:
+                origin = timestamp - (time + 1 / fps)
+            time = max(time, timestamp - origin)
+        yield frame, time
 
 
 @contextmanager
-def _open(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
-    """The container and its first video stream."""
-    with path.open("rb") as file, av.open(file, "r", container_options={"format_whitelist": _CONTAINERS}) as container:
-        if not container.streams.video:
+def open_video(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
+    """The container, and the video stream that a player would choose. That is not its cover picture."""
+    options = {"format_whitelist": _CONTAINERS}
+    with path.open("rb") as file, av.open(file, "r", container_options=options) as container:
+        stream = container.streams.best("video")
+        if not isinstance(stream, av.VideoStream):
             raise ValueError("it holds no video")
-        stream = container.streams.video[0]
         stream.codec_context.thread_type = "AUTO"
         yield container, stream
 
 
-def _upright_size(path: Path) -> Size:
-    """The size as a player shows it: with square pixels, and turned as the camera was held."""
-    with _open(path) as (container, stream):
-        width = stream.codec_context.width
-        height = stream.codec_context.height
-        check_size((width, height))
-        width = round(width * (stream.sample_aspect_ratio or 1))
-        first_frame = next(container.decode(stream))
-        is_sideways = first_frame.rotation % 180 != 0
-        return (height, width) if is_sideways else (width, height)
+def _usual_rate(times: Sequence[float], declared: float, tick_seconds: float) -> float:
+    """The rate between most frames, whatever pauses there are. The header's is more exact, if it fits."""
+    gaps = np.diff(times)
+    if not len(gaps):
+        return declared
+    median = np.quantile(gaps, 0.5, method="lower")
+    usual = gaps[np.abs(gaps - median) <= max(median / 2, 0)]
+    rate = 1 / float(usual.mean())
+    rounding = max(tick_seconds / float(usual.sum()), 1e-4)  # relative
+    for candidate in (declared, round(rate)):
+        if math.isclose(candidate, rate, rel_tol=min(rounding, 0.05)):
+            return float(candidate)
+    return rate
 
 
-def _frame_rate(stream: av.VideoStream) -> float:
-    return float(stream.average_rate or stream.guessed_rate)
+def _packets(container: InputContainer, stream: av.VideoStream) -> Iterator[av.Packet]:
+    """The stream's packets, on one unbroken clock."""
+    is_joinable = container.format.name in _JOINABLE_CONTAINERS
+    longest_gap = _JOIN_SECONDS / (stream.time_base or 1)
+    offset = 0
+    expected = None
+    for packet in container.demux(stream):
+        if is_joinable and packet.dts is not None:
+            if expected is not None and not -(packet.duration or 0) <= packet.dts + offset - expected <= longest_gap:
+                offset = expected - packet.dts
+            packet.dts += offset
+            if packet.pts is not None:
+                packet.pts += offset
+            expected = packet.dts + (packet.duration or 0)
+        yield packet
+
+
+def _decode(container: InputContainer, stream: av.VideoStream) -> Iterator[tuple[av.VideoFrame, float | None]]:
+    """Frames and their timestamps in seconds. Like a player, this passes over a damaged packet."""
+    # AVI's timestamps follow the order in which frames are stored, so each belongs to whichever frame is next.
+    is_avi = container.format.name == "avi"
+    stored_times: deque[float] = deque()
+    tick_seconds = float(stream.time_base or 0)
+    for packet in _packets(container, stream):
+        if is_avi and packet.size and packet.dts is not None:
+            stored_times.append(packet.dts * tick_seconds)
+        with suppress(av.InvalidDataError):
+            for frame in stream.decode(packet):
+                if is_avi:
+                    yield frame, stored_times.popleft() if stored_times else None
+                else:
+                    yield frame, None if frame.pts is None else frame.pts * tick_seconds

@@ -4,15 +4,16 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
 from ..items import Skip
-from ..media import pictures
+from ..media import pictures, video
 from .roots import Roots
 
 _SYSTEM_FILES = {"__macosx", "@eadir", "thumbs.db", "desktop.ini", "$recycle.bin", "icon\r"}
-_NUMBERED_STEM = re.compile(r"(.+)_\d+")
+NUMBERED_STEM = re.compile(r"(.+)_(\d+)")
 
 
 def fold(name: str) -> str:
@@ -26,10 +27,14 @@ def split_name(name: str) -> tuple[str, str]:
     return stem, suffix.lower()
 
 
+def is_media(suffix: str) -> bool:
+    return suffix in pictures.formats() or suffix in video.SUFFIXES
+
+
 class Listing:
     """One folder's files and subfolders, in the same order on every system.
 
-    Hidden and system files are left out. Links that lead out of the roots are listed in `skipped`.
+    Hidden and system files, and links that lead out of the roots or nowhere, are in `skipped` and not in those lists.
     """
 
     def __init__(self, folder: Path, roots: Roots) -> None:
@@ -44,20 +49,30 @@ class Listing:
         with os.scandir(folder) as scan:
             entries = sorted((fold(entry.name), entry.name, entry) for entry in scan)
         for folded, name, entry in entries:
+            may_be_link = entry.is_symlink() or entry.is_junction()
             if folded.startswith(".") or folded in _SYSTEM_FILES:
-                continue
-            may_be_link = entry.is_symlink() or entry.is_dir()  # `is_symlink` is false for Windows' junctions
-            if may_be_link and not roots.holds(Path(entry)):
+                shown = f"{name}/" if entry.is_dir(follow_symlinks=False) else name
+                self.skipped.append(Skip(self.display_name(shown), "it is hidden, or the system's", expected=True))
+            elif may_be_link and not roots.holds(Path(entry)):
                 self.skipped.append(Skip(self.display_name(name), "it links to outside the dataset folders"))
+            elif may_be_link and not Path(entry).exists():
+                self.skipped.append(Skip(self.display_name(name), "it links to a file that is not there"))
             elif entry.is_dir():
                 self.subfolders.append(name)
             elif entry.is_file():
                 self.files.append(name)
                 self._files_by_folded_name[folded].append(name)
+            else:
+                self.skipped.append(Skip(self.display_name(name), "it is no ordinary file"))
 
     def display_name(self, name: str) -> str:
         """A file's path from its root, as messages show it."""
         return self._prefix + name
+
+    @property
+    def name(self) -> str:
+        """The folder's own path from its root, with a slash at its end."""
+        return self._prefix or f"{self.folder.name}/"
 
     def find_file(self, stem: str, suffix: str = "") -> str | None:
         """The name of the file `stem + suffix` in any letter case. A stem in exactly this case is preferred."""
@@ -69,6 +84,15 @@ class Listing:
                 return name
         return matches[0]
 
+    def caption_files(self, name: str, suffixes: Sequence[str]) -> Iterator[str]:
+        """The files that could be the caption of photo.jpg, such as photo.jpg.txt and photo.txt, the best first."""
+        stem, _ = split_name(name)
+        for suffix in suffixes:
+            for caption_stem in (name, stem):
+                file = self.find_file(caption_stem, suffix)
+                if file:
+                    yield file
+
     def find_picture(self, *stems: str) -> Path | None:
         """A picture of any format, with the first of these stems that one has."""
         for stem in stems:
@@ -77,12 +101,22 @@ class Listing:
                 return self.folder / name
         return None
 
-    def find_pictures(self, stem: str) -> list[Path]:
-        """The picture with this stem, or else those with `_0`, `_1` and so on after it."""
-        single = self.find_picture(stem)
-        if single:
-            return [single]
+    def find_numbered_pictures(self, stem: str) -> list[Path]:
+        """The pictures with `_0`, `_1` and so on after this stem, in the order of their numbers."""
         return [self.folder / name for name in self._numbered_pictures.get(fold(stem), ())]
+
+    def has_media(self, stem: str) -> bool:
+        """Whether a picture or a video has this stem."""
+        return fold(stem) in self.media_stems
+
+    @cached_property
+    def media(self) -> list[str]:
+        """The names of the pictures and videos."""
+        return [name for name in self.files if is_media(split_name(name)[1])]
+
+    @cached_property
+    def media_stems(self) -> set[str]:
+        return {fold(split_name(name)[0]) for name in self.media}
 
     @cached_property
     def _pictures(self) -> dict[str, str]:
@@ -98,11 +132,14 @@ class Listing:
     @cached_property
     def _numbered_pictures(self) -> dict[str, list[str]]:
         """Series such as "cat": ["cat_2.png", "cat_10.png"], in the order of their numbers."""
-        series = defaultdict(list)
-        for stem in sorted(self._pictures, key=lambda stem: (len(stem), stem)):
-            match = _NUMBERED_STEM.fullmatch(stem)
+        numbered = []
+        for stem, name in self._pictures.items():
+            match = NUMBERED_STEM.fullmatch(stem)
             if match:
-                series[match[1]].append(self._pictures[stem])
+                numbered.append((match[1], int(match[2]), name))
+        series = defaultdict(list)
+        for stem, _, name in sorted(numbered):
+            series[stem].append(name)
         return series
 
 
@@ -117,3 +154,18 @@ class Listings(dict[Path, Listing]):
         listing = Listing(folder, self._roots)
         self[folder] = listing
         return listing
+
+    def display_name(self, file: Path) -> str:
+        return self[file.parent].display_name(file.name)
+
+    def walk(self, folder: Path, but_not: Collection[Path] = ()) -> Iterator[Listing]:
+        """A folder and all below it, each once however many links lead to it."""
+        visited = set()
+        waiting = [folder]
+        while waiting:
+            current = waiting.pop()
+            resolved = current.resolve()
+            if resolved not in visited and current not in but_not:
+                visited.add(resolved)
+                yield self[current]
+                waiting += [current / name for name in reversed(self[current].subfolders)]

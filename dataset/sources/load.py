@@ -1,46 +1,50 @@
 """From the path that is typed into Load Dataset to the items that it means."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from ...storage import digest
-from ..items import Dataset, Item, nothing_usable
+from ..items import Dataset, Item, Request, nothing_usable
 from ..options import Options
 from ..stamps import stamp
-from . import tables
-from .folders import Layout, scan_folder, scan_table
-from .roots import Roots
-from .toml import read_toml
+from .configs.read import read_settings
+from .folders import scan_folder, scan_table
+from .layout import Layout
+from .ledger import Ledger
+from .roots import LIST_SUFFIXES, Roots
 
 
 def load(typed: str, options: Options, roots: Roots) -> Dataset:
-    """Read a folder, a dataset TOML, or a JSONL or CSV list. A blank path gives an empty dataset."""
+    """Read a folder, another trainer's settings file, or a table. A blank path gives an empty dataset."""
     if not typed.strip(" \t\r\n\"'"):
         return Dataset()
     path = roots.find(typed)
-    controls = _control_folder(options, roots, beside=path.parent)
+    layout = Layout(controls=control_folders(options, roots, beside=path.parent))
+    ledger = Ledger(roots)
 
     if path.is_dir():
-        dataset = scan_folder(path, options, Layout(controls=controls), roots)
-    elif path.suffix.lower() == ".toml":
-        dataset = read_toml(path, options, roots, controls)
-    elif path.suffix.lower() in tables.SUFFIXES:
-        dataset = scan_table(path, options, Layout(controls=controls), roots)
+        items = scan_folder(path, options, layout, ledger)
+    elif path.suffix.lower() in (".jsonl", ".csv"):
+        items = scan_table(path, options, layout, ledger)
+    elif path.suffix.lower() in LIST_SUFFIXES:
+        items = read_settings(path, options, layout, ledger)
     else:
-        raise ValueError(f"{path} is a single file. Choose its folder, or a .toml, .jsonl or .csv list.")
+        raise ValueError(f"{path} is a single file. Choose its folder, or a list: {', '.join(LIST_SUFFIXES)}.")
 
-    if not dataset.items:
-        where = f"{path} or below it" if path.is_dir() else str(path)
-        raise nothing_usable(where, dataset.skipped)
-    return dataset
+    dataset = ledger.close(items)
+    if not items:
+        where = f"{roots.name(path)} or below it" if path.is_dir() else roots.name(path)
+        raise nothing_usable(where, dataset.skipped, dataset.warnings)
+    return replace(dataset, origins=(Request(typed, options, roots.folders),))
 
 
-def _control_folder(options: Options, roots: Roots, beside: Path) -> Path | None:
+def control_folders(options: Options, roots: Roots, beside: Path) -> tuple[Path, ...]:
     if not options.control_folder.strip():
-        return None
+        return ()
     folder = roots.find(options.control_folder, beside)
     if not folder.is_dir():
         raise ValueError(f"control_folder should be a folder, but {folder} is a file.")
-    return folder
+    return (folder,)
 
 
 def fingerprint(dataset: Dataset) -> str:
@@ -48,11 +52,17 @@ def fingerprint(dataset: Dataset) -> str:
 
     ComfyUI keeps it only in memory. Unlike a cache key, it may differ between releases.
     """
-    items = [(item.name, item.caption, _stamps(item)) for item in dataset.items]
-    # Thousands of items share a few Options objects, so each is dumped once.
-    distinct_options = {id(item.options): item.options for item in dataset.items}
-    settings = [options.model_dump() for options in distinct_options.values()]
-    return digest(repr((items, settings, dataset.skipped, dataset.notes)))
+    # Thousands of items share a few settings, so each is written out once, and the items give its number.
+    numbers: dict[tuple[int, int], int] = {}
+    settings: list[object] = []
+    items = []
+    for item in dataset.items:
+        number = numbers.setdefault((id(item.options), id(item.rules)), len(numbers))
+        if number == len(settings):
+            settings.append((item.options, item.rules))
+        items.append((item.name, item.captions, number, _stamps(item)))
+    skipped = [skip for skip in dataset.skipped if not skip.expected]
+    return digest(repr((items, settings, skipped, dataset.warnings, dataset.notes)))
 
 
 def _stamps(item: Item) -> list[list[int]]:

@@ -1,25 +1,34 @@
-"""Parses JSON Lines and CSV tables of captions: Hugging Face's metadata files, and musubi-tuner's lists."""
+"""Parses tables of captions: Hugging Face's CSV and JSON Lines, musubi-tuner's lists, and JSON by file name."""
 
 import csv
 import io
-import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from .. import limits
-from .text import read_text
+from .text import parse_json
 
-SUFFIXES = (".jsonl", ".csv")
 # The names that a column may have. If a row has several, the first that is filled in counts.
 _FILE_COLUMNS = ("file_name", "filename", "image_path", "video_path", "image", "video", "file", "path")
 _CAPTION_COLUMNS = ("text", "caption", "prompt")
 _CONTROL_COLUMN = re.compile(r"control_path(_\d+)?|conditioning_image")
+_SIZE_COLUMNS = ("", "width", "height", "image_size", "train_resolution")  # Graft measures each picture itself
+_HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
 _CSV_SEPARATORS = ",;\t|"
+_LONGEST_HEADER = 100_000  # characters, under the csv module's limit for a cell
 _HEADER_SEARCH_LINES = 50  # a spreadsheet may have a title and blank rows above its header
 
 type _Cells = Mapping[str, object]  # one row, by column name
+
+
+class NoCaptions(ValueError):
+    """The file is a table of something else, such as labels."""
+
+    def __init__(self, path: Path, reason: str) -> None:
+        super().__init__(f"{path} has {reason}.")
+        self.reason = f"it has {reason}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,47 +37,59 @@ class Row:
 
     where: str  # the table and the line, for messages
     file: str
-    caption: str
+    captions: tuple[str, ...]  # several if the cell is a list
+    tags: str  # kohya's, which follow each caption
     controls: tuple[str, ...]
 
 
-def read_rows(path: Path) -> list[Row]:
+@dataclass(frozen=True)
+class Table:
+    rows: list[Row]
+    unused_columns: list[str]
+
+
+def parse_table(path: Path, text: str, with_tags: bool) -> Table:
     """Raises ValueError, with the line at fault, for anything that could be read in more than one way."""
-    text = read_text(path, limits.TABLE_BYTES)
-    parse = _parse_csv if path.suffix.lower() == ".csv" else _parse_json_lines
-    rows = []
-    columns: set[str] = set()
-    for line_number, cells in parse(path, text):
-        rows.append(_row(cells, where=f"{path}, line {line_number}"))
-        columns.update(cells)
+    parse = {".csv": _parse_csv, ".json": _parse_json_object}.get(path.suffix.lower(), _parse_json_lines)
+    records = list(parse(path, text))
+    columns = {column for _, cells in records for column in cells}
+    content = {column for column in columns if column in _CAPTION_COLUMNS or _CONTROL_COLUMN.fullmatch(column)}
+    if with_tags:
+        content |= columns & {"tags"}
+    if records and not content:
+        raise NoCaptions(path, f"no column named text, caption or prompt, only {', '.join(sorted(columns))}")
 
-    has_content = any(column in _CAPTION_COLUMNS or _CONTROL_COLUMN.fullmatch(column) for column in columns)
-    if rows and not has_content:
-        raise ValueError(f"{path} has no column named text, caption or prompt, only {', '.join(sorted(columns))}.")
-    return rows
+    rows = [_row(cells, f"{path}, {place}", with_tags) for place, cells in records]
+    return Table(rows, sorted(columns - content - {*_FILE_COLUMNS, *_SIZE_COLUMNS}))
 
 
-def _row(cells: _Cells, where: str) -> Row:
-    file = _first_filled(cells, _FILE_COLUMNS, where).strip()
-    caption = _first_filled(cells, _CAPTION_COLUMNS, where)
+def _row(cells: _Cells, where: str, with_tags: bool) -> Row:
+    file = _require_text(_first_filled(cells, _FILE_COLUMNS), where).strip()
+    if not file:
+        raise ValueError(f"{where} has no file_name.")
+    cell = _first_filled(cells, _CAPTION_COLUMNS)
+    captions = tuple(_require_text(caption, where) for caption in (cell if isinstance(cell, list) else [cell]))
+    tags = _require_text(_first_filled(cells, ["tags"]), where) if with_tags else ""
     control_columns = [column for column in cells if _CONTROL_COLUMN.fullmatch(column)]
     control_columns.sort(key=lambda column: (len(column), column))  # control_path_2 before control_path_10
     controls = tuple(_require_text(cells[column], where) for column in control_columns if cells[column])
-    if not file:
-        raise ValueError(f"{where} has no file_name.")
-    return Row(where, file, caption, controls)
+    return Row(where, file, captions, tags, controls)
 
 
-def _first_filled(cells: _Cells, columns: Sequence[str], where: str) -> str:
+def _first_filled(cells: _Cells, columns: Sequence[str]) -> object:
     for column in columns:
         if cells.get(column):
-            return _require_text(cells[column], where)
+            return cells[column]
     return ""
 
 
 def _require_text(cell: object, where: str) -> str:
     if not isinstance(cell, str):
-        raise ValueError(f'{where}: the file name and the caption should each be one text in "quotes".')
+        raise ValueError(f'{where}: the file name and the caption should each be text in "quotes".')
+    if len(cell) > limits.CAPTION_BYTES:
+        raise ValueError(f"{where} has a text that is longer than the limit of {limits.CAPTION_BYTES:,} characters.")
+    if _HALF_A_CHARACTER.search(cell):
+        raise ValueError(f"{where} has a \\u escape that is only half of a character.")
     return cell
 
 
@@ -77,22 +98,30 @@ def _column_name(heading: str) -> str:
     return re.sub(r"[\s-]+", "_", heading.strip().lower())
 
 
-def _parse_json_lines(path: Path, text: str) -> Iterator[tuple[int, _Cells]]:
-    """Each row, with its line number."""
+def _cells(row: dict[str, object]) -> _Cells:
+    return {_column_name(heading): value for heading, value in row.items()}
+
+
+def _parse_json_lines(path: Path, text: str) -> Iterator[tuple[str, _Cells]]:
+    """Each row, with its place in the file."""
     for line_number, line in enumerate(io.StringIO(text, newline=None), 1):
         line = line.strip(" \t\n\ufeff\x1a")  # concatenated files keep their byte-order and end-of-file marks
         if not line:
             continue
-        try:
-            row = json.loads(line)
-        except json.JSONDecodeError as error:
-            raise ValueError(
-                f"{path}, line {line_number}, is not JSON: {error.msg} at column {error.colno}. Each line holds one "
-                '{...} with straight "quotes", and paths are written with /.'
-            ) from None
+        row = parse_json(line, f"{path}, line {line_number},")
         if not isinstance(row, dict):
             raise ValueError(f"{path}, line {line_number}, should hold one {{...}} with a file_name and a text.")
-        yield line_number, {_column_name(heading): value for heading, value in row.items()}
+        yield f"line {line_number}", _cells(row)
+
+
+def _parse_json_object(path: Path, text: str) -> Iterator[tuple[str, _Cells]]:
+    """kohya's and ai-toolkit's {"a.png": {"caption": "..."}}, and diffusion-pipe's {"a.png": ["...", "..."]}."""
+    document = parse_json(text, str(path))
+    if not isinstance(document, dict):
+        raise NoCaptions(path, "no {...} with a caption for each file name")
+    for file, entry in document.items():
+        cells = _cells(entry) if isinstance(entry, dict) else {"caption": entry}
+        yield f"at {file[:100]!r}", {**cells, "file_name": file}
 
 
 @dataclass(frozen=True)
@@ -102,7 +131,7 @@ class _Header:
     columns: list[str]
 
 
-def _parse_csv(path: Path, text: str) -> Iterator[tuple[int, _Cells]]:
+def _parse_csv(path: Path, text: str) -> Iterator[tuple[str, _Cells]]:
     """Each row, with the number of its first line: a quoted cell may span several."""
     lines = io.StringIO(text.rstrip("\x1a"), newline="").readlines()
     header = _find_header(path, lines)
@@ -123,7 +152,7 @@ def _parse_csv(path: Path, text: str) -> Iterator[tuple[int, _Cells]]:
             repeats_header = [_column_name(cell) for cell in cells] == header.columns  # in concatenated files
             if not _is_blank(cells) and not repeats_header:
                 padded = cells + [""] * width
-                yield line_number, dict(zip(header.columns, padded, strict=False))
+                yield f"line {line_number}", dict(zip(header.columns, padded, strict=False))
             line_number = header.line_number + reader.line_num + 1
     except csv.Error as error:
         raise ValueError(f"{path}, line {line_number}: {error}. Check the quotes there.") from None
@@ -133,11 +162,11 @@ def _find_header(path: Path, lines: Sequence[str]) -> _Header:
     """The first line that some separator splits into a file column and at least one other."""
     for line_number, line in enumerate(lines[:_HEADER_SEARCH_LINES], 1):
         for separator in _CSV_SEPARATORS:
-            headings = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+            headings = next(csv.reader([line[:_LONGEST_HEADER]], delimiter=separator, skipinitialspace=True), [])
             columns = [_column_name(heading) for heading in headings]
             if len(columns) > 1 and any(column in _FILE_COLUMNS for column in columns):
                 return _Header(line_number, separator, columns)
-    raise ValueError(f"{path} has no header row. Its first row should name the columns file_name and text.")
+    raise NoCaptions(path, "no header row that names the columns file_name and text")
 
 
 def _is_blank(cells: Sequence[str]) -> bool:

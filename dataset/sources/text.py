@@ -1,28 +1,44 @@
 """Reads the text files of a dataset, and explains the usual ways in which one is saved wrongly."""
 
+import json
+from dataclasses import dataclass
 from pathlib import Path
 
+import charset_normalizer
 
-def read_text(path: Path | str, max_bytes: int) -> str:
-    """The content of a UTF-8 file. `path` may be a string, since making a Path for each caption is slow."""
+_WESTERN = "cp1252"
+# With more to choose from, short captions are misread.
+_ENCODINGS = ["ascii", "utf_8", "utf_16", _WESTERN]
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    content: str
+    is_western: bool  # Windows-1252, which a few words in another encoding can be taken for
+
+
+def read_text(path: Path | str, max_bytes: int) -> Text:
+    """`path` may be a string, since making a Path for each caption is slow."""
     with open(path, "rb") as file:  # noqa: PTH123
         content = file.read(max_bytes + 1)
     if len(content) > max_bytes:
         raise ValueError(f"{path} is larger than the limit of {max_bytes:,} bytes.")
-    try:
-        text = content.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise _not_utf8(path, content, error.start) from None
-    if "\0" in text:  # UTF-16 without a byte-order mark can decode as UTF-8
-        raise _not_utf8(path, content, content.index(0))
-    if text.startswith("{\\rtf"):
+    decoded = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS).best()
+    if decoded is None or "\0" in str(decoded):
+        raise ValueError(
+            f"{path} is not UTF-8 text. It is probably in the code page of another language. Save it again with the "
+            'encoding "UTF-8" in Notepad, or as "CSV UTF-8" in Excel.'
+        )
+    if str(decoded).startswith("{\\rtf"):
         raise ValueError(f"{path} is rich text. In TextEdit choose Format > Make Plain Text, and save it again.")
-    return text
+    return Text(str(decoded), decoded.encoding == _WESTERN)
 
 
-def _not_utf8(path: Path | str, content: bytes, position: int) -> ValueError:
-    line = content.count(b"\n", 0, position) + 1
-    return ValueError(
-        f"{path} is not UTF-8 text (line {line}); it is probably ANSI or UTF-16. Save it again with the "
-        'encoding "UTF-8" in Notepad, or as "CSV UTF-8" in Excel.'
-    )
+def parse_json(text: str, where: str) -> object:
+    """`where` names the file in an error."""
+    try:
+        return json.loads(text.rstrip("\x1a"))
+    except (ValueError, RecursionError) as error:
+        raise ValueError(
+            f'{where} is not JSON: {error}. Use straight "quotes", and write paths with / instead of \\.'
+        ) from None

@@ -1,9 +1,8 @@
 """Encodes pictures, video and captions with a VAE and a CLIP, as ComfyUI's own nodes would."""
 
 import importlib
-import re
 from collections.abc import Sequence
-from functools import cached_property
+from dataclasses import dataclass
 from typing import Literal
 
 import torch
@@ -14,6 +13,7 @@ from ...storage import digest
 from ..identity import clip_identity, encoder_identity
 from ..interfaces import require
 from ..protocols import CLIP, VAE, ClipVision, TextEmbedding
+from .prompts import Prompts
 
 EditStyle = Literal["automatic", "Qwen-Image-Edit before 2509"]
 
@@ -27,6 +27,17 @@ _UNSUPPORTED_EDIT_TOKENIZERS = {
 _QWEN_EDIT = "TextEncodeQwenImageEdit"
 _QWEN_EDIT_PLUS = "TextEncodeQwenImageEditPlus"
 _MAX_CONTROLS = {_QWEN_EDIT: 1, _QWEN_EDIT_PLUS: 3}
+
+# The frame rate of the models that go with a video VAE, by the module of its network. LTX and Cosmos have no row,
+# since they are told each clip's rate.
+_FRAME_RATES = {
+    "comfy.ldm.wan.vae": 16.0,
+    "comfy.ldm.wan.vae2_2": 24.0,
+    "comfy.ldm.models.autoencoder": 24.0,  # HunyuanVideo, HunyuanVideo 1.5 and Kandinsky 5
+    "comfy.ldm.minimax.vae": 24.0,
+    "comfy.ldm.genmo.vae.model": 30.0,  # Mochi
+}
+_STAND_IN_FRAME_RATES = {32: 24.0, 48: 24.0}  # by latent channels. One with 16 may be Wan's or HunyuanVideo's.
 
 
 def require_clip(clip: CLIP | None) -> None:
@@ -54,7 +65,14 @@ def geometry(vae: VAE, full_size_controls: bool = False) -> Geometry:
                 return length
         return 1
 
-    return Geometry(stride, clip_length, full_size_controls)
+    return Geometry(stride, clip_length, full_size_controls, _frame_rate(vae))
+
+
+def _frame_rate(vae: VAE) -> float:
+    network = type(vae.first_stage_model).__module__
+    if network == "comfy.taesd.taehv":  # small stand-ins for several VAEs
+        return _STAND_IN_FRAME_RATES.get(vae.latent_channels, 0)
+    return _FRAME_RATES.get(network, 0)
 
 
 def _blank_conditioning() -> list[list[object]]:
@@ -89,12 +107,40 @@ def _run_edit_node(
     return embedding, extras
 
 
-class Encoders:
-    """The VAE and the CLIP, as Encode Dataset uses them. Pixels are [count, height, width, 3] in 0..1.
-
-    The `repr` of what the two `*_identity` methods return goes into cache keys. Any change to those values, even
-    from None to False, makes users encode their datasets again.
+@dataclass(frozen=True)
+class Identities:
+    """The `repr` of what these methods return goes into cache keys. Any change to those values, even from None to
+    False, makes users encode their datasets again.
     """
+
+    vae: str
+    clip: str
+    clip_vision: str | None
+    tokenizer_name: str
+    edit_node: str | None
+    prompts: Prompts
+
+    def visual(self, controls: bool, first_frame: bool) -> tuple[object, ...]:
+        """All that a picture's latents depend on, apart from its pixels."""
+        if controls and self.tokenizer_name in _UNSUPPORTED_EDIT_TOKENIZERS:
+            raise ValueError(
+                "This model reads control pictures through a node of its own. Build the conditioning with that "
+                "node, and use Dataset From Latents."
+            )
+        edit_node = self.edit_node if controls else False
+        clip_vision = self.clip_vision if first_frame else False
+        return self.vae, edit_node, clip_vision
+
+    def text(self, caption: str, controls: object) -> tuple[object, ...]:
+        """All that a caption's embedding depends on. `controls` names the control pictures, or is None."""
+        # An embedding's file may change while its name does not, so the loaded vectors count.
+        embeddings = digest(self.prompts.tokens(caption)) if "embedding:" in caption else False
+        edit = (self.edit_node, controls) if self.edit_node and controls else None
+        return self.clip, caption, embeddings, edit
+
+
+class Encoders:
+    """The VAE and the CLIP, as Encode Dataset uses them. Pixels are [count, height, width, 3] in 0..1."""
 
     def __init__(
         self, vae: VAE, clip: CLIP, clip_vision: ClipVision | None = None, edit_style: EditStyle = "automatic"
@@ -106,33 +152,24 @@ class Encoders:
         self._vae = vae
         self._clip = clip
         self._clip_vision = clip_vision
-        self._tokenizer_name = type(clip.tokenizer).__name__
-        self._edit_node = _edit_node_for(self._tokenizer_name, edit_style)
+        self._prompts = Prompts(clip)
+        tokenizer_name = type(clip.tokenizer).__name__
+        self._edit_node = _edit_node_for(tokenizer_name, edit_style)
         self.geometry = geometry(vae, full_size_controls=self._edit_node is not None)
-        self._vae_identity = digest(encoder_identity(vae.patcher), vae.vae_dtype, vae.vae_output_dtype())
-        self._clip_identity = clip_identity(clip)
+        self.identities = Identities(
+            vae=digest(encoder_identity(vae.patcher), vae.vae_dtype, vae.vae_output_dtype()),
+            clip=clip_identity(clip),
+            clip_vision=encoder_identity(clip_vision.patcher) if clip_vision else None,
+            tokenizer_name=tokenizer_name,
+            edit_node=self._edit_node,
+            prompts=self._prompts,
+        )
 
-    @cached_property
-    def _vision_identity(self) -> str | None:
-        return encoder_identity(self._clip_vision.patcher) if self._clip_vision else None
+    def escape_brackets(self, caption: str) -> str:
+        return self._prompts.escape_brackets(caption)
 
-    def visual_identity(self, controls: bool, first_frame: bool) -> tuple[object, ...]:
-        """All that a picture's latents depend on, apart from its pixels."""
-        if controls and self._tokenizer_name in _UNSUPPORTED_EDIT_TOKENIZERS:
-            raise ValueError(
-                "This model reads control pictures through a node of its own. Build the conditioning with that "
-                "node, and use Dataset From Latents."
-            )
-        edit_node = self._edit_node if controls else False
-        clip_vision = self._vision_identity if first_frame else False
-        return self._vae_identity, edit_node, clip_vision
-
-    def text_identity(self, caption: str, controls: object) -> tuple[object, ...]:
-        """All that a caption's embedding depends on. `controls` names the control pictures, or is None."""
-        # An embedding's file may change while its name does not, so the loaded vectors count.
-        embeddings = digest(self._clip.tokenize(self.escape_brackets(caption))) if "embedding:" in caption else False
-        edit = (self._edit_node, controls) if self._edit_node and controls else None
-        return self._clip_identity, caption, embeddings, edit
+    def overflow(self, caption: str) -> str:
+        return self._prompts.overflow(caption)
 
     def encode_pictures(self, pictures: Tensor) -> Tensor:
         """The latents of separate pictures of one size."""
@@ -182,18 +219,3 @@ class Encoders:
             return _run_edit_node(self._edit_node, self._clip, prompt, None, controls)
         embedding, extras = self._clip.encode_from_tokens_scheduled(self._clip.tokenize(prompt))[0]
         return embedding, extras
-
-    @cached_property
-    def _reads_emphasis(self) -> bool:
-        """Whether the tokenizer takes `(word:1.2)` for a weight, and not for text."""
-        return digest(self._clip.tokenize("(a:1.0)")) == digest(self._clip.tokenize("a"))
-
-    def escape_brackets(self, caption: str) -> str:
-        """The prompt that makes the text encoder read a caption's brackets as brackets.
-
-        In a caption, `miku (vocaloid)` is a tag. In a prompt it would be emphasis, and lose its brackets.
-        """
-        if "(" not in caption and ")" not in caption:
-            return caption
-        replacement = r"\\\1" if self._reads_emphasis else r"\1"  # the bracket, with or without a backslash
-        return re.sub(r"\\?([()])", replacement, caption)

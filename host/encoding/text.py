@@ -1,18 +1,18 @@
 """Runs a CLIP's text encoders with gradients, and makes a trigger word stand for a trained token."""
 
 import copy
-import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import comfy.clip_model
 import comfy.model_management
 import comfy.sd1_clip
+import regex
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from ...dataset.captions import trigger_pattern
+from ...dataset.captions.triggers import compile_with_words, word_pattern
 from ..device import upload
 from ..kernels import replaced
 from ..protocols import CLIP, TextEmbedding, TextEncoder, TextModel, Tokens
@@ -104,7 +104,7 @@ def with_token(clip: CLIP, trigger: str, vectors: Mapping[str, Tensor]) -> CLIP:
 
 
 def _trigger_to_embedding(text: str, trigger: str) -> str:
-    def substitute(match: re.Match[str]) -> str:
+    def substitute(match: regex.Match[str]) -> str:
         if not match[1]:  # an `embedding:name` of the user's, in which the trigger would be part of a file's name
             return match[0]
         # ComfyUI reads an embedding only as a word of its own, so it is set apart from any punctuation.
@@ -114,4 +114,4 @@ def _trigger_to_embedding(text: str, trigger: str) -> str:
         after = " " if following.strip() else ""
         return f"{before}embedding:{_EMBEDDING_NAME}{after}"
 
-    return re.sub(rf"embedding:\S+|({trigger_pattern(trigger)})", substitute, text, flags=re.IGNORECASE)
+    return compile_with_words(rf"embedding:\S+|({word_pattern(trigger).pattern})").sub(substitute, text)

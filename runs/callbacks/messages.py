@@ -4,6 +4,7 @@ from ...host.progress import log
 from ...offload.plan import ExecutionPlan
 from ...training.loop import Step
 from ...training.trainer import Trainer
+from ...training.validation import has_split_twins
 from ..run import Run
 from .base import RunCallback
 
@@ -18,6 +19,10 @@ class Messages(RunCallback):
         self._describe_plan(trainer)
         if self.run.opening_note:
             self.run.notify(self.run.opening_note)
+        if trainer.settings.validation_share and not self.run.job.data.with_role("validation"):
+            self.run.notify("`validation_share` holds nothing out, since all the pictures are near-duplicates.")
+        if has_split_twins(self.run.job.data):
+            self.run.notify("Some validation pictures have near-duplicates in training, so their loss looks too good.")
 
     def on_step(self, trainer: Trainer, step: Step) -> None:
         run = self.run

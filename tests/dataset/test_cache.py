@@ -5,6 +5,7 @@ import os
 import shutil
 import time
 import tracemalloc
+from unittest.mock import Mock
 
 import comfy.sd
 import files
@@ -17,9 +18,12 @@ from files import counting, encode, load, picture, samples, write
 from nodes import CLIPSetLastLayer, CLIPTextEncode
 
 from graft import practice
+from graft.dataset import cache
 from graft.dataset.cache import Cache
 from graft.host import folders
+from graft.host.encoding.encoders import Encoders
 from graft.host.practice import load as load_practice
+from graft.training.loop import Callback
 
 
 @pytest.fixture
@@ -138,6 +142,52 @@ def test_damage_that_leaves_no_trace_outside_is_never_trained_on(folder):
         kit.train(practice_kit.parts()[0], data)
     assert Cache.losses() > losses
     assert cost(load()) == (1, 0)
+
+
+def delete_the_cache():
+    shutil.rmtree(folders.cache())
+
+
+def trim_from_another_process():
+    """That process knows nothing of this one's data."""
+    cache._evict(folders.cache(), limit=0, in_use=())
+
+
+@pytest.mark.parametrize("can_link", [True, False])
+@pytest.mark.parametrize("lose", [delete_the_cache, trim_from_another_process])
+def test_a_run_goes_on_when_the_cache_is_lost_and_the_next_queue_encodes_again(folder, lose, can_link, monkeypatch):
+    if not can_link:
+        monkeypatch.setattr(os, "link", Mock(side_effect=PermissionError))  # as on exFAT
+    data = encode(load())
+    losses = Cache.losses()
+
+    class Lose(Callback):
+        def on_start(self, trainer):
+            lose()
+            assert not entries()
+
+    assert len(kit.train(practice_kit.parts()[0], data, steps=6, callbacks=[Lose()]).losses) == 6
+    assert Cache.losses() > losses
+    assert cost(load()) == (3, 3)
+
+
+def test_the_cache_can_be_deleted_while_it_is_being_filled(folder, monkeypatch):
+    def encode_and_delete(*arguments, real=Encoders.text):
+        delete_the_cache()
+        return real(*arguments)
+
+    monkeypatch.setattr(Encoders, "text", encode_and_delete)
+    assert len(samples(encode(load()))) == 3
+
+
+def test_pins_go_with_their_data_or_after_their_process_was_killed(folder):
+    shared = folders.cache().with_name("__graft_cache_in_use")
+    write(shared, {"killed/entry.safetensors": b"x", "killed.lock": b""})
+    data = encode(load())
+    assert len(list(shared.glob("*/*"))) == len(entries())
+    del data
+    gc.collect()
+    assert not list(shared.iterdir())
 
 
 def test_work_done_before_a_kill_is_kept(folder):

@@ -15,12 +15,13 @@ from files import write
 
 from graft.dataset.cache import key_of
 from graft.dataset.encode import encode
-from graft.dataset.items import from_images
 from graft.dataset.media.cuts import Geometry
 from graft.dataset.options import Options
 from graft.dataset.sheet import preview
+from graft.dataset.sources.images import from_images
 from graft.dataset.sources.load import load
 from graft.dataset.sources.roots import Roots
+from graft.dataset.stamps import stamp
 from graft.storage import digest, header, pack, unpack
 
 
@@ -45,18 +46,26 @@ def avi(width, height, frames, fps):
     return chunk(b"RIFF", b"AVI " + headers + chunk(b"LIST", b"movi" + pictures))
 
 
-class FakeEncoders:
-    """Its identities are nested as those of the real encoders are."""
+class FakeIdentities:
+    """They are nested as those of the real encoders are."""
 
-    def __init__(self, edit_node=None):
+    def __init__(self, edit_node):
         self.edit_node = edit_node
-        self.geometry = Geometry(8, lambda frames: (frames - 1) // 4 * 4 + 1, edit_node is not None)
 
-    def visual_identity(self, controls, first_frame):
+    def visual(self, controls, first_frame):
         return "vae", controls and self.edit_node, first_frame and "vision"
 
-    def text_identity(self, caption, controls):
+    def text(self, caption, controls):
         return "clip", caption, False, self.edit_node and controls and (self.edit_node, controls)
+
+
+class FakeEncoders:
+    def __init__(self, edit_node=None):
+        self.identities = FakeIdentities(edit_node)
+        self.geometry = Geometry(8, lambda frames: (frames - 1) // 4 * 4 + 1, edit_node is not None)
+
+    def overflow(self, caption):
+        return ""
 
     def escape_brackets(self, caption):
         return caption
@@ -88,9 +97,12 @@ def dataset_of(root, files, **options):
     return load("set", Options(**options), Roots([root]))
 
 
+def data_of(dataset, root, edit_node=None):
+    return encode(dataset, FakeEncoders(edit_node), root / "cache", 10**9, no_progress)[0]
+
+
 def examples_of(dataset, root, edit_node=None):
-    data, _ = encode(dataset, FakeEncoders(edit_node), root / "cache", 10**9, no_progress)
-    return data.examples
+    return data_of(dataset, root, edit_node).examples
 
 
 PICTURE = {"a.ppm": ppm(70, 50, 0)}
@@ -117,8 +129,15 @@ VISUALS = {
 
 @pytest.mark.parametrize(("files", "options", "edit_node", "expected"), VISUALS.values(), ids=VISUALS)
 def test_the_key_of_a_latent(tmp_path, files, options, edit_node, expected):
-    example = examples_of(dataset_of(tmp_path, files, **options), tmp_path, edit_node)[-1]
-    assert example.variants[-1].visual.key == expected
+    data = data_of(dataset_of(tmp_path, files, **options), tmp_path, edit_node)
+    assert data.as_released().examples[-1].variants[-1].visual.key == expected
+    # That release decoded clips in another way, so its latents of them must not be found.
+    assert (data.examples[-1].variants[-1].visual.key == expected) == (files is not VIDEO)
+
+
+def test_the_key_of_a_clip_since_release_0_2_0(tmp_path):
+    (example,) = examples_of(dataset_of(tmp_path, VIDEO), tmp_path)
+    assert example.variants[0].visual.key == "f57c447c9ba2942269a096e342bb9277"
 
 
 def test_the_key_of_a_picture_from_another_node(tmp_path):
@@ -159,24 +178,19 @@ def test_the_fields_of_a_cached_latent(tmp_path):
     assert list(example.variants[0].visual.load()) == ["latent", "extras", "first_frame_given", "mask"]
 
 
-def test_the_name_and_the_records_of_an_index(tmp_path):
-    dataset = dataset_of(tmp_path, VIDEO | CONTROL | VIDEO_MASK)
-    preview(dataset, FakeEncoders().geometry, tmp_path / "cache", 1, no_progress)
-    (index,) = (tmp_path / "cache").iterdir()
-    assert index.name == "e3bb2ad56d527e17eabbe6b5b7fe8b69.json"
+def test_an_index_from_the_release_is_passed_over_and_replaced(tmp_path):
+    """Its records have other names, since its video lengths were measured in another way."""
+    dataset = dataset_of(tmp_path, VIDEO)
+    source = dataset.items[0].source
+    index = tmp_path / "cache" / "e3bb2ad56d527e17eabbe6b5b7fe8b69.json"
+    released = {f"facts {source}": [stamp(source), ["76e0c0b40c5c3fbb045524402cd59103", [48, 32], 1000.0, 9]]}
+    write(index.parent, {index.name: json.dumps(released)})
 
-    suffix = f" {dataset.items[0].source}"
-    records = json.loads(index.read_bytes())
-    answers = {name.removesuffix(suffix): answer for name, (_, answer) in records.items() if name.endswith(suffix)}
-    decoding_question = (
-        "((48, 32), Clip(start=0, frames=9, fps=16.0), '8f31c64b9cca0fdfa64fe0066e80ee20', False, "
-        "(Crop(content='54ce5c562427acedf70f3af0ff0bce58', "
-        "box=(0.023809523809523836, 0.0, 0.9761904761904762, 1.0), size=(128, 96)),))"
-    )
-    assert answers == {
-        "facts": ["76e0c0b40c5c3fbb045524402cd59103", [48, 32], 16.0, 0.6875],
-        decoding_question: "",
-    }
+    preview(dataset, FakeEncoders().geometry, None, index.parent, 1, no_progress)
+
+    assert list(index.parent.iterdir()) == [index]
+    _, answer = json.loads(index.read_bytes())[f"media {source}"]
+    assert answer == ["76e0c0b40c5c3fbb045524402cd59103", [48, 32], 16.0, 0.6875, False]
 
 
 def test_hashes_of_plain_values():

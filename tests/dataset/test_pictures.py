@@ -13,9 +13,9 @@ import zoo
 from files import encode, load, picture, samples, write
 from PIL import Image, ImageCms
 
-from graft.dataset.items import from_images
 from graft.dataset.media import pictures
 from graft.dataset.options import Options
+from graft.dataset.sources.images import from_images
 
 WHOLE = (0, 0, 1, 1)
 
@@ -56,6 +56,37 @@ def test_exif_orientation_is_applied_before_bucketing(folder, orientation, suffi
     upright.transpose(STORED[orientation]).save(folder / f"a.{suffix}", exif=exif, **options)
     assert gap(shown(folder / f"a.{suffix}", (96, 48)), upright.resize((96, 48), Image.Resampling.LANCZOS)) < 3
     assert encode(load(resolution=68)).examples[0].bucket == (96, 48, 1)
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "webp"])
+@pytest.mark.parametrize("tag", files.MISTYPED_TAGS)
+def test_a_mistyped_exif_tag_does_not_stop_a_picture_from_being_turned(folder, tag, suffix):
+    upright = picture()
+    upright.transpose(T.ROTATE_90).save(folder / f"a.{suffix}", exif=files.sideways_exif(*tag), quality=95)
+    assert gap(shown(folder / f"a.{suffix}"), upright) < 5
+
+
+@pytest.mark.parametrize("exif", [b"Exif\0\0garbage!", b"Exif\0\0II*\0\xff\xff\xff\x7f", b"Exif\0\0MM"])
+def test_exif_that_cannot_be_read_at_all_counts_as_none(folder, exif):
+    picture().save(folder / "a.png", exif=exif)
+    assert gap(shown(folder / "a.png"), picture()) == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [("b.jxl", "pillow-jxl-plugin"), ("b.HEIC", "pillow-heif"), ("b.CR3", "export it as JPEG"), ("b.zip", "unpack it")],
+)
+def test_a_format_that_cannot_be_read_is_listed_with_what_to_do(folder, name, advice):
+    if name[1:].lower() in pictures.formats():
+        pytest.skip("its plugin is installed")
+    (skip,) = load(write(folder, {"a.png": 0, name: b"x"})).skipped
+    assert advice in skip.reason
+
+
+@pytest.mark.parametrize("suffix", ["gif", "webp", "png"])
+def test_an_animation_is_named(folder, suffix):
+    picture().save(folder / f"a.{suffix}", save_all=True, append_images=[picture(50)])
+    assert f"a.{suffix} is an animation, and only its first frame is used" in files.preview(load())[1]
 
 
 @pytest.mark.parametrize("resolution", [1024, 48])

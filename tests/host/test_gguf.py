@@ -61,7 +61,7 @@ def test_a_model_has_its_dequantised_twins_gradients(family, kind, loader, patch
 def test_a_text_encoder_encodes_and_has_its_twins_gradients(kind, loader, patcher, gpu):
     clips = gguf_files.clip(kind, loader)
     pixels = torch.rand(64, 64, 3, generator=torch.Generator().manual_seed(0))
-    dataset = Dataset((Item("a.png", pixels, "a photo of ohwx", Options(trigger="ohwx", caption_dropout=0)),))
+    dataset = Dataset((Item("a.png", pixels, ("a photo of ohwx",), Options(trigger="ohwx", caption_dropout=0)),))
     data, expected = (files.encode(dataset, zoo.taesd(16), clip) for clip in clips)
     assert kit.distance(data.largest().conditioning[0], expected.largest().conditioning[0]) < 1e-5
     texts = [TextTraining(TextSettings(token=True, encoders="all"), clip) for clip in clips]

@@ -84,7 +84,7 @@ def test_under_dynamic_vram_an_encoder_that_lacks_an_embedding_encodes_and_train
         comfy.ops.materialize_meta_param(embedding, ["weight"])  # what ComfyUI does as it pages the weight in
         identity._weight_digests.clear()
         assert identity.clip_identity(clip) == name
-        dataset = Dataset((Item("a.png", torch.rand(64, 64, 3), "a cat", Options()),))
+        dataset = Dataset((Item("a.png", torch.rand(64, 64, 3), ("a cat",), Options()),))
         data = files.encode(dataset, zoo.taesd(16), clip)
         expected = kit.train(model, data, name="zeros", text=TextTraining(TextSettings(), clip))
         embedding.weight = lacking

@@ -1,20 +1,23 @@
 """Makes dataset files, and runs them through the dataset nodes with the practice model's real VAE and CLIP."""
 
 import contextlib
+import io
+import struct
 from collections import Counter
-from fractions import Fraction
 from functools import cache
 from unittest.mock import patch
 
-import av
 import comfy.sd
-import numpy as np
 import practice_kit
 import pytest
 import skimage.data
 import torch
 from PIL import Image
 
+from graft.dataset.encode import open_cache
+from graft.dataset.media.plan import plan_cuts
+from graft.host import folders
+from graft.host.encoding.encoders import geometry
 from graft.nodes.datasets import EncodeDataset, LoadDataset, PreviewDataset
 
 
@@ -26,6 +29,23 @@ def _photograph():
 def picture(seed=0, size=(96, 64)):
     """A different part of a photograph for each seed."""
     return _photograph().resize(size, box=(seed, 0, seed + 450, 300))
+
+
+# A tag's number, the type that it is stored as, and its value: text or a fraction where a number should be.
+MISTYPED_TAGS = [(0x011A, 2, b"72\0\0"), (0x0128, 2, b"in\0\0"), (0x0213, 11, struct.pack("<f", 1.5))]
+
+
+def sideways_exif(tag, kind, value):
+    """EXIF data with the orientation 6 and one more tag."""
+    count = 1 if kind == 11 else 3
+    entries = struct.pack("<HHIHH", 0x0112, 3, 1, 6, 0) + struct.pack("<HHI", tag, kind, count) + value
+    return b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + entries + bytes(4)
+
+
+def png_bytes():
+    content = io.BytesIO()
+    picture(size=(32, 32)).save(content, "PNG")
+    return content.getvalue()
 
 
 def write(folder, files):
@@ -40,29 +60,12 @@ def write(folder, files):
     return folder
 
 
-def write_video(path, frames, fps=16, size=(64, 48), codec="libx264", rotation=0):
-    """Frame n is an even grey of 2n + 20, under a white top edge."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with av.open(str(path), "w") as container:
-        quality = {"crf": "4"} if codec.startswith("lib") else {}
-        stream = container.add_stream(codec, Fraction(fps).limit_denominator(1001), {"g": "12", **quality})
-        encoder = stream.codec_context
-        encoder.width, encoder.height, encoder.bit_rate = *size, 4_000_000
-        if rotation:
-            stream.set_display_rotation(rotation)
-        for index in range(frames):
-            pixels = np.full((size[1], size[0], 3), 2 * index + 20, np.uint8)
-            pixels[:8] = 255
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
-        container.mux(stream.encode())
-
-
 def load(folder="set", dataset=None, **options):
     return LoadDataset.execute(str(folder), dataset, **options)[0]
 
 
 def captions(dataset):
-    return {item.name.removeprefix("set/"): item.caption for item in dataset.items}
+    return {item.name.removeprefix("set/"): " | ".join(item.captions) for item in dataset.items}
 
 
 def link(place, target):
@@ -80,9 +83,15 @@ def encode(dataset, vae=None, clip=None, **inputs):
 
 
 @torch.inference_mode()
-def preview(dataset, vae=None, page=1):
+def preview(dataset, vae=None, page=1, clip=None):
     """The sheet and the report."""
-    return PreviewDataset.execute(dataset, vae or practice_kit.parts()[2], page).args
+    return PreviewDataset.execute(dataset, vae or practice_kit.parts()[2], page, clip).args
+
+
+def plan(dataset, vae=None):
+    """The cuts, with nothing decoded."""
+    cache = open_cache(dataset, folders.cache(), "test")
+    return plan_cuts(dataset, geometry(vae or practice_kit.parts()[2]), cache, lambda done, total: None)
 
 
 def samples(data):

@@ -36,7 +36,7 @@ class Setup:
             self.model, self.clip = kit.model(family, device, **sizes), zoo.sdxl_clip()
         pixels = torch.rand(4, 64, 64, 3, generator=torch.Generator().manual_seed(0))
         options = [Options(trigger=trigger, caption_dropout=0.2)] * 2 + [Options(role="regularisation")] * 2
-        captions = ["a cat (tabby)", "a photo of ohwx.", "a dog", "a bird"]
+        captions = [("a cat (tabby)",), ("a photo of ohwx.",), ("a dog",), ("a bird",)]
         items = (Item(f"{n}.png", *fields) for n, fields in enumerate(zip(pixels, captions, options, strict=True)))
         self.data = files.encode(Dataset(tuple(items)), zoo.taesd(16 if family == "flux" else 4), self.clip)
 

@@ -1,0 +1,72 @@
+"""The text report on a dataset. Its problems come first, then how it was read, then what will be trained on."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from ..items import Dataset, Skip, Use, abridge
+from ..media.cuts import Bucket, Cut
+from .account import account
+from .problems import Overflow, find_problems
+from .survey import Findings
+
+_USES: tuple[Use, ...] = ("sample", "caption", "mask", "control", "table")
+
+
+def report(dataset: Dataset, findings: Findings, overflow: Overflow, max_lines: int) -> str:
+    """A line of totals, then a section for each topic with at most `max_lines` entries."""
+    plan = findings.plan
+    uses = account(dataset, plan)
+    unused = [use for use in uses.values() if isinstance(use, Skip)]
+    problems = {
+        "Warnings": [*dataset.warnings, *plan.warnings],
+        "Skipped": [skip.message for skip in unused if not skip.expected],
+        **find_problems(findings, overflow),
+    }
+    sections = {
+        **problems,
+        "How it was read": list(dict.fromkeys((*dataset.notes, *plan.notes))),
+        "Repeats": _repeats(plan.cuts),
+        "Buckets": _buckets(plan.cuts),
+        "Other files, not used": [skip.message for skip in unused if skip.expected],
+    }
+    paragraphs = [_totals(plan.cuts, uses, problem_count=sum(map(len, problems.values())))]
+    for title, lines in sections.items():
+        if lines:
+            paragraphs.append(f"{title} ({len(lines)})\n{abridge(lines, max_lines)}")
+    return "\n\n".join(paragraphs)
+
+
+def bucket_name(bucket: Bucket) -> str:
+    width, height, frames = bucket
+    if frames > 1:
+        return f"{width}x{height}, {frames} frames"
+    return f"{width}x{height}"
+
+
+def _totals(cuts: Sequence[Cut], uses: Mapping[str, Use | Skip], problem_count: int) -> str:
+    problems = _counted(problem_count, "problem") if problem_count else "No problems"
+    epoch = sum(cut.item.options.repeats for cut in cuts if cut.item.options.role == "train")
+    counts = Counter(None if isinstance(use, Skip) else use for use in uses.values())
+    files = [f"{counts['sample']} trained on or scored"]
+    files += [_counted(counts[use], use) for use in _USES[1:] if counts[use]]
+    if counts[None]:
+        files.append(f"{counts[None]} not used")
+    return f"{problems}. {_counted(len(cuts), 'sample')}, {epoch} in an epoch.\nFiles: {', '.join(files)}."
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def _repeats(cuts: Sequence[Cut]) -> list[str]:
+    counts: Counter[tuple[str, str, int]] = Counter()
+    for cut in cuts:
+        folder = cut.item.folder_name or "Pictures"
+        options = cut.item.options
+        counts[folder, options.role, options.repeats] += 1
+    return [f"{folder}: {count} x {repeats}, {role}" for (folder, role, repeats), count in counts.items()]
+
+
+def _buckets(cuts: Sequence[Cut]) -> list[str]:
+    counts = Counter(cut.bucket for cut in cuts)
+    return [f"{bucket_name(bucket)}: {count}" for bucket, count in counts.most_common()]

@@ -1,0 +1,56 @@
+"""The cuts that release 0.1.0 made of an item, and the files that it could not decode."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from PIL import ExifTags, Image
+
+from ..cache import Cache
+from ..items import Item
+from ..media.cuts import Cut, Geometry, MediaInfo
+from ..media.plan import cut_item
+from ..media.probe import probe
+from ..media.video import Clip, frame_count, is_video, open_video
+
+
+def cuts_of(item: Item, geometry: Geometry, cache: Cache) -> list[Cut]:
+    """Empty if it skipped the item."""
+    try:
+        media = probe(item.source, cache)
+        for path in (item.source, item.mask, *item.controls):
+            if isinstance(path, Path) and not is_video(path):
+                _rewrite_exif(path)
+        if not is_video(item.source):
+            return cut_item(item, media, [None], geometry, cache)
+        if geometry.clip_length is None:
+            return []
+        return cut_item(item, media, _clips(item, media, geometry.clip_length), geometry, cache)
+    except Exception:  # decoders raise all kinds
+        return []
+
+
+def _rewrite_exif(path: Path) -> None:
+    """It turned a picture upright with Pillow's exif_transpose, which does this and fails on a mistyped tag."""
+    with Image.open(path) as image:
+        exif = image.getexif()
+        if exif.get(ExifTags.Base.Orientation) in range(2, 9) and image.format != "TIFF":
+            del exif[ExifTags.Base.Orientation]
+            exif.tobytes()
+
+
+def _clips(item: Item, media: MediaInfo, clip_length: Callable[[int], int]) -> list[Clip]:
+    """It trusted the header's frame rate, and counted frames that cannot be decoded."""
+    assert isinstance(item.source, Path)
+    with open_video(item.source) as (container, stream):
+        own_fps = float(stream.average_rate or stream.guessed_rate)
+        times = [packet.pts for packet in container.demux(stream) if packet.size and not packet.is_discard]
+        known = [time for time in times if time is not None]
+        span = float((max(known) - min(known)) * stream.time_base * own_fps) + 1 if known == times else len(times)
+
+    fps = item.options.fps or own_fps
+    available = frame_count(span / own_fps, fps)
+    length = clip_length(min(available, item.options.frames))
+    count = available // length if item.options.clips == "all" else 1
+    last_frame_time = media.seconds - 1 / media.fps
+    ends_early = (count * length - 1) / fps >= last_frame_time + 1.5 / own_fps
+    return [] if ends_early else [Clip(index * length, length, fps) for index in range(count)]

@@ -1,0 +1,192 @@
+"""Makes an item of one file, with its captions, its mask and its control pictures."""
+
+import os
+from functools import lru_cache
+from pathlib import Path
+
+from .. import limits
+from ..captions.lines import has_several_lines, normalise, split_captions
+from ..items import Item, Use
+from ..media import video
+from ..media.pictures import looks_like_mask
+from ..options import Options
+from .companions import (
+    CONTROL_LABEL,
+    GENERATED_FOLDER,
+    GENERATED_MASK,
+    MASK_ENDINGS,
+    MASK_LABEL,
+    CompanionFolders,
+    find_controls,
+    find_generated,
+    find_mask,
+)
+from .layout import Layout
+from .ledger import Ledger
+from .listing import Listing, split_name
+from .metadata import Metadata, Record
+
+_LIVE_PHOTO_STILLS = (".heic", ".jpg", ".jpeg")
+
+
+class MissingControl(ValueError):
+    """A settings file asks for a control picture that its trainer would have made."""
+
+
+class Samples:
+    def __init__(self, layout: Layout, metadata: Metadata, ledger: Ledger) -> None:
+        self._layout = layout
+        self._metadata = metadata
+        self._ledger = ledger
+
+    def in_folder(self, listing: Listing, options: Options, companions: CompanionFolders) -> list[Item]:
+        """The items of one folder, without its subfolders."""
+        self._ledger.mark_read(listing.folder)
+        names = [name for name in listing.media if self._is_sample(listing, name)]
+        items = [self.item(listing, name, options, companions) for name in names]
+        return [item for item in items if item]
+
+    def item(self, listing: Listing, name: str, options: Options, companions: CompanionFolders) -> Item | None:
+        """None if the file is left out. A table's row wins over the files beside the picture."""
+        shown = listing.display_name(name)
+        path = listing.folder / name
+        record = self._metadata.get(path)
+
+        caption_file, captions = self._captions(listing, name, record, options)
+        if self._layout.needs_caption and not (captions or caption_file):
+            self._ledger.leave_file(shown, f"it has no caption, and {self._layout.reader} leaves such files out")
+            return None
+
+        controls = record.controls if record and record.controls else self._controls(listing, name, companions)
+        if companions.controls and not controls:
+            self._ledger.leave_file(shown, self._why_no_control(name, companions.controls[0]))
+            return None
+
+        mask = self._mask(listing, name, companions)
+        display_name = self._ledger.listings.display_name
+        files: list[tuple[str, Use]] = [(caption_file, "caption")] if caption_file else []
+        if mask:
+            files.append((display_name(mask), "mask"))
+        files += [(display_name(control), "control") for control in controls]
+
+        if self._layout.repeats_per_caption and len(captions) > 1:
+            options = _repeated(options, len(captions), listing.name)
+        return Item(shown, path, tuple(captions), options, mask, controls, self._layout.rules, tuple(files))
+
+    def _is_sample(self, listing: Listing, name: str) -> bool:
+        """Whether a picture or video stands for itself, and does not only go with another."""
+        layout = self._layout
+        shown = listing.display_name(name)
+        stem, suffix = split_name(name)
+        if stem.lower().endswith((MASK_LABEL, CONTROL_LABEL)):
+            if not (layout.mask_labels if stem.lower().endswith(MASK_LABEL) else layout.control_labels):
+                self._ledger.leave_file(shown, "the settings file has such masks or controls turned off")
+            return False
+        if self._metadata.is_control(listing.folder, name) or self._is_mask_beside(listing, name):
+            return False
+        if suffix == ".mov" and any(listing.find_file(stem, still) for still in _LIVE_PHOTO_STILLS):
+            self._ledger.leave_file(shown, "it is the moving part of a Live Photo", expected=True)
+            return False
+        is_video = suffix in video.SUFFIXES
+        if not (layout.videos if is_video else layout.pictures):
+            kind = "videos" if is_video else "pictures"
+            self._ledger.leave_file(shown, f"with these settings {layout.reader} reads no {kind} here")
+            return False
+        return True
+
+    def _is_mask_beside(self, listing: Listing, name: str) -> bool:
+        """Such as a_mask.png beside a.png, if it has no caption and is black and white."""
+        stem, _ = split_name(name)
+        if not stem.lower().endswith(MASK_ENDINGS) or not listing.has_media(stem[: -len(MASK_ENDINGS[0])]):
+            return False
+        path = listing.folder / name
+        has_caption = self._metadata.get(path) or any(listing.caption_files(name, self._layout.caption_suffixes))
+        if has_caption or not looks_like_mask(path):
+            return False
+        self._ledger.notes.append(
+            f"In {listing.name}, black and white pictures whose names end in mask are masks. "
+            "To train on one, give it a caption."
+        )
+        return True
+
+    def _captions(
+        self, listing: Listing, name: str, record: Record | None, options: Options
+    ) -> tuple[str | None, list[str]]:
+        """The name of the caption file, if there is one, and the captions."""
+        rules = self._layout.rules.captions
+        file, texts = self._texts(listing, name, record)
+        shown = listing.display_name(name)
+        if any(map(has_several_lines, texts)) and not rules.block_separator:
+            self._ledger.captions_with_lines[shown] = options.caption_lines
+        try:
+            captions = [caption for text in texts for caption in split_captions(text, options.caption_lines, rules)]
+        except ValueError as error:
+            raise ValueError(f"In the caption of {shown}, {error}.") from None
+
+        tags = normalise(record.row.tags) if record else ""
+        if tags:
+            captions = [f"{caption}{rules.separator}{tags}" for caption in captions] or [tags]
+        return file, captions
+
+    def _texts(self, listing: Listing, name: str, record: Record | None) -> tuple[str | None, tuple[str, ...]]:
+        layout = self._layout
+        if record and (record.row.tags or any(map(str.strip, record.row.captions))):
+            return None, record.row.captions
+        if layout.name_as_caption:
+            return None, (split_name(name)[0],)
+        if layout.shared_caption:
+            shown = self._ledger.roots.name(layout.shared_caption)
+            return shown, (self._ledger.read(layout.shared_caption, shown, limits.CAPTION_BYTES),)
+
+        blank = None
+        for file in listing.caption_files(name, layout.caption_suffixes):
+            shown = listing.display_name(file)
+            text = self._ledger.read(f"{listing.folder}{os.sep}{file}", shown, limits.CAPTION_BYTES)
+            if text.strip():
+                return shown, (text,)
+            blank = blank or shown
+        return blank, ()
+
+    def _mask(self, listing: Listing, name: str, companions: CompanionFolders) -> Path | None:
+        layout = self._layout
+        listings = self._ledger.listings
+        stem, _ = split_name(name)
+        for kind in filter(GENERATED_MASK.fullmatch, layout.generated):
+            return self._generated(listing, name, kind)
+
+        labelled = listing.find_picture(stem + MASK_LABEL) if layout.mask_labels else None
+        mask = labelled or find_mask(name, stem, companions.masks, listings)
+        if mask:
+            return mask
+        beside = listing.find_picture(*(stem + ending for ending in MASK_ENDINGS))
+        if beside and self._is_mask_beside(listing, beside.name):
+            return beside
+        return layout.default_mask
+
+    def _controls(self, listing: Listing, name: str, companions: CompanionFolders) -> tuple[Path, ...]:
+        stem, _ = split_name(name)
+        labelled = listing.find_picture(stem + CONTROL_LABEL) if self._layout.control_labels else None
+        given = (labelled,) if labelled else find_controls(listing, stem, companions.controls, self._ledger.listings)
+        kinds = [kind for kind in self._layout.generated if not GENERATED_MASK.fullmatch(kind)]
+        return given + tuple(self._generated(listing, name, kind) for kind in kinds)
+
+    def _generated(self, listing: Listing, name: str, kind: str) -> Path:
+        stem, _ = split_name(name)
+        path = find_generated(listing, stem, kind, self._ledger.listings)
+        if path is None:
+            raise MissingControl(
+                f"`controls` asks for {listing.name}{GENERATED_FOLDER}/{stem}.{kind}.jpg, which ai-toolkit would make "
+                "but Graft does not. Make it, or remove `controls`."
+            )
+        return path
+
+    def _why_no_control(self, name: str, folder: Path) -> str:
+        stem, _ = split_name(name)
+        if self._ledger.listings[folder].has_media(stem):
+            return f"its control in {folder.name} is a video, and Graft takes only pictures as controls"
+        return f"it has no control picture in {folder.name}"
+
+
+@lru_cache(64)
+def _repeated(options: Options, times: int, where: str) -> Options:
+    return options.changed(where, repeats=options.repeats * times)

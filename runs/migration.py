@@ -1,0 +1,55 @@
+"""Recognises a stored run, also one that release 0.1.0 started on a dataset that is now read differently."""
+
+from contextlib import suppress
+from functools import cached_property
+
+from ..dataset.data import Data
+from ..dataset.released.changes import describe_changes
+from ..training.settings import TrainSettings
+from .folder import StoredSettings
+from .identity import Identity, Sources, differences, identify
+
+READING = 2  # stored with a run. One that has it is never compared with the earlier reading.
+_FROM_THE_DATA = ("data", "examples", "trigger")  # the keys of an identity
+
+
+class Recognition:
+    def __init__(self, data: Data, settings: TrainSettings, sources: Sources) -> None:
+        self.data = data
+        self._settings = settings
+        self._sources = sources
+        self.identity: Identity = identify(data, settings, sources)
+
+    def differences(self, stored: StoredSettings) -> list[str]:
+        """In words. With none, it is this run."""
+        return [] if self._released_data_of(stored) else differences(stored["identity"], self.identity)
+
+    def note(self, stored: StoredSettings) -> str:
+        """For a run that continues, what is now read differently. Empty if nothing is."""
+        released = self._released_data_of(stored)
+        if released is None:
+            return ""
+        return "\n".join(
+            [
+                "Graft now reads its dataset differently, and goes on with the new reading.",
+                *describe_changes(released, self.data),
+                "Losses before and after this step may not be comparable. To start again, use another name.",
+            ]
+        )
+
+    def _released_data_of(self, stored: StoredSettings) -> Data | None:
+        """The data that the stored run had, if only the way of reading sets it apart from this one."""
+        old = stored["identity"]
+        if "reading" in stored or not differences(old, self.identity):
+            return None
+        # Reading the dataset again takes time, so the rest is compared first.
+        same_data = {key: value for key, value in self.identity.items() if key in _FROM_THE_DATA}
+        if differences(old | same_data, self.identity) or self._released is None:
+            return None
+        return None if differences(old, identify(self._released, self._settings, self._sources)) else self._released
+
+    @cached_property
+    def _released(self) -> Data | None:
+        with suppress(ValueError, OSError):  # that release refused this dataset, so it started no run on it
+            return self.data.as_released() if self.data.as_released else None
+        return None
