@@ -136,6 +136,7 @@ class EncodeDataset(DistributedNode):
             display_name="Encode Dataset (Graft)",
             category=CATEGORY,
             description="Encodes pictures and captions once, and keeps them in a cache on disk.",
+            has_intermediate_output=True,  # so that its report is shown again when the node is cached
             inputs=[
                 DATASET.Input("dataset", tooltip="From Load Dataset or Dataset From Images."),
                 vae_input(),

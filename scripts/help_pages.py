@@ -6,13 +6,16 @@ from bootstrap import ROOT
 
 _ADVICE = {
     "GraftLoadDataset": (
-        "Type the folder as it is under `datasets` or `input`, or paste its whole path. kohya's, musubi-tuner's, "
-        "OneTrainer's and Hugging Face's layouts all work as they are. Chain several for other repeats or roles."
+        "Type the folder as it is under `datasets` or `input`, or paste its whole path. It may also be the dataset file "
+        "of kohya, musubi-tuner, ai-toolkit, OneTrainer or diffusion-pipe. Chain several for other repeats or roles."
     ),
     "GraftDatasetFromImages": (
         "For pictures that other nodes make or caption. For a folder, Load Dataset uses less memory."
     ),
-    "GraftPreviewDataset": ("Look here before a long run. Pink is masked out, and an orange caption has no file."),
+    "GraftPreviewDataset": (
+        "Look here before a long run. The report lists problems first, and every file that is not used. "
+        "Pink is masked out, and an orange caption has no file."
+    ),
     "GraftEncodeDataset": ("Only what has changed is encoded again. The cache is under ComfyUI's user folder."),
     "GraftDatasetFromLatents": (
         "Give each latent one prompt. Text Settings cannot train on this data, which has no captions."

@@ -13,7 +13,7 @@ _USES: tuple[Use, ...] = ("sample", "caption", "mask", "control", "table")
 
 
 def report(dataset: Dataset, findings: Findings, overflow: Overflow, max_lines: int) -> str:
-    """A line of totals, then a section for each topic with at most `max_lines` entries."""
+    """The totals, then a section for each topic with at most `max_lines` entries."""
     plan = findings.plan
     uses = account(dataset, plan)
     unused = [use for use in uses.values() if isinstance(use, Skip)]
@@ -29,7 +29,7 @@ def report(dataset: Dataset, findings: Findings, overflow: Overflow, max_lines: 
         "Buckets": _buckets(plan.cuts),
         "Other files, not used": [skip.message for skip in unused if skip.expected],
     }
-    paragraphs = [_totals(plan.cuts, uses, problem_count=sum(map(len, problems.values())))]
+    paragraphs = [_totals(plan.cuts, uses, problems)]
     for title, lines in sections.items():
         if lines:
             paragraphs.append(f"{title} ({len(lines)})\n{abridge(lines, max_lines)}")
@@ -43,15 +43,16 @@ def bucket_name(bucket: Bucket) -> str:
     return f"{width}x{height}"
 
 
-def _totals(cuts: Sequence[Cut], uses: Mapping[str, Use | Skip], problem_count: int) -> str:
-    problems = _counted(problem_count, "problem") if problem_count else "No problems"
+def _totals(cuts: Sequence[Cut], uses: Mapping[str, Use | Skip], problems: Mapping[str, Sequence[str]]) -> str:
+    kinds = [f"{title.lower()} {len(lines)}" for title, lines in problems.items() if lines]
+    verdict = f"Problems: {', '.join(kinds)}." if kinds else "No problems."
     epoch = sum(cut.item.options.repeats for cut in cuts if cut.item.options.role == "train")
     counts = Counter(None if isinstance(use, Skip) else use for use in uses.values())
     files = [f"{counts['sample']} trained on or scored"]
     files += [_counted(counts[use], use) for use in _USES[1:] if counts[use]]
     if counts[None]:
         files.append(f"{counts[None]} not used")
-    return f"{problems}. {_counted(len(cuts), 'sample')}, {epoch} in an epoch.\nFiles: {', '.join(files)}."
+    return f"{verdict}\n{_counted(len(cuts), 'sample')}, {epoch} in an epoch.\nFiles: {', '.join(files)}."
 
 
 def _counted(count: int, noun: str) -> str:

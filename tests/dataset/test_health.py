@@ -42,7 +42,7 @@ def report_of(dataset, **inputs):
 def test_a_healthy_dataset_has_no_problems(folder):
     report = report_of(load(photographs(folder), resolution=128))
     assert report.startswith(
-        "Page 1 of 1. No problems. 8 samples, 8 in an epoch.\nFiles: 8 trained on or scored, 8 capt"
+        "Page 1 of 1. No problems.\n8 samples, 8 in an epoch.\nFiles: 8 trained on or scored, 8 capt"
     )
 
 

@@ -58,6 +58,7 @@ def test_the_panel_updates_obeys_its_buttons_and_keeps_text_as_text(vue, server,
     page.evaluate("app.queuePrompt(0)")
     expect(progress).to_contain_text("left")
     expect(progress).not_to_have_text(progress.inner_text())
+    expect(page.locator(".graft-dataset-report")).to_have_value(re.compile(r"^Problems: .*\n\d+ samples"))
     expect(panel).to_contain_text("no block streamed or recomputed")
     assert page.evaluate(
         "app.graph.nodes.flatMap((n) => n.widgets ?? []).filter((w) => w.name == 'seed').map((w) => w.value)"

@@ -1,8 +1,10 @@
 // Reads and extends the nodes in the editor's graph.
 
 /** @import { ComfyExtension } from "@comfyorg/comfyui-frontend-types" */
-/** @import { GraphNode, NodeCallbacks, Widget } from "./types.js" */
+/** @import { GraphNode, NodeCallbacks, NodeOutput, Widget } from "./types.js" */
 import { app } from "./comfyui.js";
+
+const RESTORE_DELAY_MS = 300;
 
 /**
  * Makes an extension's `nodeCreated` hook, for the nodes of one type.
@@ -100,4 +102,23 @@ export function addCallback(node, name, listener) {
     Reflect.apply(listener, this, args);
     return original ? Reflect.apply(original, this, args) : undefined;
   };
+}
+
+/**
+ * Gives a listener the text that a node shows, whenever it has run or has been restored.
+ * @param {GraphNode} node
+ * @param {(text: string) => void} listener
+ */
+export function onOutputText(node, listener) {
+  /** @param {NodeOutput | undefined} output */
+  function tell(output) {
+    const text = output?.text?.[0];
+    if (text !== undefined) listener(text);
+  }
+
+  addCallback(node, "onExecuted", tell);
+  // After a switch of workflow tabs the node is created again, and the editor restores its outputs just afterwards.
+  addCallback(node, "onGraphConfigured", () => {
+    setTimeout(() => tell(app.nodeOutputs[node.id]), RESTORE_DELAY_MS);
+  });
 }
