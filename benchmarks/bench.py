@@ -132,6 +132,16 @@ def datasets(arguments: argparse.Namespace) -> None:
     print_table(["Pictures", "Seconds", "Peak MiB", "Pictures encoded", "Texts encoded"], rows)
 
 
+def videos(arguments: argparse.Namespace) -> None:
+    rows = []
+    for name, (frames, stride) in product(("a.avi", "a.mts"), ((340, 17), (3400, 17), (3400, 170))):
+        with tempfile.TemporaryDirectory() as folder:
+            isolated("encoding", "make_video", folder, name, frames, stride)
+            seconds, peak, clips = isolated("encoding", "time_video", folder)
+            rows.append((name, f"{frames:,}", clips, f"{seconds:.1f}", f"{peak / 2**20:.0f}"))
+    print_table(["Video", "Frames", "Clips", "Seconds", "Peak MiB"], rows)
+
+
 def photographs(arguments: argparse.Namespace) -> None:
     rows = []
     with tempfile.TemporaryDirectory() as folder:
@@ -207,7 +217,7 @@ PARTS = {
     part.__name__: part
     for part in (
         *(modelled, whole_run, pricing, arithmetic, int8_learning),
-        *(steps, algorithms, capped, start, check, datasets, photographs),
+        *(steps, algorithms, capped, start, check, datasets, videos, photographs),
         *(small_gpu, memory, runs, ranks, lessons, convergence),
     )
 }

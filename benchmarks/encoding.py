@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+import av
 import folder_paths
 import numpy as np
 import skimage.data
@@ -31,6 +32,34 @@ def make_pictures(base: str, count: int, width: int, height: int) -> None:
         )
         (folder / f"{number}.txt").write_text(f"cup {number}", "utf-8")
     time.sleep(2)  # the cache does not trust the times of newer files
+
+
+def make_video(base: str, name: str, frames: int, stride: int) -> None:
+    """A pan across a photograph at 720p, and musubi-tuner's settings for a clip of 17 frames every `stride` frames."""
+    folder = Path(base, "input", "set")
+    folder.mkdir(parents=True)
+    photograph = np.asarray(Image.fromarray(skimage.data.coffee()).resize((1600, 720)))
+    with av.open(str(folder / name), "w") as container:
+        stream: Any = container.add_stream("libx264", 16, {"preset": "ultrafast"})
+        stream.codec_context.width, stream.codec_context.height = 1280, 720
+        for number in range(frames):
+            pixels = np.ascontiguousarray(photograph[:, number % 320 :][:, :1280])
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
+        container.mux(stream.encode())
+    keys = f"target_frames = [17]\nframe_extraction = 'slide'\nframe_stride = {stride}\nresolution = [112, 64]"
+    (folder / "clips.toml").write_text(f"[[datasets]]\nvideo_directory = '.'\n{keys}", "utf-8")
+
+
+@torch.inference_mode()
+def time_video(base: str) -> tuple[float, int, int]:
+    """Seconds, peak bytes and clips."""
+    vae, clip = _encoders(base, "Wan's at width 4")
+    results = []
+
+    def work() -> None:
+        results.append(EncodeDataset.execute(LoadDataset.execute("set/clips.toml")[0], vae=vae, clip=clip)[0])
+
+    return *_timed(work), len(results[0].examples)
 
 
 def _encoders(base: str, vae_name: str) -> tuple[Any, Any]:

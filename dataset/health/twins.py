@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from ..media.cuts import Cut
 from .traits import Traits
@@ -29,21 +31,20 @@ def find_twins(cuts: Sequence[Cut], traits: Mapping[Cut, Traits]) -> list[list[C
     if len(files) < 2:
         return []
 
-    groups = _Groups(len(files))
-    first_with_digest: dict[str, int] = {}
-    for index, cut in enumerate(files):
-        groups.join(index, first_with_digest.setdefault(cut.media.digest, index))
+    # Files with the same bytes start in one group, and each pair joins two groups.
+    _, labels = np.unique([cut.media.digest for cut in files], return_inverse=True)
     for first, second in _alike_pairs(np.stack([traits[cut].thumbnails for cut in files])):
-        groups.join(first, second)
+        links = coo_array((np.ones(len(first), bool), (labels[first], labels[second])), shape=(len(files),) * 2)
+        labels = connected_components(links, directed=False)[1][labels]
 
     members = defaultdict(list)
-    for index, cut in enumerate(files):
-        members[groups.find(index)].append(cut)
+    for label, cut in zip(labels.tolist(), files, strict=True):
+        members[label].append(cut)
     return [group for group in members.values() if len(group) > 1]
 
 
-def _alike_pairs(thumbnails: np.ndarray) -> Iterator[tuple[int, int]]:
-    """Indices of pictures, from their thumbnails [pictures, margins, side, side, 3]."""
+def _alike_pairs(thumbnails: np.ndarray) -> Iterator[np.ndarray]:
+    """For each sort, the indices [2, pairs] of pictures, from their thumbnails [pictures, margins, side, side, 3]."""
     mirrored = thumbnails[:, :1, :, ::-1]
     views = np.concatenate([thumbnails, mirrored], axis=1)
     vectors, kept = _unit_gradients(views.reshape(-1, *views.shape[2:]))
@@ -56,6 +57,7 @@ def _alike_pairs(thumbnails: np.ndarray) -> Iterator[tuple[int, int]]:
     for _ in range(_SORTS):
         planes = rng.standard_normal((vectors.shape[1], _PLANES), np.float32)
         order = np.argsort((vectors @ planes > 0) @ place_values, kind="stable")
+        pairs = [np.empty((2, 0), int)]
         for start in range(0, len(order), _BLOCK):
             indices = order[start : start + _BLOCK + _NEIGHBOURS]
             block = vectors[indices]
@@ -64,7 +66,8 @@ def _alike_pairs(thumbnails: np.ndarray) -> Iterator[tuple[int, int]]:
                 second = indices[distance:]
                 is_alike = np.einsum("ij,ij->i", block[:-distance], block[distance:]) >= _ALIKE
                 is_alike &= (owners[first] != owners[second]) & (is_whole[first] | is_whole[second])
-                yield from zip(owners[first[is_alike]].tolist(), owners[second[is_alike]].tolist(), strict=True)
+                pairs.append(owners[np.stack([first, second])[:, is_alike]])
+        yield np.concatenate(pairs, axis=1)
 
 
 def _unit_gradients(thumbnails: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -76,20 +79,3 @@ def _unit_gradients(thumbnails: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     kept = np.flatnonzero(norms >= _FLAT)
     vectors /= np.maximum(norms, 1)[:, None]
     return vectors[kept], kept
-
-
-class _Groups:
-    """Union-find over the numbers below `count`."""
-
-    def __init__(self, count: int) -> None:
-        self._parents = list(range(count))
-
-    def find(self, member: int) -> int:
-        parents = self._parents
-        while parents[member] != member:
-            parents[member] = parents[parents[member]]
-            member = parents[member]
-        return member
-
-    def join(self, first: int, second: int) -> None:
-        self._parents[self.find(first)] = self.find(second)

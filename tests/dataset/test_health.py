@@ -102,7 +102,8 @@ def test_twins_are_found_among_thousands_without_comparing_all_pairs():
     rng = np.random.default_rng(0)
     originals = rng.integers(20, 236, (3000, 3, 8, 8, 3))
     copies = originals[:100] + rng.integers(-20, 21, (100, 3, 8, 8, 3))
-    found = {frozenset(pair) for pair in twins._alike_pairs(np.concatenate([originals, copies]).astype(np.uint8))}
+    sorts = twins._alike_pairs(np.concatenate([originals, copies]).astype(np.uint8))
+    found = {frozenset(pair) for pairs in sorts for pair in pairs.T.tolist()}
     assert found == {frozenset((number, 3000 + number)) for number in range(100)}
 
 
