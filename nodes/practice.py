@@ -7,6 +7,7 @@ from ..dataset.options import Options
 from ..dataset.sources.load import load
 from ..dataset.sources.roots import Roots
 from ..host.practice import load as load_model
+from ..practice.pictures import SIZE
 from .widgets import CATEGORY, DATASET
 
 
@@ -29,7 +30,7 @@ class PracticeModel(io.ComfyNode):
     @classmethod
     def execute(cls) -> io.NodeOutput:
         parts = load_model(practice.WEIGHTS)
-        dataset = load(practice.DATASET.name, Options(), Roots([practice.DATASET.parent]))
+        dataset = load(practice.DATASET.name, Options(resolution=SIZE), Roots([practice.DATASET.parent]))
         return io.NodeOutput(parts.model, parts.clip, parts.vae, dataset)
 
 

@@ -22,6 +22,7 @@ class StoredSettings(TypedDict):
     steps: int
     ranks: int  # that the run was started on
     identity: dict[str, object]
+    epoch_samples: NotRequired[int]  # as it started, which gives `epochs` their steps
     reading: NotRequired[int]  # which way of reading datasets its identity was made with. Release 0.1.0 stored none.
 
 

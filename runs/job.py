@@ -72,9 +72,9 @@ def prepare_job(
     sources = sources_of(context, text)
     recognition = _hold_out(data, settings, sources, distributed)
     data = recognition.data
-    ranks = _ranks_at_start(settings, recognition, distributed)
+    ranks, epoch_samples = _as_started(settings, recognition, distributed)
     batch_size = settings.samples_per_step * ranks
-    settings = _with_epochs_as_steps(settings, data, batch_size)
+    settings = _with_epochs_as_steps(settings, epoch_samples, batch_size)
 
     model = build_model(context, settings, data, text, previews.conditioning if previews else ())
     batches = Batches(data, model.objective, batch_size, settings.seed, distributed.rank, distributed.world_size)
@@ -91,7 +91,7 @@ def _hold_out(data: Data, settings: TrainSettings, sources: Sources, distributed
     twins_together = True
     if settings.validation_share and any(example.twin_of for example in data.examples):
         earlier = Recognition(hold_out(data, settings.validation_share, twins_together=False), settings, sources)
-        is_stored = distributed.rank == 0 and RunStore().ranks_at_start(file_name(settings.name), earlier) is not None
+        is_stored = distributed.rank == 0 and RunStore().started(file_name(settings.name), earlier) is not None
         twins_together = distributed.broadcast(not is_stored)
     return Recognition(hold_out(data, settings.validation_share, twins_together), settings, sources)
 
@@ -117,22 +117,22 @@ def sources_of(context: TrainingContext, text: TextTraining | None) -> Sources:
     )
 
 
-def _ranks_at_start(settings: TrainSettings, recognition: Recognition, distributed: DistributedState) -> int:
-    """Also checks that every rank is in the same run."""
+def _as_started(settings: TrainSettings, recognition: Recognition, distributed: DistributedState) -> tuple[int, int]:
+    """The ranks and the samples in an epoch at the run's start. Also checks that every rank is in the same run."""
     identity = recognition.identity
-    stored = RunStore().ranks_at_start(file_name(settings.name), recognition) if distributed.rank == 0 else None
-    identity_on_rank_0, ranks = distributed.broadcast((identity, stored or distributed.world_size))
+    stored = RunStore().started(file_name(settings.name), recognition) if distributed.rank == 0 else None
+    own = (identity, stored["ranks"] if stored else distributed.world_size, recognition.epoch_samples(stored))
+    identity_on_rank_0, ranks, epoch_samples = distributed.broadcast(own)
     changed = differences(identity_on_rank_0, identity)
     if changed:
         raise ValueError(f"Rank {distributed.rank} differs from rank 0: {'; '.join(changed)}.")
     if ranks != distributed.world_size:
         samples = settings.samples_per_step * ranks
         log(f"This run was started on {ranks} ranks, so its {samples} samples a step are shared among these.")
-    return ranks
+    return ranks, epoch_samples
 
 
-def _with_epochs_as_steps(settings: TrainSettings, data: Data, batch_size: int) -> TrainSettings:
+def _with_epochs_as_steps(settings: TrainSettings, samples: int, batch_size: int) -> TrainSettings:
     if not settings.optimizer.epochs:
         return settings
-    samples = sum(example.repeats for example in data.with_role("train"))
     return settings.model_copy(update={"steps": settings.optimizer.epochs * math.ceil(samples / batch_size)})

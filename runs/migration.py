@@ -24,6 +24,13 @@ class Recognition:
         """In words. With none, it is this run."""
         return [] if self._released_data_of(stored) else differences(stored["identity"], self.identity)
 
+    def epoch_samples(self, stored: StoredSettings | None) -> int:
+        """The samples in an epoch when this run started. So it keeps its length, however its data is now read."""
+        if stored and "epoch_samples" in stored:
+            return stored["epoch_samples"]
+        data = (stored and self._released_data_of(stored)) or self.data
+        return sum(example.repeats for example in data.with_role("train"))
+
     def note(self, stored: StoredSettings) -> str:
         """For a run that continues, what is now read differently. Empty if nothing is."""
         released = self._released_data_of(stored)

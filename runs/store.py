@@ -41,12 +41,12 @@ class RunStore:
         # face_512 is a run of face only if Graft gave it that number.
         return [run for run in runs if name.casefold() in (run.name.casefold(), run.settings()["name"].casefold())]
 
-    def ranks_at_start(self, name: str, recognition: Recognition) -> int | None:
-        """How many ranks this run was started on, or None if it has not been."""
+    def started(self, name: str, recognition: Recognition) -> StoredSettings | None:
+        """What this run was started with, or None if it has not been."""
         for folder in self.under(name):
             settings = folder.settings()
             if folder.states() and not recognition.differences(settings):
-                return settings["ranks"]
+                return settings
         return None
 
     @contextmanager
@@ -67,13 +67,14 @@ class RunStore:
                     f"Another ComfyUI is training {folder.name} now. Wait for it, or train under another name."
                 ) from None
         try:
-            typed_name = folder.settings()["name"] if folder.holds_a_run() else name
+            earlier = folder.settings() if folder.holds_a_run() else None
             settings = StoredSettings(
                 version=FORMAT_VERSION,
-                name=typed_name,
+                name=earlier["name"] if earlier else name,
                 steps=steps,
                 ranks=ranks,
                 identity=recognition.identity,
+                epoch_samples=recognition.epoch_samples(earlier),
                 reading=READING,
             )
             write_whole(folder.settings_file, json.dumps(settings, indent=2).encode())

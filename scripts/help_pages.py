@@ -6,8 +6,8 @@ from bootstrap import ROOT
 
 _ADVICE = {
     "GraftLoadDataset": (
-        "Type the folder as it is under `datasets` or `input`, or paste its whole path. It may also be the dataset file "
-        "of kohya, musubi-tuner, ai-toolkit, OneTrainer or diffusion-pipe. Chain several for other repeats or roles."
+        "Type the folder as it is under `datasets` or `input`, or paste its whole path. It may also be the dataset "
+        "file of kohya, musubi-tuner, ai-toolkit, OneTrainer or diffusion-pipe. Chain several for other roles."
     ),
     "GraftDatasetFromImages": (
         "For pictures that other nodes make or caption. For a folder, Load Dataset uses less memory."

@@ -41,6 +41,10 @@ FILES: dict[str, str | int] = {
     **{"trigger/a.png": 0, "trigger/a.txt": "por la mañana", "trigger/b.png": 1},
     **{f"twins/{copy}{number}.png": number for number in range(1, 4) for copy in "ab"},
     "exif/a.png": 0,
+    "epochs/d.toml": "[[datasets]]\nresolution = 32\n[[datasets.subsets]]\nimage_dir = '8_x'\n",
+    "epochs/8_x/a.png": 0,
+    "project/captions.json": '{"version": 1}',
+    **{"project/img/2_ohwx/a.png": 0, "project/reg/1_man/r.png": 1, "project/model/sample/s.png": 2},
     "video/d.toml": "[[datasets]]\nvideo_directory = '.'\nresolution = 32\ntarget_frames = [5]\n"
     "frame_extraction = 'uniform'\nframe_sample = 2\n",
 }
@@ -60,12 +64,22 @@ def write_given(datasets: Path, toadstools: list[Path]) -> None:
     Image.open(toadstools[1]).convert("RGB").reduce(2).save(datasets / "exif" / "b.jpg", exif=exif)
     (datasets / "exif" / "damaged.png").write_bytes((datasets / "exif" / "a.png").read_bytes()[:200])
 
-    with av.open(str(datasets / "video" / "a.mp4"), "w") as container:
-        stream: Any = container.add_stream("libx264", Fraction(30))
+    write_video(datasets / "video" / "a.mp4", "libx264", dict(enumerate(toadstools)))
+    # With frames missing, which the release took for an early end.
+    write_video(datasets / "dropped" / "b.avi", "mpeg4", {n: toadstools[n] for n in (0, 1, 2, 3, 12, 13, 14, 15, 16)})
+    shutil.copy(datasets / "video" / "a.mp4", datasets / "dropped")
+
+
+def write_video(path: Path, codec: str, pictures: dict[int, Path]) -> None:
+    """`pictures` are by their frames' numbers."""
+    path.parent.mkdir(exist_ok=True)
+    with av.open(str(path), "w") as container:
+        stream: Any = container.add_stream(codec, Fraction(30))
         stream.codec_context.width = stream.codec_context.height = 32
-        for path in toadstools:
-            pixels = np.asarray(Image.open(path).convert("RGB").reduce(2))
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
+        for number, picture in pictures.items():
+            frame = av.VideoFrame.from_ndarray(np.asarray(Image.open(picture).convert("RGB").reduce(2)), "rgb24")
+            frame.pts = number
+            container.mux(stream.encode(frame))
         container.mux(stream.encode())
 
 
@@ -85,7 +99,12 @@ def workflows() -> dict[str, Graph]:
     chained = run("trigger", {"data": ["class", 0]}, trigger="Ana", class_words="woman")
     drawing = {"model": MODEL, "count": 1, "prompts": "a red star", **SAMPLING, "clip": CLIP}
     chained["class"] = node("GraftClassImages", data=["encode", 0], role="regularisation", **drawing)
+    in_epochs = run("epochs/d.toml")
+    connect(in_epochs, "optimizer", "GraftOptimizerSettings", epochs=1)
     graphs = {
+        "epochs": in_epochs,
+        "project": run("project"),
+        "dropped": on_video("dropped"),
         "kohya": run("kohya/d.toml"),
         "costume": run("costume"),
         "controls": run("controls"),

@@ -1,4 +1,4 @@
-"""What is measured on each cut's pixels: how sharp it is, and thumbnails by which near-duplicates are found."""
+"""What is measured on each cut's pixels: how sharp it is, and a thumbnail by which near-duplicates are found."""
 
 import base64
 from typing import NamedTuple
@@ -8,8 +8,7 @@ from PIL import Image, ImageChops
 
 from ..media.decode import Decoded
 
-THUMBNAIL_SIDE = 8
-_MARGINS = (0, 0.04, 0.08)  # cut from each side for a thumbnail, so that a cropped copy is found too
+THUMBNAIL_SIDE = 20
 _WORKING_SIDE = 384  # larger pictures are reduced towards this, so that grain does not pass for detail
 _EDGE_SPAN = 8  # pixels
 _FAINTEST_EDGE = 24  # of 255
@@ -21,13 +20,13 @@ class Traits(NamedTuple):
     # The share of its strongest edges' contrast that lies between neighbouring pixels. 1 is a hard edge, and 1/8 is
     # one that is at least `_EDGE_SPAN` wide.
     sharpness: float
-    encoded_thumbnails: str
+    encoded_thumbnail: str
 
     @property
-    def thumbnails(self) -> np.ndarray:
-        """[margins, side, side, 3]"""
-        pixels = np.frombuffer(base64.b64decode(self.encoded_thumbnails), np.uint8)
-        return pixels.reshape(len(_MARGINS), THUMBNAIL_SIDE, THUMBNAIL_SIDE, 3)
+    def thumbnail(self) -> np.ndarray:
+        """[side, side, 3]"""
+        pixels = np.frombuffer(base64.b64decode(self.encoded_thumbnail), np.uint8)
+        return pixels.reshape(THUMBNAIL_SIDE, THUMBNAIL_SIDE, 3)
 
 
 def measure_traits(decoded: Decoded) -> Traits:
@@ -36,18 +35,9 @@ def measure_traits(decoded: Decoded) -> Traits:
     chosen = [frames[index] for index in {0, len(frames) // 2, len(frames) - 1}]
     reduced = [frame.reduce(max(1, min(frame.size) // _WORKING_SIDE)) for frame in chosen]
     views = [decoded.uncropped] if decoded.uncropped else reduced
-    thumbnails = np.mean([_thumbnails(view) for view in views], axis=0).round().astype(np.uint8)
-    return Traits(round(max(map(_sharpness, reduced)), 3), base64.b64encode(thumbnails.tobytes()).decode())
-
-
-def _thumbnails(image: Image.Image) -> list[np.ndarray]:
-    image = image.reduce(max(1, min(image.size) // (8 * THUMBNAIL_SIDE)))
-    width, height = image.size
-    thumbnails = []
-    for margin in _MARGINS:
-        box = (margin * width, margin * height, (1 - margin) * width, (1 - margin) * height)
-        thumbnails.append(np.asarray(image.resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BILINEAR, box)))
-    return thumbnails
+    thumbnails = [np.asarray(view.resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BOX)) for view in views]
+    thumbnail = np.mean(thumbnails, axis=0).round().astype(np.uint8)
+    return Traits(round(max(map(_sharpness, reduced)), 3), base64.b64encode(thumbnail.tobytes()).decode())
 
 
 def _sharpness(image: Image.Image) -> float:

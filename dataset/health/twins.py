@@ -2,17 +2,30 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import batched, product
 
 import numpy as np
+import torch
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
+from torch import Tensor
 
 from ..media.cuts import Cut
-from .traits import Traits
+from .traits import THUMBNAIL_SIDE, Traits
 
-# The correlation of two thumbnails' gradients. Aligned portraits of different people reach 0.90.
-_ALIKE = 0.93
+# The correlation of two thumbnails' gradients. Aligned portraits of different people reach 0.88.
+_ALIKE = 0.92
 _FLAT = 20  # a thumbnail whose gradient has a smaller norm shows nothing to compare
+_SIDE = 8  # of a view of a thumbnail
+# Each view's span across and down. The first two are the whole picture and its mirror image, and the rest are crops.
+_WHOLE = (0, 1)
+_TRIMMED = (_WHOLE, (0, 0.92), (0.08, 1))
+_VIEWS = (
+    (_WHOLE, _WHOLE),
+    ((1, 0), _WHOLE),
+    *list(product(_TRIMMED, _TRIMMED))[1:],
+    *(((margin, 1 - margin),) * 2 for margin in (0.04, 0.08)),
+)
 # Comparing all pairs would take quadratic time. Instead the thumbnails are sorted by the sides of random planes that
 # they are on, which brings like ones together, and each is compared with its next few. That is done many times.
 _SORTS = 24
@@ -33,7 +46,7 @@ def find_twins(cuts: Sequence[Cut], traits: Mapping[Cut, Traits]) -> list[list[C
 
     # Files with the same bytes start in one group, and each pair joins two groups.
     _, labels = np.unique([cut.media.digest for cut in files], return_inverse=True)
-    for first, second in _alike_pairs(np.stack([traits[cut].thumbnails for cut in files])):
+    for first, second in _alike_pairs([traits[cut].thumbnail for cut in files]):
         links = coo_array((np.ones(len(first), bool), (labels[first], labels[second])), shape=(len(files),) * 2)
         labels = connected_components(links, directed=False)[1][labels]
 
@@ -43,39 +56,42 @@ def find_twins(cuts: Sequence[Cut], traits: Mapping[Cut, Traits]) -> list[list[C
     return [group for group in members.values() if len(group) > 1]
 
 
-def _alike_pairs(thumbnails: np.ndarray) -> Iterator[np.ndarray]:
-    """For each sort, the indices [2, pairs] of pictures, from their thumbnails [pictures, margins, side, side, 3]."""
-    mirrored = thumbnails[:, :1, :, ::-1]
-    views = np.concatenate([thumbnails, mirrored], axis=1)
-    vectors, kept = _unit_gradients(views.reshape(-1, *views.shape[2:]))
-    owners = kept // views.shape[1]
-    # Two cropped views that match say nothing of what was cut from both.
-    is_whole = np.isin(kept % views.shape[1], (0, views.shape[1] - 1))
+def _alike_pairs(thumbnails: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
+    """For each sort, the indices [2, pairs] of pictures whose thumbnails are alike."""
+    # Half precision, since there are many.
+    vectors = torch.cat([_unit_gradients(np.stack(part)).half() for part in batched(thumbnails, _BLOCK // len(_VIEWS))])
+    planes = torch.randn(vectors.shape[1], _SORTS * _PLANES, generator=torch.Generator().manual_seed(0))
+    sides = [np.packbits((block.float() @ planes > 0).numpy(), axis=1) for block in vectors.split(_BLOCK)]
+    codes = np.concatenate(sides).view(f">u{_PLANES // 8}")  # [views, sorts]
 
-    rng = np.random.default_rng(0)
-    place_values = 2 ** np.arange(_PLANES)
-    for _ in range(_SORTS):
-        planes = rng.standard_normal((vectors.shape[1], _PLANES), np.float32)
-        order = np.argsort((vectors @ planes > 0) @ place_values, kind="stable")
-        pairs = [np.empty((2, 0), int)]
+    for sort in range(_SORTS):
+        order = np.argsort(codes[:, sort], kind="stable")
+        pairs = []
         for start in range(0, len(order), _BLOCK):
             indices = order[start : start + _BLOCK + _NEIGHBOURS]
-            block = vectors[indices]
+            block = vectors[indices].float().numpy()
             for distance in range(1, _NEIGHBOURS + 1):
-                first = indices[:-distance]
-                second = indices[distance:]
                 is_alike = np.einsum("ij,ij->i", block[:-distance], block[distance:]) >= _ALIKE
-                is_alike &= (owners[first] != owners[second]) & (is_whole[first] | is_whole[second])
-                pairs.append(owners[np.stack([first, second])[:, is_alike]])
-        yield np.concatenate(pairs, axis=1)
+                pairs.append(np.stack([indices[:-distance], indices[distance:]])[:, is_alike])
+        pictures, views = np.divmod(np.concatenate(pairs, axis=1), len(_VIEWS))
+        # Two crops that match say nothing of what was cut from both.
+        yield pictures[:, (pictures[0] != pictures[1]) & (views.min(axis=0) < 2)]
 
 
-def _unit_gradients(thumbnails: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A vector for each thumbnail that is not flat, and the indices of those."""
-    pixels = thumbnails.astype(np.int16)
-    changes = [np.diff(pixels, axis=axis).reshape(len(pixels), -1) for axis in (1, 2)]
-    vectors = np.concatenate(changes, axis=1).astype(np.float32)
-    norms = np.linalg.norm(vectors, axis=1)
-    kept = np.flatnonzero(norms >= _FLAT)
-    vectors /= np.maximum(norms, 1)[:, None]
-    return vectors[kept], kept
+def _unit_gradients(thumbnails: np.ndarray) -> Tensor:
+    """From [pictures, side, side, 3], a vector for each view of each. That of a flat view is zero."""
+    pixels = torch.from_numpy(thumbnails).float().permute(0, 3, 1, 2)
+    views = torch.stack([_weights(down) @ pixels @ _weights(across).T for across, down in _VIEWS], dim=1).flatten(0, 1)
+    vectors = torch.cat([views.diff(dim=axis).flatten(1) for axis in (2, 3)], dim=1)
+    norms = vectors.norm(dim=1, keepdim=True)
+    return torch.where(norms >= _FLAT, vectors / norms, 0)
+
+
+def _weights(span: tuple[float, ...]) -> Tensor:
+    """[view's side, thumbnail's side]: the tent filter that scales this span of a thumbnail."""
+    start, end = span
+    step = (end - start) / _SIDE
+    centres = start + step * (torch.arange(_SIDE) + 0.5)
+    sources = (torch.arange(THUMBNAIL_SIDE) + 0.5) / THUMBNAIL_SIDE
+    weights = (1 - (centres[:, None] - sources).abs() / abs(step)).clamp(min=0)
+    return weights / weights.sum(dim=1, keepdim=True)

@@ -32,6 +32,7 @@ _FULL_RANGE = 2
 _SRGB = "iec61966-2-1"
 _EXACT = "flags=lanczos+accurate_rnd+full_chroma_int+full_chroma_inp"
 _DEEP = "format=yuv444p12"
+TRANSPOSE = "transpose=cclock_flip"  # swaps x and y, and nothing else
 
 type Timed = tuple[av.VideoFrame, float]
 
@@ -85,7 +86,7 @@ class Display:
         whole = (2 * round(width / (right - left) / 2), 2 * round(height / (bottom - top) / 2))
         x = min(round(left * whole[0]), whole[0] - width)
         y = min(round(top * whole[1]), whole[1] - height)
-        stored_width, stored_height = reversed(whole) if _TRANSPOSE in turns else whole
+        stored_width, stored_height = reversed(whole) if TRANSPOSE in turns else whole
         resize = f"scale={stored_width}:{stored_height}:{_EXACT}"
 
         filters = (*_to_srgb(frame, codec, resize), *turns, f"crop={width}:{height}:{x}:{y}")
@@ -93,9 +94,6 @@ class Display:
         graph.vpush(frame)
         image = Image.fromarray(graph.vpull().to_ndarray())
         return on_background(image.convert("RGB"), image.getchannel("A")) if image.mode == "RGBA" else image
-
-
-_TRANSPOSE = "transpose=cclock_flip"  # swaps x and y, and nothing else
 
 
 def upright_filters(frame: av.VideoFrame) -> tuple[str, ...]:
@@ -107,7 +105,7 @@ def upright_filters(frame: av.VideoFrame) -> tuple[str, ...]:
     a, b, _, c, d = struct.unpack_from("5i", bytes(side_data))
     is_sideways = abs(b) > abs(a)
     across, down = (c, b) if is_sideways else (a, d)
-    wanted = {_TRANSPOSE: is_sideways, "hflip": across < 0, "vflip": down < 0}
+    wanted = {TRANSPOSE: is_sideways, "hflip": across < 0, "vflip": down < 0}
     return tuple(name for name, is_wanted in wanted.items() if is_wanted)
 
 

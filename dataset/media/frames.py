@@ -10,8 +10,9 @@ from pathlib import Path
 import av
 from PIL import Image
 
-from .cuts import Cut
-from .filters import Display, Timed, deinterlaced, upright_filters
+from .buckets import Box, Size, centre_box
+from .cuts import Crop, Cut
+from .filters import TRANSPOSE, Display, Timed, deinterlaced, upright_filters
 from .video import Clip, open_video, timed_frames
 
 _SPARE_FRAMES = 1.5  # for which the last frame lasts, in case the length was rounded up
@@ -34,10 +35,21 @@ def decode_clips(
         turns = upright_filters(first[0])
         for frame, until in _with_end_times(deinterlaced(chain([first], frames)), 1 / own_fps):
             for (crop, _), track in tracks.items():
-                convert = partial(display.image, frame, stream.codec_context, turns, crop.box, crop.size)
+                box = _box(crop, cuts[0].media.size, frame, first[0], turns)
+                convert = partial(display.image, frame, stream.codec_context, turns, box, crop.size)
                 yield from track.show(convert, until)
             if all(track.is_done for track in tracks.values()):
                 return
+
+
+def _box(crop: Crop, size: Size, frame: av.VideoFrame, first: av.VideoFrame, turns: Sequence[str]) -> Box:
+    """A recording can change its shape, as when a phone is turned. Such frames are cropped, and not stretched."""
+    growth = (frame.width / first.width, frame.height / first.height)
+    if growth == (1, 1):
+        return crop.box
+    across, down = reversed(growth) if TRANSPOSE in turns else growth
+    width, height = size
+    return centre_box((round(width * across), round(height * down)), crop.size)
 
 
 def _with_end_times(frames: Iterable[Timed], period: float) -> Iterator[tuple[av.VideoFrame, float]]:

@@ -64,14 +64,15 @@ def is_animated(path: Path) -> bool:
 
 
 def looks_like_mask(path: Path) -> bool:
-    """Whether a picture has no colour, and is mostly pure black or white. False if it cannot be read."""
+    """Whether a picture has no colour, and is mostly two flat tones. False if it cannot be read."""
     try:
         colours, _ = decode(path, WHOLE_PICTURE, (_GLANCE_SIDE, _GLANCE_SIDE), background=(0, 0, 0))
     except Exception:  # decoders raise all kinds
         return False
     pixels = np.asarray(colours)
     is_grey = np.ptp(pixels, axis=2).max() < _NEARLY
-    return bool(is_grey and np.mean((pixels < _NEARLY) | (pixels > 255 - _NEARLY)) > 0.6)
+    tones = np.sort(np.bincount(pixels.ravel() // 4, minlength=2))
+    return bool(is_grey and tones[-2:].sum() > 0.6 * pixels.size)
 
 
 def decode(

@@ -91,6 +91,8 @@ def plan_item(item: Item, geometry: Geometry, cache: Cache) -> Plan:
     notes = [f"{item.name} is an animation, and only its first frame is used."] if media.is_animated else []
     if is_video(item.source):
         clips, notes = choose_clips(item, media, geometry)
+        if item.options.alpha_mask:
+            notes.append("`alpha_mask` is for pictures. A video's transparent parts are trained on as white.")
 
     cuts = cut_item(item, media, clips, geometry, cache)
     for cut in cuts:

@@ -13,6 +13,7 @@ from av.container import InputContainer
 from torch import Tensor
 
 from .buckets import Size
+from .filters import TRANSPOSE, upright_filters
 from .pictures import check_size
 
 SUFFIXES = {
@@ -24,6 +25,7 @@ _CONTAINERS = "mov,matroska,avi,asf,flv,mpeg,mpegts,ogg,mxf,dv"
 # Recordings in these can be joined end to end, and then the clock jumps. FFmpeg takes a jump of this size for a join.
 _JOINABLE_CONTAINERS = ("mpeg", "mpegts")
 _JOIN_SECONDS = 10
+_ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
 _FALLBACK_FPS = 25  # for a single frame with no rate in its header
 
 
@@ -55,7 +57,7 @@ def measure(path: Path) -> tuple[Size, float, float]:
         check_size((stream.codec_context.width, stream.codec_context.height))
         first_frame, _ = next(_decode(container, stream))
         width = round(first_frame.width * (stream.sample_aspect_ratio or 1))
-        size = (first_frame.height, width) if first_frame.rotation % 180 else (width, first_frame.height)
+        size = (first_frame.height, width) if TRANSPOSE in upright_filters(first_frame) else (width, first_frame.height)
         check_size(size)
 
     # A header often gives the audio's length, or none, and a wrong rate. Packets are exact, and need no decoding.
@@ -136,16 +138,30 @@ def _packets(container: InputContainer, stream: av.VideoStream) -> Iterator[av.P
 
 def _decode(container: InputContainer, stream: av.VideoStream) -> Iterator[tuple[av.VideoFrame, float | None]]:
     """Frames and their timestamps in seconds. Like a player, this passes over a damaged packet."""
-    # AVI's timestamps follow the order in which frames are stored, so each belongs to whichever frame is next.
+    decoder = _decoder(stream)
+    # AVI's timestamps follow the order in which frames are stored, so each belongs to whichever frame is shown next.
+    # So do those of a file that was copied from an AVI, in which no packet is shown later than it is decoded.
     is_avi = container.format.name == "avi"
-    stored_times: deque[float] = deque()
+    in_stored_order = is_avi or decoder.has_b_frames
+    stored_ticks: deque[int] = deque()
     tick_seconds = float(stream.time_base or 0)
     for packet in _packets(container, stream):
-        if is_avi and packet.size and packet.dts is not None:
-            stored_times.append(packet.dts * tick_seconds)
+        if in_stored_order and packet.size:
+            in_stored_order = is_avi or packet.pts == packet.dts
+            if packet.dts is not None:
+                stored_ticks.append(packet.dts)
         with suppress(av.InvalidDataError):
-            for frame in stream.decode(packet):
-                if is_avi:
-                    yield frame, stored_times.popleft() if stored_times else None
-                else:
-                    yield frame, None if frame.pts is None else frame.pts * tick_seconds
+            for frame in decoder.decode(packet):
+                tick = stored_ticks.popleft() if in_stored_order and stored_ticks else frame.pts
+                yield frame, None if tick is None else tick * tick_seconds
+
+
+def _decoder(stream: av.VideoStream) -> av.VideoCodecContext:
+    """FFmpeg's own decoders pass over WebM's transparency, and libvpx reads it."""
+    has_alpha = any(key.lower() == "alpha_mode" and value == "1" for key, value in stream.metadata.items())
+    name = _ALPHA_DECODERS.get(stream.codec_context.name)
+    if not (has_alpha and name):
+        return stream.codec_context
+    decoder = av.CodecContext.create(name, "r")
+    assert isinstance(decoder, av.VideoCodecContext)
+    return decoder

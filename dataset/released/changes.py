@@ -27,14 +27,19 @@ def describe_changes(old: Data, new: Data) -> list[str]:
             lines.append(f"{title}: {_some(names)}.")
 
     shared = [name for name in after if name in before]
-    explained = set()
+    explained: set[str] = set()
     for title, describe in _ASPECTS.items():
-        changed = [name for name in shared if describe(before[name]) != describe(after[name])]
-        if changed:
-            first = changed[0]
-            lines.append(f"{title}, from {describe(before[first])} to {describe(after[first])}: {_some(changed)}.")
+        by_change = defaultdict(list)
+        for name in shared:
+            if describe(before[name]) != describe(after[name]):
+                by_change[describe(before[name]), describe(after[name])].append(name)
+        changes = [f"{title}, from {was} to {now}: {_some(names)}." for (was, now), names in by_change.items()]
+        lines += changes[:_SHOWN_NAMES]
+        if len(changes) > _SHOWN_NAMES:
+            others = [name for names in list(by_change.values())[_SHOWN_NAMES:] for name in names]
+            lines.append(f"{title}, in other ways: {_some(others)}.")
         if describe in (_sizes, _mask, _controls):
-            explained.update(changed)
+            explained.update(*by_change.values())
 
     def differing(keys: Callable[[Example], object]) -> list[str]:
         return [name for name in shared if keys(before[name][0]) != keys(after[name][0])]

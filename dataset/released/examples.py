@@ -18,7 +18,7 @@ from ..sources.layout import Layout
 from ..sources.load import control_folders
 from ..sources.roots import Roots
 from . import captions
-from .folders import Scanner, Utf8Ledger
+from .folders import Scanner, StrictLedger
 from .media import cuts_of
 from .toml import read_toml
 
@@ -44,7 +44,7 @@ def read_as_released(
 
     # It skipped a whole item if any of its cuts failed.
     known = set(map(_content, usable))
-    doubtful = [cut for cut in cuts if _content(cut) not in known]
+    doubtful = [cut for cut in cuts if _content(cut) not in known and (cut.clip is None or cut.mask_digest)]
     failed = {cut.item for cut, result in decode_cuts(doubtful) if isinstance(result, Unusable)}
     return Data(tuple(_example(cut, identities) for cut in cuts if cut.item not in failed))
 
@@ -54,15 +54,15 @@ def _load(request: Request) -> list[Item]:
     path = roots.find(request.typed)
     controls = control_folders(request.options, roots, beside=path.parent)
     if path.is_dir() or path.suffix.lower() in (".jsonl", ".csv"):
-        return Scanner(request.options, Layout(controls=controls), Utf8Ledger(roots)).scan(path)
+        return Scanner(request.options, Layout(controls=controls), StrictLedger(roots)).scan(path)
     if path.suffix.lower() == ".toml":
-        return read_toml(path, request.options, controls, Utf8Ledger(roots))
+        return read_toml(path, request.options, controls, StrictLedger(roots))
     raise ValueError(f"Release 0.1.0 did not read {path.suffix} files.")
 
 
 def _content(cut: Cut) -> object:
     controls = tuple(control.file_digest for control in cut.controls)
-    return cut.media.digest, cut.clip, cut.mask_digest, cut.item.options.alpha_mask, controls
+    return cut.media.digest, cut.mask_digest, cut.item.options.alpha_mask, controls
 
 
 def _example(cut: Cut, identities: Identities) -> Example:

@@ -17,8 +17,11 @@ from ..sources.metadata import Metadata
 _NEWER_SUFFIXES = (".jxl", ".qt", ".3g2", ".f4v", ".asf", ".vob", ".mod", ".m2ts", ".m2t", ".ts", ".ogv", ".mxf", ".dv")
 
 
-class Utf8Ledger(Ledger):
-    """That release read only UTF-8."""
+class StrictLedger(Ledger):
+    """That release read only UTF-8, and took paths as they were written."""
+
+    def find(self, written: str, file: Path, beside: Path | None = None) -> Path:
+        return self.roots.find(written, beside or file.parent)
 
     def read(self, path: Path | str, name: str, max_bytes: int) -> str:
         return Path(path).read_bytes()[:max_bytes].decode("utf-8-sig")
@@ -41,8 +44,8 @@ class Scanner:
             masks = (self._layout.masks,) if self._layout.masks else ()
             self._add_folder(source, self._base, CompanionFolders(masks, self._layout.controls))
         else:
-            self._metadata.read(source, source.parent)
-            for path in self._metadata.files:
+            self._metadata.read(source)
+            for path, _ in self._metadata.rows:
                 self._add(
                     self._listings[path.parent], path.name, self._base, CompanionFolders((), self._layout.controls)
                 )
@@ -56,7 +59,7 @@ class Scanner:
         if self._layout.kohya_names:
             options = options_from_name(folder, self._base) or options
         for table in filter(None, map(listing.find_file, ("metadata.jsonl", "metadata.csv"))):
-            self._metadata.read(folder / table, folder)
+            self._metadata.read(folder / table)
 
         if listing.files or len(listing.subfolders) > 1:
             masks = [folder / name for name in listing.subfolders if re.fullmatch("masks?", fold(name))]
@@ -75,7 +78,7 @@ class Scanner:
 
     def _add(self, listing: Listing, name: str, options: Options, companions: CompanionFolders) -> None:
         stem, suffix = split_name(name)
-        record = self._metadata.get(listing.folder / name)
+        record = self._metadata.get(listing, name)
 
         texts = list(record.row.captions) if record else []
         for file in listing.caption_files(name, self._layout.caption_suffixes):

@@ -7,7 +7,7 @@ from PIL import ExifTags, Image
 
 from ..cache import Cache
 from ..items import Item
-from ..media.cuts import Cut, Geometry, MediaInfo
+from ..media.cuts import Cut, Geometry
 from ..media.plan import cut_item
 from ..media.probe import probe
 from ..media.video import Clip, frame_count, is_video, open_video
@@ -24,7 +24,7 @@ def cuts_of(item: Item, geometry: Geometry, cache: Cache) -> list[Cut]:
             return cut_item(item, media, [None], geometry, cache)
         if geometry.clip_length is None:
             return []
-        return cut_item(item, media, _clips(item, media, geometry.clip_length), geometry, cache)
+        return cut_item(item, media, _clips(item, geometry.clip_length), geometry, cache)
     except Exception:  # decoders raise all kinds
         return []
 
@@ -38,7 +38,7 @@ def _rewrite_exif(path: Path) -> None:
             exif.tobytes()
 
 
-def _clips(item: Item, media: MediaInfo, clip_length: Callable[[int], int]) -> list[Clip]:
+def _clips(item: Item, clip_length: Callable[[int], int]) -> list[Clip]:
     """It trusted the header's frame rate, and counted frames that cannot be decoded."""
     assert isinstance(item.source, Path)
     with open_video(item.source) as (container, stream):
@@ -51,6 +51,21 @@ def _clips(item: Item, media: MediaInfo, clip_length: Callable[[int], int]) -> l
     available = frame_count(span / own_fps, fps)
     length = clip_length(min(available, item.options.frames))
     count = available // length if item.options.clips == "all" else 1
-    last_frame_time = media.seconds - 1 / media.fps
-    ends_early = (count * length - 1) / fps >= last_frame_time + 1.5 / own_fps
-    return [] if ends_early else [Clip(index * length, length, fps) for index in range(count)]
+    if not _decodes_until(item.source, (count * length - 1) / fps, period=1 / own_fps):
+        return []
+    return [Clip(index * length, length, fps) for index in range(count)]
+
+
+def _decodes_until(path: Path, end_time: float, period: float) -> bool:
+    """It gave up at a damaged packet, and timed an AVI's frames by counting them."""
+    with open_video(path) as (container, stream):
+        frames = container.decode(stream)
+        first = next(frames)
+        first.to_image()  # which fails for some colour tags
+        time = 0.0
+        for frame in frames:
+            if time > end_time:
+                return True
+            is_counted = container.format.name == "avi" or frame.time is None
+            time = time + period if is_counted else (frame.time or 0) - (first.time or 0)
+    return time + 1.5 * period > end_time

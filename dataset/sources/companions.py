@@ -30,7 +30,7 @@ class CompanionFolders:
         """A folder of masks or controls may repeat the pictures' subfolders, or hold all the files itself."""
 
         def descend(folder: Path) -> Path:
-            return folder / name if name in listings[folder].subfolders else folder
+            return folder / name if name in listings[folder].subfolder_set else folder
 
         return CompanionFolders(tuple(map(descend, self.masks)), tuple(map(descend, self.controls)))
 
@@ -44,15 +44,18 @@ def find_mask(name: str, stem: str, folders: Sequence[Path], listings: Listings)
     return None
 
 
-def find_controls(targets: Listing, stem: str, folders: Sequence[Path], listings: Listings) -> tuple[Path, ...]:
+def find_controls(
+    targets: Listing, stem: str, folders: Sequence[Path], listings: Listings, numbered: bool
+) -> tuple[Path, ...]:
     """From each of `folders`, the picture with this stem and then those with `_0`, `_1` and so on after it."""
     controls = []
     for folder in dict.fromkeys(folders):  # one may be both named in the options and found in the dataset
         plain = listings[folder].find_picture(stem)
         if plain:
             controls.append(plain)
+        series = listings[folder].find_numbered_pictures(stem) if numbered else []
         # 1_2.png belongs to the target 1_2.png, if there is one.
-        controls += [path for path in listings[folder].find_numbered_pictures(stem) if not targets.has_media(path.stem)]
+        controls += [path for path in series if not targets.has_media(path.stem)]
     return tuple(controls)
 
 

@@ -21,20 +21,18 @@ def scan_folder(folder: Path, options: Options, layout: Layout, ledger: Ledger) 
     return _Scanner(options, layout, ledger).scan(folder)
 
 
-def scan_table(
-    table: Path, options: Options, layout: Layout, ledger: Ledger, start: Path | None = None, with_tags: bool = False
-) -> list[Item]:
-    """Only the files that a table lists. Its relative paths begin at `start`, or else beside it."""
+def scan_table(table: Path, options: Options, layout: Layout, ledger: Ledger) -> list[Item]:
+    """Only the files that a table lists."""
     metadata = Metadata(ledger)
-    metadata.read(table, start or table.parent, with_tags)
+    metadata.read(table, layout.table_rules)
     samples = Samples(layout, metadata, ledger)
     companions = _named_companions(layout, ledger)
     items = []
-    for path in metadata.files:
+    for path, record in metadata.rows:
         ledger.cover(path.parent, with_subfolders=False)
         ledger.leave_folder(path.parent, f"{table.name} does not list it, or holds its caption")
         if is_media(path.suffix.lower()):
-            items.append(samples.item(ledger.listings[path.parent], path.name, options, companions))
+            items.append(samples.item(ledger.listings[path.parent], path.name, record, options, companions))
     return [item for item in items if item]
 
 
@@ -60,8 +58,9 @@ class _Scanner:
         self._ledger = ledger
         self._metadata = Metadata(ledger)
         self._samples = Samples(layout, self._metadata, ledger)
-        self._side_folders = SideFolders(layout, self._metadata, ledger)
+        self._side_folders = SideFolders(layout, self._metadata, ledger, self._read_tables)
         self._visited: set[Path] = set()
+        self._searched_for_tables: set[Listing] = set()
         self._other_tables: list[NoCaptions] = []
         self._items: list[Item] = []
 
@@ -109,9 +108,13 @@ class _Scanner:
             self._items += self._samples.in_folder(listing, options, companions)
 
     def _read_tables(self, listing: Listing) -> None:
+        if listing in self._searched_for_tables:
+            return
+        self._searched_for_tables.add(listing)
         for name in filter(None, map(listing.find_file, self._layout.tables)):
             try:
-                self._metadata.read(listing.folder / name, listing.folder)
+                self._metadata.read(listing.folder / name)
             except NoCaptions as error:
                 self._ledger.leave_file(listing.display_name(name), error.reason)
-                self._other_tables.append(error)
+                if not name.lower().endswith(".json"):  # which many other programs write
+                    self._other_tables.append(error)

@@ -13,7 +13,8 @@ _LIKELY_NAME = re.compile(r"(?P<repeats>[1-9]\d{0,2})_(?P<class_words>.*[^\W\d_]
 _NAME = re.compile(r"(?P<repeats>\d+)(_(?P<class_words>.*))?")  # all that kohya accepts
 _TRAINING_FOLDERS = ("img", "image", "images")
 _REGULARISATION_FOLDERS = ("reg", "regularization", "regularisation")
-_OUTPUT_FOLDERS = ("model", "models", "log", "logs")
+_OUTPUT_FOLDERS = ("model", "models", "log", "logs", "output", "outputs")
+_SUBSET_NAME = re.compile(r"(?!(19|20)\d\d)\d+_.*[^\W\d_].*")  # which shows a project. It does not start with a year.
 # What kohya does unless it is told otherwise, where Graft's own default differs.
 DEFAULTS = {"caption_dropout": 0, "caption_lines": "first", "keep_tags": 0}
 
@@ -34,7 +35,7 @@ def is_project(listing: Listing, ledger: Ledger) -> bool:
     if not any(fold(name) in _REGULARISATION_FOLDERS + _OUTPUT_FOLDERS for name in listing.subfolders):
         return False
     training = [listing.folder / name for name in listing.subfolders if fold(name) in _TRAINING_FOLDERS]
-    return any(_LIKELY_NAME.fullmatch(name) for folder in training for name in ledger.listings[folder].subfolders)
+    return any(_SUBSET_NAME.fullmatch(name) for folder in training for name in ledger.listings[folder].subfolders)
 
 
 def project_subsets(project: Listing, base: Options, ledger: Ledger) -> Iterator[tuple[Path, Options]]:

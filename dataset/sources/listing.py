@@ -84,11 +84,11 @@ class Listing:
                 return name
         return matches[0]
 
-    def caption_files(self, name: str, suffixes: Sequence[str]) -> Iterator[str]:
+    def caption_files(self, name: str, suffixes: Sequence[str], with_full_name: bool = True) -> Iterator[str]:
         """The files that could be the caption of photo.jpg, such as photo.jpg.txt and photo.txt, the best first."""
         stem, _ = split_name(name)
         for suffix in suffixes:
-            for caption_stem in (name, stem):
+            for caption_stem in (name, stem) if with_full_name else (stem,):
                 file = self.find_file(caption_stem, suffix)
                 if file:
                     yield file
@@ -108,6 +108,10 @@ class Listing:
     def has_media(self, stem: str) -> bool:
         """Whether a picture or a video has this stem."""
         return fold(stem) in self.media_stems
+
+    @cached_property
+    def subfolder_set(self) -> set[str]:
+        return set(self.subfolders)
 
     @cached_property
     def media(self) -> list[str]:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from .. import limits
 from .ledger import Ledger
+from .listing import Listing
 from .tables import Row, parse_table
 
 
@@ -16,42 +17,49 @@ class Record:
     controls: tuple[Path, ...]
 
 
+@dataclass(frozen=True)
+class TableRules:
+    starts: tuple[Path, ...] = ()  # where its relative paths may begin. By default that is beside it.
+    is_kohyas: bool = False  # whether tags follow each caption, and a file's suffix may be left out
+    repeats_files: bool = False  # whether a file may have several rows, each of which is a sample
+
+
+PLAIN_TABLE = TableRules()
+
+
 class Metadata:
     """What the tables that have been read so far say about each file."""
 
     def __init__(self, ledger: Ledger) -> None:
+        self.rows: list[tuple[Path, Record]] = []  # without those that only repeat another
         self._ledger = ledger
         self._folders: dict[tuple[str, Path], Path | None] = {}  # thousands of rows name the same few
         self._records: dict[Path, Record] = {}
+        self._contents: set[object] = set()
         self._controls: set[Path] = set()
 
-    @property
-    def files(self) -> list[Path]:
-        """The files that have a row, in the order of the rows."""
-        return list(self._records)
-
-    def get(self, path: Path) -> Record | None:
-        if not self._records:  # most folders have no table, and hashing thousands of paths takes time
+    def get(self, listing: Listing, name: str) -> Record | None:
+        if not self._records:  # most folders have no table, and making thousands of paths takes time
             return None
-        return self._records.get(path)
+        return self._records.get(listing.folder / name)
 
     def is_control(self, folder: Path, name: str) -> bool:
         """Whether some row names this file as a control picture."""
         return bool(self._controls) and folder / name in self._controls
 
-    def read(self, path: Path, start: Path, with_tags: bool = False) -> None:
-        """Add a table's rows, whose relative paths begin at `start`. Raises NoCaptions for a table of anything else."""
+    def read(self, path: Path, rules: TableRules = PLAIN_TABLE) -> None:
+        """Add a table's rows. Raises NoCaptions for a table of anything else."""
         ledger = self._ledger
         name = ledger.roots.name(path)
-        table = parse_table(path, ledger.read(path, name, limits.TABLE_BYTES), with_tags)
+        table = parse_table(path, ledger.read(path, name, limits.TABLE_BYTES), with_tags=rules.is_kohyas)
         ledger.tables.append(name)
         if table.unused_columns:
             ledger.notes.append(f"{name}: these columns are not used: {', '.join(table.unused_columns)}.")
 
         for row in table.rows:
             try:
-                file = self._locate(row.file, path, start)
-                controls = tuple(self._locate(control, path, start) for control in row.controls)
+                file = self._locate(row.file, path, rules)
+                controls = tuple(self._locate(control, path, rules) for control in row.controls)
             except FileNotFoundError as missing:
                 place = row.where.removeprefix(str(path))
                 ledger.warnings.append(f"{name}{place}, names {missing}, which is not there.")
@@ -60,28 +68,35 @@ class Metadata:
             except ValueError as error:
                 raise ValueError(f"{row.where}: {error}") from None
             else:
-                self._add(file, Record(row, controls))
+                self._add(file, Record(row, controls), rules)
 
-    def _add(self, path: Path, record: Record) -> None:
-        """A file may be listed again, but only with the same captions and controls."""
-        self._controls.update(record.controls)
+    def _add(self, path: Path, record: Record, rules: TableRules) -> None:
         row = record.row
+        content = (path, row.captions, row.tags, record.controls)
+        if content in self._contents:
+            return
         earlier = self._records.setdefault(path, record).row
-        if (earlier.captions, earlier.tags, earlier.controls) != (row.captions, row.tags, row.controls):
+        if earlier is not row and not rules.repeats_files:
             raise ValueError(f"{earlier.where} and {row.where} say different things about {row.file}. Keep one.")
+        self._contents.add(content)
+        self._controls.update(record.controls)
+        self.rows.append((path, record))
 
-    def _locate(self, written: str, table: Path, start: Path) -> Path:
+    def _locate(self, written: str, table: Path, rules: TableRules) -> Path:
         """The file that a cell names, in any letter case. Raises FileNotFoundError with the cell's text."""
         folder_name, _, file_name = written.strip().replace("\\", "/").rpartition("/")
-        folder = self._folder(folder_name, table, start) if folder_name else start
-        if folder is None:
-            raise FileNotFoundError(written)
-        listing = self._ledger.listings[folder]
-        name = listing.find_file(file_name)
-        found = folder / name if name else listing.find_picture(file_name)  # kohya's may have no suffix
-        if found is None:
-            raise FileNotFoundError(written)
-        return found
+        for start in rules.starts or (table.parent,):
+            folder = self._folder(folder_name, table, start) if folder_name else start
+            if folder is None:
+                continue
+            listing = self._ledger.listings[folder]
+            name = listing.find_file(file_name)
+            if name:
+                return folder / name
+            without_suffix = listing.find_picture(file_name) if rules.is_kohyas else None
+            if without_suffix:
+                return without_suffix
+        raise FileNotFoundError(written)
 
     def _folder(self, written: str, table: Path, start: Path) -> Path | None:
         if (written, start) not in self._folders:

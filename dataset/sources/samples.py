@@ -43,14 +43,15 @@ class Samples:
         """The items of one folder, without its subfolders."""
         self._ledger.mark_read(listing.folder)
         names = [name for name in listing.media if self._is_sample(listing, name)]
-        items = [self.item(listing, name, options, companions) for name in names]
+        items = [self.item(listing, name, self._metadata.get(listing, name), options, companions) for name in names]
         return [item for item in items if item]
 
-    def item(self, listing: Listing, name: str, options: Options, companions: CompanionFolders) -> Item | None:
+    def item(
+        self, listing: Listing, name: str, record: Record | None, options: Options, companions: CompanionFolders
+    ) -> Item | None:
         """None if the file is left out. A table's row wins over the files beside the picture."""
         shown = listing.display_name(name)
         path = listing.folder / name
-        record = self._metadata.get(path)
 
         caption_file, captions = self._captions(listing, name, record, options)
         if self._layout.needs_caption and not (captions or caption_file):
@@ -80,7 +81,7 @@ class Samples:
         stem, suffix = split_name(name)
         if stem.lower().endswith((MASK_LABEL, CONTROL_LABEL)):
             if not (layout.mask_labels if stem.lower().endswith(MASK_LABEL) else layout.control_labels):
-                self._ledger.leave_file(shown, "the settings file has such masks or controls turned off")
+                self._ledger.leave_file(shown, f"with these settings {layout.reader} uses no such masks or controls")
             return False
         if self._metadata.is_control(listing.folder, name) or self._is_mask_beside(listing, name):
             return False
@@ -95,16 +96,18 @@ class Samples:
         return True
 
     def _is_mask_beside(self, listing: Listing, name: str) -> bool:
-        """Such as a_mask.png beside a.png, if it has no caption and is black and white."""
+        """Such as a_mask.png beside a.png, if it has no caption and looks like a mask."""
         stem, _ = split_name(name)
         if not stem.lower().endswith(MASK_ENDINGS) or not listing.has_media(stem[: -len(MASK_ENDINGS[0])]):
             return False
         path = listing.folder / name
-        has_caption = self._metadata.get(path) or any(listing.caption_files(name, self._layout.caption_suffixes))
+        has_caption = self._metadata.get(listing, name) or any(
+            listing.caption_files(name, self._layout.caption_suffixes)
+        )
         if has_caption or not looks_like_mask(path):
             return False
         self._ledger.notes.append(
-            f"In {listing.name}, black and white pictures whose names end in mask are masks. "
+            f"In {listing.name}, flat grey pictures whose names end in mask count as masks. "
             "To train on one, give it a caption."
         )
         return True
@@ -139,7 +142,7 @@ class Samples:
             return shown, (self._ledger.read(layout.shared_caption, shown, limits.CAPTION_BYTES),)
 
         blank = None
-        for file in listing.caption_files(name, layout.caption_suffixes):
+        for file in listing.caption_files(name, layout.caption_suffixes, layout.full_name_captions):
             shown = listing.display_name(file)
             text = self._ledger.read(f"{listing.folder}{os.sep}{file}", shown, limits.CAPTION_BYTES)
             if text.strip():
@@ -159,14 +162,16 @@ class Samples:
         if mask:
             return mask
         beside = listing.find_picture(*(stem + ending for ending in MASK_ENDINGS))
-        if beside and self._is_mask_beside(listing, beside.name):
+        if beside and layout.mask_labels and self._is_mask_beside(listing, beside.name):
             return beside
         return layout.default_mask
 
     def _controls(self, listing: Listing, name: str, companions: CompanionFolders) -> tuple[Path, ...]:
         stem, _ = split_name(name)
-        labelled = listing.find_picture(stem + CONTROL_LABEL) if self._layout.control_labels else None
-        given = (labelled,) if labelled else find_controls(listing, stem, companions.controls, self._ledger.listings)
+        layout = self._layout
+        labelled = listing.find_picture(stem + CONTROL_LABEL) if layout.control_labels else None
+        in_folders = find_controls(listing, stem, companions.controls, self._ledger.listings, layout.numbered_controls)
+        given = (labelled,) if labelled else in_folders
         kinds = [kind for kind in self._layout.generated if not GENERATED_MASK.fullmatch(kind)]
         return given + tuple(self._generated(listing, name, kind) for kind in kinds)
 

@@ -5,8 +5,8 @@ their names pair with those of other pictures.
 """
 
 import re
-from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -45,7 +45,10 @@ class _Picture:
 
 
 class SideFolders:
-    def __init__(self, layout: Layout, metadata: Metadata, ledger: Ledger) -> None:
+    def __init__(
+        self, layout: Layout, metadata: Metadata, ledger: Ledger, read_tables: Callable[[Listing], None]
+    ) -> None:
+        self._read_tables = read_tables
         self._layout = layout
         self._metadata = metadata
         self._ledger = ledger
@@ -78,16 +81,19 @@ class SideFolders:
         by_stem: dict[str, list[_Picture]] = {}
         for other in others:
             by_stem.setdefault(other.stem, []).append(other)
-        partners = {picture: [p for stem in picture.partner_stems() for p in by_stem.get(stem, ())] for picture in own}
-        paired = [picture for picture in own if partners[picture]]
+        paired = [picture for picture in own if any(stem in by_stem for stem in picture.partner_stems())]
         is_paired = 2 * len(paired) >= min(len(own), len(others))
+        partners = {picture: _partners(picture, folder, by_stem) for picture in own[:_LOOKED_AT]}
 
         name = self._ledger.listings[folder].name
         is_mask = bool(_MASK_FOLDER.fullmatch(fold(folder.name)))
         kind = "masks" if is_mask else "control pictures"
         note = self._ledger.notes.append
 
-        if _most([self._has_own_caption(picture, partners[picture]) for picture in own[:_LOOKED_AT]]):
+        # People often copy a picture's caption to its mask or control.
+        has_own_captions = _most([self._has_own_caption(picture, found) for picture, found in partners.items()])
+        has_captions = _most([bool(self._caption(picture)) for picture in partners])
+        if has_own_captions or (has_captions and is_mask and not _look_like_masks(own)):
             if is_paired:
                 note(f"{name} is trained on, since its pictures have captions. To use them as {kind}, remove those.")
             return "samples"
@@ -97,7 +103,7 @@ class SideFolders:
             return "unused"
 
         # In hat/1.png, mask/1.png and shoes/1.png, one mask would serve two different pictures.
-        is_shared = _most([len({p.listing for p in partners[picture]}) > 1 for picture in paired])
+        is_shared = _most([len({partner.listing for partner in found}) > 1 for found in partners.values() if found])
         if is_paired and not (is_mask and is_shared and not _look_like_masks(own)):
             note(f"{name} holds {kind}, since its names pair with other pictures. To train on it, rename it.")
             return "masks" if is_mask else "controls"
@@ -113,9 +119,10 @@ class SideFolders:
     def _note_possible_pairs(self, parent: Listing, names: Sequence[str]) -> None:
         """Such as before/ and after/, with the same names, where only one has captions."""
         listings = [parent, *(self._ledger.listings[parent.folder / name] for name in names)]
-        counts = Counter(frozenset(listing.media_stems) for listing in listings if listing.media)
-        for stems in (stems for stems, count in counts.items() if count > 1):
-            alike = [listing for listing in listings if listing.media_stems == stems]
+        by_names = defaultdict(list)
+        for listing in (listing for listing in listings if listing.media):
+            by_names[frozenset(listing.media_stems)].append(listing)
+        for alike in (alike for alike in by_names.values() if len(alike) > 1):
             bare = [listing for listing in alike if not self._caption(_Picture(listing, listing.media[0]))]
             if 0 < len(bare) < len(alike):
                 self._ledger.warnings.append(
@@ -129,17 +136,25 @@ class SideFolders:
                 yield _Picture(listing, name)
 
     def _has_own_caption(self, picture: _Picture, partners: Sequence[_Picture]) -> bool:
-        """People often copy a picture's caption to its control."""
         caption = self._caption(picture)
         return bool(caption) and all(caption != self._caption(partner) for partner in partners[:_LOOKED_AT])
 
     def _caption(self, picture: _Picture) -> str:
         listing = picture.listing
-        record = self._metadata.get(listing.folder / picture.name)
+        self._read_tables(listing)
+        record = self._metadata.get(listing, picture.name)
         if record:
             return normalise(" ".join(record.row.captions))
         file = next(listing.caption_files(picture.name, self._layout.caption_suffixes), None)
         return normalise(read_text(listing.folder / file, limits.CAPTION_BYTES).content) if file else ""
+
+
+def _partners(picture: _Picture, side_folder: Path, by_stem: Mapping[str, Sequence[_Picture]]) -> list[_Picture]:
+    """The pictures that this could belong to. masks/cat/1.png belongs to cat/1.png, and not to dog/1.png."""
+    namesakes = [other for stem in picture.partner_stems() for other in by_stem.get(stem, ())]
+    folder = picture.listing.folder
+    mirrored = [other for other in namesakes if folder != side_folder and other.listing.folder.name == folder.name]
+    return mirrored or namesakes
 
 
 def _is_suggestive(name: str) -> bool:

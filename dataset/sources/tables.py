@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .. import limits
+from .listing import is_media, split_name
 from .text import parse_json
 
 # The names that a column may have. If a row has several, the first that is filled in counts.
@@ -58,6 +59,9 @@ def parse_table(path: Path, text: str, with_tags: bool) -> Table:
         content |= columns & {"tags"}
     if records and not content:
         raise NoCaptions(path, f"no column named text, caption or prompt, only {', '.join(sorted(columns))}")
+
+    if records and columns.isdisjoint(_FILE_COLUMNS):
+        raise NoCaptions(path, "no column named file_name")
 
     rows = [_row(cells, f"{path}, {place}", with_tags) for place, cells in records]
     return Table(rows, sorted(columns - content - {*_FILE_COLUMNS, *_SIZE_COLUMNS}))
@@ -117,11 +121,18 @@ def _parse_json_lines(path: Path, text: str) -> Iterator[tuple[str, _Cells]]:
 def _parse_json_object(path: Path, text: str) -> Iterator[tuple[str, _Cells]]:
     """kohya's and ai-toolkit's {"a.png": {"caption": "..."}}, and diffusion-pipe's {"a.png": ["...", "..."]}."""
     document = parse_json(text, str(path))
-    if not isinstance(document, dict):
+    if not isinstance(document, dict) or not any(map(_is_entry, document, document.values())):
         raise NoCaptions(path, "no {...} with a caption for each file name")
     for file, entry in document.items():
         cells = _cells(entry) if isinstance(entry, dict) else {"caption": entry}
         yield f"at {file[:100]!r}", {**cells, "file_name": file}
+
+
+def _is_entry(key: str, value: object) -> bool:
+    """Whether a JSON object's member is a picture with its captions. kohya's keys may have no suffix."""
+    if isinstance(value, dict):
+        return not {*_CAPTION_COLUMNS, "tags"}.isdisjoint(value)
+    return is_media(split_name(key)[1]) and isinstance(value, str | list)
 
 
 @dataclass(frozen=True)

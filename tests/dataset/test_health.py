@@ -19,7 +19,7 @@ from graft.host.encoding.prompts import Prompts
 from graft.nodes.datasets import EncodeDataset
 from graft.training.validation import hold_out
 
-NAMES = ["astronaut", "coffee", "chelsea", "rocket", "camera", "immunohistochemistry", "coins", "gravel"]
+NAMES = ["astronaut", "coffee", "chelsea", "rocket", "camera", "immunohistochemistry", "coins", "logo"]
 
 
 def photograph(name, side=128):
@@ -75,6 +75,8 @@ EDITS = {
     "brighter": lambda image: ImageEnhance.Brightness(image).enhance(1.2),
     "mirrored": ImageOps.mirror,
     "cropped": lambda image: image.crop((8, image.height / 16, 120, image.height * 15 / 16)),
+    "cropped at a corner": lambda image: image.crop((0, 0, 120, image.height * 15 / 16)),
+    "cropped below": lambda image: image.crop((0, 0, 128, image.height * 0.9)),
     "signed": lambda image: Image.composite(Image.new("RGB", image.size), image, corner(image)),
 }
 
@@ -100,8 +102,8 @@ def test_portraits_of_different_people_are_not(folder):
 
 def test_twins_are_found_among_thousands_without_comparing_all_pairs():
     rng = np.random.default_rng(0)
-    originals = rng.integers(20, 236, (3000, 3, 8, 8, 3))
-    copies = originals[:100] + rng.integers(-20, 21, (100, 3, 8, 8, 3))
+    originals = rng.integers(20, 236, (3000, 20, 20, 3))
+    copies = originals[:100] + rng.integers(-20, 21, (100, 20, 20, 3))
     sorts = twins._alike_pairs(np.concatenate([originals, copies]).astype(np.uint8))
     found = {frozenset(pair) for pairs in sorts for pair in pairs.T.tolist()}
     assert found == {frozenset((number, 3000 + number)) for number in range(100)}
@@ -109,7 +111,7 @@ def test_twins_are_found_among_thousands_without_comparing_all_pairs():
 
 @pytest.mark.parametrize("share", [0.1, 0.3, 0.5, 0.9])
 def test_twins_are_never_split_across_validation(folder, share):
-    for name, edit in zip(NAMES, [lambda image: image, *EDITS.values()], strict=False):
+    for name, edit in zip(NAMES, EDITS.values(), strict=True):
         write(folder, {f"{name}.png": photograph(name), f"more/{name}.png": edit(photograph(name))})
     data = hold_out(encode(load(resolution=32)), share)
     held_out, trained = ({e.name.rpartition("/")[2] for e in data.with_role(role)} for role in ("validation", "train"))

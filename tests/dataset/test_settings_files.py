@@ -276,3 +276,32 @@ def test_onetrainers_crop_jitter_moves_the_crop_within_the_picture(folder):
     boxes = [cut.crop.box for cut in files.plan(load(settings(folder, "OneTrainer"), resolution=64)).cuts]
     assert len(set(boxes)) == 6
     assert all(0 <= edge <= 1 for box in boxes for edge in box)
+
+
+@pytest.mark.parametrize("trainer", ["kohya", "musubi", "diffusion-pipe", "ai-toolkit"])
+def test_names_that_a_trainer_does_not_know_are_listed_and_not_used(folder, trainer):
+    strays = {"x/a.png.txt": "another caption", "x/a-masklabel.png": 1, "x/a-condlabel.png": 2}
+    write(folder, {"x/a.png": 0, "x/a.txt": "a cat"} | strays)
+    dataset = load(settings(folder, trainer))
+    assert [(item.captions, item.mask, item.controls) for item in dataset.items] == [(("a cat",), None, ())]
+    assert {skip.name for skip in dataset.skipped} == {f"set/{name}" for name in strays}
+
+
+def test_ai_toolkit_takes_one_control_from_each_folder(folder):
+    dataset = load(settings(write(folder, {"c/a.png": 1, "c/a_1.png": 2}), "ai-toolkit", control_path="c"))
+    assert [path.name for path in dataset.items[0].controls] == ["a.png"]
+
+
+def test_an_empty_subset_is_a_warning(folder):
+    (folder / "reg").mkdir(parents=True)
+    subsets = "".join(f"[[datasets.subsets]]\nimage_dir = '{name}'\n" for name in ("x", "reg"))
+    dataset = load(write(folder, {"x/a.png": 0, "d.toml": f"[[datasets]]\n{subsets}"}) / "d.toml")
+    assert dataset.warnings == ("d.toml names set/reg, which has no usable picture or video.",)
+
+
+def test_each_row_of_musubis_list_is_a_sample_and_its_paths_may_start_at_the_toml(folder):
+    rows = [json.dumps({"image_path": "x/a.png", "caption": caption}) for caption in ("add snow", "add rain")]
+    write(
+        folder, {"x/a.png": 0, "l/m.jsonl": "\n".join(rows), "d.toml": "[[datasets]]\nimage_jsonl_file = 'l/m.jsonl'"}
+    )
+    assert [item.captions for item in load(folder / "d.toml").items] == [("add snow",), ("add rain",)]

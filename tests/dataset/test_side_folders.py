@@ -118,3 +118,33 @@ def test_a_kohya_ss_project_is_read_as_kohya_reads_it(folder, root, img, reg, mo
 
 def test_folders_that_only_have_a_projects_names_are_subjects(folder):
     assert len(load(write(folder, {"img/a.png": 0, "model/b.png": 1, "log/c.png": 2})).items) == 3
+
+
+def test_grey_masks_in_the_same_subfolders_as_their_pictures_are_masks(folder):
+    grey = mask().point(lambda value: max(value, 128))
+    for animal in ("cat", "dog"):
+        write(folder, {f"images/{animal}/1.png": 0, f"images/{animal}/1.txt": animal, f"masks/{animal}/1.png": grey})
+    write(folder, {"images/a.png": 0, "images/a_mask.png": grey})
+    assert read(load()) == {
+        "images/a.png": ["images/a_mask.png"],
+        **{f"images/{animal}/1.png": [f"masks/{animal}/1.png"] for animal in ("cat", "dog")},
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "template"),
+    [
+        ("mask", "metadata.csv", "file_name,text\n1.png,a {}"),
+        ("control", "metadata.csv", "file_name,text\n1.png,a {}"),
+        ("mask", "1.txt", "ohwx"),
+    ],
+)
+def test_a_subject_may_have_its_captions_in_a_table_or_share_them(folder, name, file, template):
+    for subject in ("hat", name):
+        write(folder / subject, {"1.png": 0, file: template.format(subject)})
+    assert read(load()) == {"hat/1.png": [], f"{name}/1.png": []}
+
+
+@pytest.mark.parametrize(("name", "items"), [("1000_ohwx", 1), ("2024_trip", 2)])
+def test_a_project_is_known_by_any_repeats_but_a_year(folder, name, items):
+    assert len(load(write(folder, {f"img/{name}/a.png": 0, "output/sample/s.png": 1})).items) == items

@@ -115,7 +115,8 @@ def test_a_table_gives_the_same_captions_however_it_was_saved(folder, name, cont
         ("metadata.csv", "file_name,text\na.png,cat\na.png,dog", "line 2 and .*line 3 say different"),
         ("metadata.jsonl", "\n{“file_name”: “a.png”}", "line 2, is not JSON"),
         ("metadata.jsonl", '{"file_name": "a.png", "text": ["a", 2]}', "line 1: .*be text"),
-        ("metadata.jsonl", '{"text": "cat"}', "line 1 has no file_name"),
+        ("metadata.jsonl", '{"text": "cat"}', "no column named file_name"),
+        ("metadata.jsonl", '{"file_name": "a.png", "text": "cat"}\n{"text": "dog"}', "line 2 has no file_name"),
     ],
 )
 def test_an_ambiguous_table_is_a_message_naming_file_and_cause(folder, name, content, message):
@@ -134,6 +135,8 @@ def test_a_row_whose_file_is_missing_is_listed(folder):
         ("metadata.csv", "file_name,label\na.png,3", "no column named text"),
         ("metadata.csv", "id;rating\n1;5", "no header row"),
         ("metadata.jsonl", '{"file_name": "a.png", "objects": {"bbox": [[1, 2, 3, 4]]}}', "no column named text"),
+        ("metadata.jsonl", '{"id": 1, "prompt": "cat"}', "no column named file_name"),
+        ("captions.json", '{"version": 1, "images": [{"id": 1}]}', "a caption for each file name"),
         ("captions.json", "[1, 2]", "a caption for each file name"),
     ],
 )

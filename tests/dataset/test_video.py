@@ -133,6 +133,32 @@ def test_a_lossless_cut_gives_the_frames_that_decode(folder, codec, options, nam
     assert found == pytest.approx(expected, abs=1)
 
 
+def test_frames_keep_their_order_in_an_mp4_that_was_copied_from_an_avi(folder):
+    write_frames(folder.parent / "old.avi", numbered(41), 16, options={"bf": "2", "b_strategy": "0", "crf": "4"})
+    folder.mkdir()
+
+    def in_stored_order(number, packet):
+        packet.pts = packet.dts
+        return True
+
+    remux(folder.parent / "old.avi", folder / "a.mp4", in_stored_order)
+    with av.open(str(folder / "a.mp4")) as container:
+        expected = numbers([frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)])
+    (clip,) = clips()
+    assert numbers(clip) == pytest.approx(expected, abs=1)
+    assert len({frame.tobytes() for frame in clip}) > 35
+
+
+def test_frames_of_another_shape_are_cropped_and_not_stretched(folder):
+    photograph = files.picture(size=(64, 96))
+    for name, frame in (("1.ts", photograph.crop((0, 24, 64, 72))), ("2.ts", photograph)):
+        write_frames(folder.parent / name, [np.asarray(frame)] * 9, options={"crf": "1"})
+    write(folder, {"a.ts": (folder.parent / "1.ts").read_bytes() + (folder.parent / "2.ts").read_bytes()})
+    (clip,) = clips()
+    assert len(clip) == 17
+    assert np.abs(clip[-1].astype(int) - clip[0]).mean() < 4
+
+
 def test_a_download_that_was_cut_short_gives_the_frames_that_it_has(folder):
     write_video(folder / "a.mkv", 81)
     content = (folder / "a.mkv").read_bytes()
@@ -184,7 +210,7 @@ def test_a_whole_video_can_be_cut_into_clips(folder):
     assert len({example.variants[0].visual.load()["latent"].sum().item() for example in examples}) == 3
 
 
-@pytest.mark.parametrize("degrees", [0, 90, 180, -90])
+@pytest.mark.parametrize("degrees", [0, 10, 90, 180, -90])
 @pytest.mark.parametrize("mirrored", [False, True])
 def test_a_phones_video_is_turned_and_mirrored_as_it_says(folder, degrees, mirrored):
     stored = np.asarray(files.picture(size=(64, 48)))
@@ -226,11 +252,14 @@ def test_interlaced_video_has_no_comb(folder, name, codec, options):
     assert comb(clip) < comb(woven) / 10
 
 
-def test_a_transparent_video_is_laid_on_white(folder):
+@pytest.mark.parametrize(
+    ("name", "codec", "pixel_format"), [("a.mov", "png", "rgba"), ("a.webm", "libvpx-vp9", "yuva420p")]
+)
+def test_a_transparent_video_is_laid_on_white(folder, name, codec, pixel_format):
     pixels = np.zeros((48, 64, 4), np.uint8)
     pixels[:, :32] = (200, 0, 0, 255)
-    write_frames(folder / "a.mov", [av.VideoFrame.from_ndarray(pixels, "rgba")], codec="png", pix_fmt="rgba")
-    assert clips()[0][0][0, [0, -1]].tolist() == [[200, 0, 0], [255, 255, 255]]
+    write_frames(folder / name, [av.VideoFrame.from_ndarray(pixels, "rgba")], codec=codec, pix_fmt=pixel_format)
+    assert np.abs(clips()[0][0][0, [0, -1]] - np.array([[200, 0, 0], [255, 255, 255]])).max() <= 3
 
 
 def test_what_is_no_video_or_cannot_be_encoded_is_skipped_and_listed(folder):

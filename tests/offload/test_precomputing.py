@@ -48,7 +48,7 @@ def test_a_layer_that_trains_or_follows_one_that_does_is_not_computed_ahead(gpu)
     assert len(precomputed("flux", gpu.device, adapter=AdapterSettings(include="qkv, img_mod"))) == 4
 
 
-@pytest.mark.parametrize("batch_size", [1, 2])
+@pytest.mark.parametrize("batch_size", [*kit.slow(1), 2])
 @pytest.mark.parametrize("family", ["flux", *kit.slow("qwen_image")])
 def test_their_weights_are_sent_once_for_many_steps_and_the_file_is_the_same(
     family, batch_size, gpu, uses, monkeypatch, caplog

@@ -21,6 +21,12 @@ CHANGES = {
     "costume": ["Now trained on: costume/mask/1.png.", "The mask, from mask/1.png to none"],
     "controls": ["Control pictures, from control/1.png to control/1.png + control/1_1.png"],
     "trigger": ['The caption, from "por la mañana" to "Ana, por la mañana": trigger/a.png.'],
+    "epochs": ["Repeats, from 8 to 1"],  # its one epoch stays four steps long
+    "project": [
+        "No longer trained on: project/model/sample/s.png.",
+        "from train to regularisation: project/reg/1_man/r.png.",
+    ],
+    "dropped": ["Now trained on: dropped/b.avi."],
     "exif": ["Now trained on: exif/b.jpg."],
     "frame_rate": ["17 frames at 30 fps to 1 x 32x32, 9 frames at 16 fps", "decoded as a player shows them"],
     "musubi": ["from 1 x 32x32, 5 frames at 30 fps to 2 x 32x32, 5 frames at 30 fps"],

@@ -282,7 +282,7 @@ def as_stored_by_0_1_0(base, **added):
 
 
 @pytest.mark.parametrize("algorithm", ["LoRA", *kit.slow("LoHa", "LoKr")])
-@pytest.mark.parametrize("family", ["sd15", "cogvideox"])
+@pytest.mark.parametrize("family", ["sd15", *kit.slow("cogvideox")])
 def test_a_run_from_0_1_0_continues_with_the_layers_and_scales_that_it_had(family, algorithm, base, monkeypatch):
     settings = AdapterSettings(layers="attention", alpha=2, conv_rank=1 if family == "sd15" else 0, factor=2)
     run = functools.partial(kit.train, kit.model(family), kit.data(family), algorithm=algorithm, adapter=settings)

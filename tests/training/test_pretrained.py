@@ -100,7 +100,8 @@ def test_each_algorithm_lowers_the_loss_and_the_stock_loader_gives_what_was_trai
     assert kit.distance(kit.stock_denoised(kit.apply_adapter(model, file), sample, noisy, 1.0), trained) < effect / 100
 
 
-@pytest.mark.parametrize("algorithm", kit.slow_but(["LoRA"], ALGORITHMS))
+@pytest.mark.slow
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_through_the_nodes_each_algorithm_learns_from_a_folder_and_load_lora_reads_it(algorithm, server):
     steps = 120 if algorithm == "LoHa" else 60  # a product of four small factors starts slowly
     server.run(training(server, algorithm, algorithm=algorithm, steps=steps))

@@ -53,7 +53,7 @@ def conditioning(clip, prompt):
     return kit.flat([tokens, extras["pooled_output"]])
 
 
-@pytest.mark.parametrize("family", ["flux", "sdxl"])
+@pytest.mark.parametrize("family", [*kit.slow("flux"), "sdxl"])
 def test_gradients_reach_the_token_and_the_adapters_exactly_and_each_sample_keeps_its_own_text(family, gpu):
     setup = Setup(family, gpu.device)
     with kit.job(setup.model, setup.data, setup.text(), rank=2, batch_size=2) as job:
@@ -119,7 +119,9 @@ def test_an_encoder_that_does_not_train_reads_each_caption_once(gpu):
 
 
 @pytest.mark.parametrize(
-    "optimizer", [{"ema": 0}, {"optimizer": "Prodigy"}, {"optimizer": "schedule-free AdamW", "ema": 0}], ids=str
+    "optimizer",
+    [*kit.slow({"ema": 0}, {"optimizer": "Prodigy"}), {"optimizer": "schedule-free AdamW", "ema": 0}],
+    ids=str,
 )
 def test_resume_is_exact_before_at_and_after_the_stop(optimizer):
     setup = Setup()

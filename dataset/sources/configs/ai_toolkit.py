@@ -7,7 +7,7 @@ from ... import limits
 from ...items import Item
 from ...rules import CaptionRules, Clipping, Colour, Framing, MaskRules, Rules, TagDropout
 from ..folders import scan_folder, scan_table
-from ..layout import Layout
+from ..layout import BARE, Layout
 from ..samples import MissingControl
 from .section import Section
 
@@ -68,7 +68,7 @@ def _read_dataset(dataset: Section, job_trigger: str) -> list[Item]:
     sources = [dataset.path("folder_path", path, is_folder=None) for path in written]
     given = _given_options(dataset, job_trigger)
     # It adds a mirrored copy of each picture.
-    repeats = dataset.take_count("num_repeats", 1, limits.REPEATS) * (2 if given.get("flip") else 1)
+    repeats = dataset.take_repeats("num_repeats") * (2 if given.get("flip") else 1)
     resolutions = dataset.take_list("resolution", int)
     layout = _layout(dataset)
     step = dataset.take_count("bucket_tolerance", 1, limits.RESOLUTION)
@@ -91,7 +91,7 @@ def _read_dataset(dataset: Section, job_trigger: str) -> list[Item]:
                 found = scan(source, options, replace(layout, rules=rules), dataset.ledger)
             except MissingControl as error:
                 raise dataset.error(str(error)) from None
-            dataset.require_items(found, source)
+            dataset.warn_if_empty(found, source)
             items += found
     return items
 
@@ -125,11 +125,10 @@ def _layout(dataset: Section) -> Layout:
     masks = MaskRules(invert=dataset.take("invert_mask", bool, False), floor=dataset.take_share("mask_min_value"))
     clipping = _clipping(dataset)
     suffixes = dataset.take_caption_suffix("caption_ext", (".txt",))
-    return Layout(
+    return replace(
+        BARE,
         reader="ai-toolkit",
         rules=Rules(captions, clipping=clipping, masks=masks),
-        kohya_names=False,
-        tables=(),
         videos=clipping is not None,
         caption_suffixes=dataset.take_caption_suffix("caption_type", suffixes),  # its earlier name
         masks=dataset.take_folder("mask_path"),

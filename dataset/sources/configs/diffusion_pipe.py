@@ -1,6 +1,7 @@
 """diffusion-pipe's dataset TOML."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from ... import limits
 from ...items import Item
 from ...rules import CaptionRules, Clipping, Framing, MaskRules, Rules
 from ..folders import scan_folder
-from ..layout import Layout
+from ..layout import BARE
 from .section import Section, side_of_square
 
 _DEFAULTS = {"caption_dropout": 0, "upscale": True, "keep_tags": 0}
@@ -34,7 +35,7 @@ def _read_directory(directory: Section) -> list[Item]:
     shuffles = directory.take("cache_shuffle_num", int, 0) or int(shuffle_tags)
     # Each shuffle of each caption is a sample of its own.
     samples = directory.check_count("cache_shuffle_num", shuffles or 1, _MOST_SHUFFLES)
-    repeats = samples * directory.take_count("num_repeats", 1, limits.REPEATS)
+    repeats = samples * directory.take_repeats("num_repeats")
     delimiter = directory.take_separator("cache_shuffle_delimiter", ", ")
     captions = CaptionRules(
         keep_line_breaks=True,
@@ -60,14 +61,13 @@ def _read_directory(directory: Section) -> list[Item]:
     items = []
     for side in sides:
         shapes = tuple((side * math.sqrt(aspect), side / math.sqrt(aspect)) for aspect in aspects)
-        layout = Layout(
+        layout = replace(
+            BARE,
             reader="diffusion-pipe",
             rules=Rules(captions, Framing(shapes), Clipping("longest", clip_lengths), MaskRules(red_only=True)),
             subfolders=False,
-            kohya_names=False,
             tables=("captions.json",),
             videos=bool(clip_lengths),
-            caption_suffixes=(".txt",),
             needs_caption=needs_caption,
             repeats_per_caption=True,
             masks=masks,
@@ -76,7 +76,7 @@ def _read_directory(directory: Section) -> list[Item]:
         )
         given = {"resolution": side} | ({"shuffle_tags": True} if shuffles else {})
         items += scan_folder(folder, directory.options(_DEFAULTS, given, repeats), layout, directory.ledger)
-    directory.require_items(items, folder)
+    directory.warn_if_empty(items, folder)
     return items
 
 

@@ -11,7 +11,8 @@ from ...media.buckets import Size
 from ...rules import CaptionRules, Framing, MaskRules, Rules, TagDropout
 from .. import kohya_folders
 from ..folders import scan_folder, scan_table
-from ..layout import Layout
+from ..layout import BARE, Layout
+from ..metadata import TableRules
 from . import musubi
 from .section import Section, side_of_square
 
@@ -89,12 +90,14 @@ def _read_subset(subset: Section, seen: set[Path]) -> list[Item]:
     seen.add(source)
 
     if table:
-        items = scan_table(table, options, layout, subset.ledger, start=folder, with_tags=not is_musubi)
+        starts = (folder,) if folder else (table.parent, subset.file.parent)
+        table_rules = TableRules(starts, is_kohyas=not is_musubi, repeats_files=is_musubi)
+        items = scan_table(table, options, replace(layout, table_rules=table_rules), subset.ledger)
     else:
         items = scan_folder(source, options, layout, subset.ledger)
         _note_readings(subset, source, items)
-    subset.require_items(items, source)
-    return _split_off(items, split, seed) if split and options.role == "train" else items
+    subset.warn_if_empty(items, source)
+    return _split_off(items, split, seed) if items and split and options.role == "train" else items
 
 
 def _given_options(subset: Section) -> dict[str, object]:
@@ -127,18 +130,18 @@ def _layout(subset: Section, is_musubi: bool, size: Size) -> Layout:
     rules = Rules(
         _caption_rules(subset, is_musubi), _framing(subset, is_musubi, size), clipping, MaskRules(red_only=True)
     )
-    return Layout(
+    return replace(
+        BARE,
         reader="musubi-tuner" if is_musubi else "kohya",
         rules=rules,
         subfolders=False,
-        kohya_names=False,
-        tables=(),
         pictures="video_directory" not in subset,
         videos=clipping is not None,
         # kohya's default is .caption, but most people give it .txt on its command line.
         caption_suffixes=subset.take_caption_suffix("caption_extension", (".caption", ".txt")),
         needs_caption="image_directory" in subset and "caption_extension" in subset,
         masks=masks,
+        numbered_controls=True,
         controls=(controls,) if controls else subset.layout.controls,
     )
 

@@ -1,12 +1,12 @@
 """OneTrainer's concepts: a concepts.json, or a training configuration that holds them."""
 
+from dataclasses import replace
 from typing import Literal
 
-from ... import limits
 from ...items import Item
 from ...rules import CaptionRules, Framing, Rules, TagDropout
 from ..folders import scan_folder
-from ..layout import Layout
+from ..layout import BARE
 from .section import Section, side_of_square
 
 _DEFAULTS = {"caption_dropout": 0, "caption_lines": "each", "upscale": True}
@@ -53,8 +53,8 @@ def _read_concept(concept: Section, document: Section) -> list[Item]:
     text.refuse({"caps_randomize_enable": False, "caps_randomize_lowercase": False})
 
     folder = concept.take_folder("path")
-    old_repeats = concept.take_count("repeats", 1, limits.REPEATS)  # its earlier name
-    repeats = concept.take_count("balancing", old_repeats, limits.REPEATS)
+    old_repeats = concept.take_repeats("repeats")  # its earlier name
+    repeats = concept.take_repeats("balancing", old_repeats)
     given = _role(concept) | _resolution(image)
     given |= image.take_options({"enable_random_flip": "flip"})
     given |= text.take_options({"enable_tag_shuffling": "shuffle_tags", "keep_tags_count": "keep_tags"})
@@ -65,13 +65,11 @@ def _read_concept(concept: Section, document: Section) -> list[Item]:
     text.pass_over(["prompt_path"])
     delimiter = text.take_separator("tag_delimiter", ",")
     captions = CaptionRules(separator=delimiter, joiner=f"{delimiter} ", dropout=_tag_dropout(text, delimiter))
-    layout = Layout(
+    layout = replace(
+        BARE,
         reader="OneTrainer",
         rules=Rules(captions, Framing(jitter=image.take("enable_crop_jitter", bool, True))),
         subfolders=concept.take("include_subdirectories", bool, False),
-        kohya_names=False,
-        tables=(),
-        caption_suffixes=(".txt",),
         shared_caption=text.take_file("prompt_path") if source == "concept" else None,
         name_as_caption=source == "filename",
         mask_labels=document.take("masked_training", bool, True),
@@ -84,7 +82,7 @@ def _read_concept(concept: Section, document: Section) -> list[Item]:
         raise concept.error(f"a concept has no {'prompt_path' if folder else 'path'}.")
 
     items = scan_folder(folder, concept.options(_DEFAULTS, given, repeats), layout, concept.ledger)
-    concept.require_items(items, folder)
+    concept.warn_if_empty(items, folder)
     return items
 
 

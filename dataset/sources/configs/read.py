@@ -1,6 +1,7 @@
 """Parses a settings file, and tells from its shape which trainer it is for."""
 
 import tomllib
+from dataclasses import replace
 from pathlib import Path
 
 import yaml
@@ -11,6 +12,7 @@ from ...options import Options
 from ..folders import scan_table
 from ..layout import Layout
 from ..ledger import Ledger
+from ..metadata import TableRules
 from ..text import parse_json
 from . import ai_toolkit, diffusion_pipe, kohya, onetrainer
 from .section import Section
@@ -38,7 +40,7 @@ def read_settings(file: Path, base: Options, layout: Layout, ledger: Ledger) -> 
     if "datasets" in keys:
         return kohya.read(section)
     if is_json:
-        return scan_table(file, base, layout, ledger, with_tags=True)
+        return scan_table(file, base, replace(layout, table_rules=TableRules(is_kohyas=True)), ledger)
     raise ValueError(
         f"{file} has no [[datasets]] or [[directory]] section. Choose the dataset's file, not the training settings."
     )

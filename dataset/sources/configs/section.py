@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ... import limits
-from ...items import Item, nothing_usable
+from ...items import Item
 from ...media.buckets import Size
 from ...options import Options
 from ..layout import Layout
@@ -87,6 +87,14 @@ class Section:
 
     def take_count(self, key: str, default: int, most: int) -> int:
         return self.check_count(key, self.take(key, int, default), most)
+
+    def take_repeats(self, key: str, default: int = 1) -> int:
+        repeats = self.take(key, float, float(default))
+        if repeats % 1:
+            raise self.error(
+                f"{key} is {repeats}, but Graft's repeats are whole numbers. Scale them all until they are."
+            )
+        return self.check_count(key, int(repeats), limits.REPEATS)
 
     def check_count(self, key: str, count: int, most: int) -> int:
         if not 1 <= count <= most:
@@ -180,12 +188,10 @@ class Section:
                 self.note(f"it sets `{widget}` itself, so Load Dataset's is not used there.")
         return options
 
-    def require_items(self, items: Sequence[Item], source: Path) -> None:
+    def warn_if_empty(self, items: Sequence[Item], source: Path) -> None:
         if not items:
             name = self.ledger.roots.name(source)
-            left = self.ledger.close([])
-            skipped = [skip for skip in left.skipped if source.is_file() or skip.name.startswith(f"{name}/")]
-            raise nothing_usable(f"{name}, which {self.file.name} names", skipped, left.warnings)
+            self.ledger.warnings.append(f"{self.file.name} names {name}, which has no usable picture or video.")
 
 
 def side_of_square(size: Size) -> int:
