@@ -134,7 +134,7 @@ def datasets(arguments: argparse.Namespace) -> None:
 
 def videos(arguments: argparse.Namespace) -> None:
     rows = []
-    for name, (frames, stride) in product(("a.avi", "a.mts"), ((340, 17), (3400, 17), (3400, 170))):
+    for name, (frames, stride) in product(("a.avi", "a.mts"), ((170, 17), (1700, 17), (1700, 170))):
         with tempfile.TemporaryDirectory() as folder:
             isolated("encoding", "make_video", folder, name, frames, stride)
             seconds, peak, clips = isolated("encoding", "time_video", folder)

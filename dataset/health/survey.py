@@ -9,10 +9,10 @@ from ..keys import pixels_key
 from ..media.cuts import Cut, Progress, Unusable
 from ..media.decode import Decoded, decode_cuts
 from ..media.plan import Plan
-from .traits import Traits, measure_traits
+from .traits import THUMBNAIL_SIDE, Traits, measure_traits
 from .twins import find_twins
 
-_QUESTION = "traits"  # stored in the cache's index
+_QUESTION = f"traits {THUMBNAIL_SIDE}"  # stored in the cache's index
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Survey:
             {cut: self._failures[key] for cut, key in self._keys.items() if key in self._failures}
         )
         traits = {cut: Traits(*self._cache.recall(_QUESTION, self._keys[cut])) for cut in plan.cuts}
-        return _with_twins_held_out(Findings(plan, traits, find_twins(plan.cuts, traits)))
+        return _with_twins_held_out(Findings(plan, traits, find_twins(plan.cuts, traits, self._cache)))
 
 
 def _with_twins_held_out(findings: Findings) -> Findings:

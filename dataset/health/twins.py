@@ -10,9 +10,11 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
+from ..cache import Cache, key_of
 from ..media.cuts import Cut
 from .traits import THUMBNAIL_SIDE, Traits
 
+_QUESTION = "twins"  # stored in the cache's index
 # The correlation of two thumbnails' gradients. Aligned portraits of different people reach 0.88.
 _ALIKE = 0.92
 _FLAT = 20  # a thumbnail whose gradient has a smaller norm shows nothing to compare
@@ -34,7 +36,7 @@ _NEIGHBOURS = 8
 _BLOCK = 4096  # thumbnails that are compared at a time
 
 
-def find_twins(cuts: Sequence[Cut], traits: Mapping[Cut, Traits]) -> list[list[Cut]]:
+def find_twins(cuts: Sequence[Cut], traits: Mapping[Cut, Traits], cache: Cache) -> list[list[Cut]]:
     """Groups of files that show the same, each by its first cut. A slider's opposites are meant to be alike."""
     firsts: dict[tuple[str, str], Cut] = {}
     for cut in cuts:
@@ -44,16 +46,24 @@ def find_twins(cuts: Sequence[Cut], traits: Mapping[Cut, Traits]) -> list[list[C
     if len(files) < 2:
         return []
 
-    # Files with the same bytes start in one group, and each pair joins two groups.
+    # The search takes a millisecond a picture, and most edits of a dataset are to its captions.
+    key = key_of([(cut.media.digest, traits[cut].encoded_thumbnail) for cut in files])
+    labels = cache.recall(_QUESTION, key) or _group_numbers(files, traits)
+    cache.record(_QUESTION, key, labels)
+
+    members = defaultdict(list)
+    for label, cut in zip(labels, files, strict=True):
+        members[label].append(cut)
+    return [group for group in members.values() if len(group) > 1]
+
+
+def _group_numbers(files: Sequence[Cut], traits: Mapping[Cut, Traits]) -> list[int]:
+    """Files with the same bytes start in one group, and each pair that is alike joins two groups."""
     _, labels = np.unique([cut.media.digest for cut in files], return_inverse=True)
     for first, second in _alike_pairs([traits[cut].thumbnail for cut in files]):
         links = coo_array((np.ones(len(first), bool), (labels[first], labels[second])), shape=(len(files),) * 2)
         labels = connected_components(links, directed=False)[1][labels]
-
-    members = defaultdict(list)
-    for label, cut in zip(labels.tolist(), files, strict=True):
-        members[label].append(cut)
-    return [group for group in members.values() if len(group) > 1]
+    return labels.tolist()
 
 
 def _alike_pairs(thumbnails: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
