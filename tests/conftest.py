@@ -80,7 +80,7 @@ def base():
     path = Path(BASE.name)
     for name in ("input", "output", "user", "datasets", "temp"):
         shutil.rmtree(path / name, ignore_errors=True)
-        (path / name).mkdir()
+        (path / name).mkdir(exist_ok=True)  # on Windows, the lock of data that is still alive stays
     return path
 
 
