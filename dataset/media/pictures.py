@@ -16,6 +16,7 @@ from torch import Tensor
 
 from .. import limits
 from ..rules import WHITE, Colour
+from ..stamps import stamp
 from .buckets import WHOLE_PICTURE, Box, Size
 
 # Pillow recognises these formats, but renders them with another program or not at all.
@@ -65,6 +66,11 @@ def is_animated(path: Path) -> bool:
 
 def looks_like_mask(path: Path) -> bool:
     """Whether a picture has no colour, and is mostly two flat tones. False if it cannot be read."""
+    return _looks_like_mask(path, tuple(stamp(path)))
+
+
+@lru_cache(100_000)  # a folder is read again each time that its workflow is queued
+def _looks_like_mask(path: Path, file_stamp: tuple[int, ...]) -> bool:
     try:
         colours, _ = decode(path, WHOLE_PICTURE, (_GLANCE_SIDE, _GLANCE_SIDE), background=(0, 0, 0))
     except Exception:  # decoders raise all kinds

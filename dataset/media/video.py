@@ -110,7 +110,7 @@ def _usual_rate(times: Sequence[float], declared: float, tick_seconds: float) ->
     if not len(gaps):
         return declared
     median = np.quantile(gaps, 0.5, method="lower")
-    usual = gaps[np.abs(gaps - median) <= max(median / 2, 0)]
+    usual = gaps[np.abs(gaps - median) <= median / 2]
     rate = 1 / float(usual.mean())
     rounding = max(tick_seconds / float(usual.sum()), 1e-4)  # relative
     for candidate in (declared, round(rate)):

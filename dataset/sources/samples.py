@@ -98,13 +98,12 @@ class Samples:
     def _is_mask_beside(self, listing: Listing, name: str) -> bool:
         """Such as a_mask.png beside a.png, if it has no caption and looks like a mask."""
         stem, _ = split_name(name)
-        if not stem.lower().endswith(MASK_ENDINGS) or not listing.has_media(stem[: -len(MASK_ENDINGS[0])]):
+        layout = self._layout
+        if not (layout.mask_labels and stem.lower().endswith(MASK_ENDINGS)):
             return False
-        path = listing.folder / name
-        has_caption = self._metadata.get(listing, name) or any(
-            listing.caption_files(name, self._layout.caption_suffixes)
-        )
-        if has_caption or not looks_like_mask(path):
+        has_partner = listing.has_media(stem[: -len("_mask")])
+        has_caption = self._metadata.get(listing, name) or any(listing.caption_files(name, layout.caption_suffixes))
+        if has_caption or not (has_partner and looks_like_mask(listing.folder / name)):
             return False
         self._ledger.notes.append(
             f"In {listing.name}, flat grey pictures whose names end in mask count as masks. "
@@ -162,7 +161,7 @@ class Samples:
         if mask:
             return mask
         beside = listing.find_picture(*(stem + ending for ending in MASK_ENDINGS))
-        if beside and layout.mask_labels and self._is_mask_beside(listing, beside.name):
+        if beside and self._is_mask_beside(listing, beside.name):
             return beside
         return layout.default_mask
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Literal
 
 from .. import limits
 from ..captions.lines import normalise
@@ -48,10 +49,10 @@ class SideFolders:
     def __init__(
         self, layout: Layout, metadata: Metadata, ledger: Ledger, read_tables: Callable[[Listing], None]
     ) -> None:
-        self._read_tables = read_tables
         self._layout = layout
         self._metadata = metadata
         self._ledger = ledger
+        self._read_tables = read_tables  # puts a folder's tables into `metadata`
 
     def sort(self, parent: Listing, inherited: CompanionFolders) -> tuple[CompanionFolders, list[str]]:
         """The folders of masks and controls for `parent` and below, and the names of the subfolders to train on."""
@@ -73,8 +74,8 @@ class SideFolders:
         self._note_possible_pairs(parent, [name for name in names if name not in candidates])
         return CompanionFolders(tuple(masks), tuple(controls)), names
 
-    def _decide(self, folder: Path, others: Sequence[_Picture]) -> str:
-        """One of "samples", "masks", "controls" and "unused"."""
+    def _decide(self, folder: Path, others: Sequence[_Picture]) -> Literal["samples", "masks", "controls", "unused"]:
+        """`others` are the pictures that the folder's could belong to."""
         own = list(self._pictures(folder))
         if not own or not others:
             return "samples"
