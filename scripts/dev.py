@@ -33,6 +33,7 @@ NEED_JAVASCRIPT_TOOLS = {"lint", "test"}
 
 def main() -> None:
     arguments = parse_arguments()
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each process compiles PyTorch and ComfyUI again
     python = Path(sys.executable) if arguments.no_setup else set_up(arguments.command)
     match arguments.command:
         case "lint":

@@ -94,7 +94,8 @@ def _install_requirements(python: Path, requirements: set[str]) -> None:
 
 
 def _pip_install(python: Path, *arguments: str | Path) -> None:
-    subprocess.run([python, "-m", "pip", "install", "--quiet", "--quiet", *arguments], check=True)
+    # Most of what is installed is never imported, and Python compiles the rest when it is.
+    subprocess.run([python, "-m", "pip", "install", "--quiet", "--quiet", "--no-compile", *arguments], check=True)
 
 
 def prepare_javascript_tools(python: Path) -> None:

@@ -34,6 +34,7 @@ def test_launches_and_copies_hide_behind_computing_until_the_host_waits():
 
 
 @pytest.mark.skipif(not standin.POSSIBLE, reason="traces on the stand-in")
+@pytest.mark.slow
 def test_a_traced_run_chooses_8_bits_by_the_cards_prices():
     step = isolated("modelled.runs", "step", "flux-wide", "RTX 3060", [1024], {})
     assert "layers in 8-bit arithmetic" in step["plan"]

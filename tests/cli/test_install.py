@@ -57,6 +57,7 @@ def test_no_requirement_has_a_version_that_could_move_one_of_comfyuis():
     theirs = {
         re.match(r"[\w-]*", line)[0].lower() for line in (COMFYUI / "requirements.txt").read_text("utf-8").splitlines()
     }
+    theirs |= {"charset-normalizer", "regex"}  # through requests and transformers
     assert set(lines) - theirs == {"prodigyopt", "schedulefree", "nvidia-ml-py"}
 
 

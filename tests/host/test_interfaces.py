@@ -78,7 +78,7 @@ CHANGES = {
 }
 
 
-@pytest.mark.parametrize("what", CHANGES)
+@pytest.mark.parametrize("what", kit.slow_but(["a function"], CHANGES))
 def test_a_changed_comfyui_gets_one_message_and_the_other_nodes_still_work(what, tmp_path):
     """A pack that loads ahead of Graft makes the change."""
     (first := tmp_path / "first/custom_nodes").mkdir(parents=True)

@@ -149,7 +149,7 @@ def test_pictures_and_latents_from_comfyuis_own_dataset_nodes_train(server):
 
 def test_a_missing_folder_is_an_error_that_says_where_graft_looked(server):
     with pytest.raises(
-        RuntimeError, match=r"(?s)GraftLoadDataset: Could not find nowhere.*datasets.nowhere.*input.nowhere"
+        RuntimeError, match=r"GraftLoadDataset: Could not find nowhere in ComfyUI's datasets or input folder"
     ):
         server.run(photographs("nowhere") | {"train": train("never")})
 

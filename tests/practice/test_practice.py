@@ -34,6 +34,7 @@ def test_each_algorithm_learns_the_concept_at_its_default_rate(algorithm):
 
 
 @kit.needs_muon
+@pytest.mark.slow
 def test_the_pretraining_script_makes_a_model_that_loads_and_the_shipped_dataset(tmp_path, monkeypatch):
     changes = {
         "VAE_STEPS": 2,

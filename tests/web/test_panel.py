@@ -40,7 +40,7 @@ def show_train_node(page):
     }""")
 
 
-@pytest.mark.parametrize("vue", [False, True], ids=["canvas", "vue"])
+@pytest.mark.parametrize("vue", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["canvas", "vue"])
 def test_the_panel_updates_obeys_its_buttons_and_keeps_text_as_text(vue, server, chromium):
     name = f"../{HOSTILE}{vue}"
     graph = graphs.training(name, steps=10**6, save_every=0, validation_share=0.05)
@@ -141,7 +141,7 @@ def test_the_routes_reach_only_run_folders(server):
     assert server.post("/graft/press?run=plain&button=finish").status_code == 404
 
 
-@pytest.mark.parametrize("vue", [False, True], ids=["canvas", "vue"])
+@pytest.mark.parametrize("vue", [pytest.param(False, marks=pytest.mark.slow), True], ids=["canvas", "vue"])
 def test_adapter_settings_show_only_what_the_algorithm_uses(vue, server, chromium):
     graph = graphs.training("x", adapter=["adapter", 0]) | {"adapter": node("GraftAdapterSettings", factor=4)}
     page = editor.open_editor(chromium, server, vue)
