@@ -84,6 +84,12 @@ def abridge(lines: Sequence[str], max_lines: int = 5) -> str:
     return "\n".join(shown)
 
 
+def first_names(names: Sequence[str], shown: int) -> str:
+    """The first names of a list on one line, and how many more there are."""
+    line = ", ".join(names[:shown])
+    return f"{line} and {len(names) - shown} more" if len(names) > shown else line
+
+
 def nothing_usable(where: str, skipped: Sequence[Skip], warnings: Sequence[str] = ()) -> ValueError:
     """The error for a dataset that has no items left."""
     reasons = abridge([*warnings, *(skip.message for skip in sorted(skipped, key=lambda skip: skip.expected))])

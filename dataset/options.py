@@ -95,6 +95,10 @@ class Options(BaseModel):
         """With another trainer's defaults in the fields that the user has left alone."""
         return self.changed(where, **{**defaults, **self.chosen()})
 
+    def held_out(self) -> Self:
+        """For a picture that is moved to validation, where each is scored once."""
+        return self.model_copy(update={"role": "validation", "repeats": 1})
+
     def changed(self, where: str, **changes: object) -> Self:
         """A validated copy with some fields changed. `where` names the file or node to blame in an error."""
         try:

@@ -88,12 +88,12 @@ def prepare_job(
 
 def _hold_out(data: Data, settings: TrainSettings, sources: Sources, distributed: DistributedState) -> Recognition:
     """Near-duplicates stay on one side. But a run keeps its split, and release 0.1.0 paid them no regard."""
-    twins_together = True
     if settings.validation_share and any(example.twin_of for example in data.examples):
         earlier = Recognition(hold_out(data, settings.validation_share, twins_together=False), settings, sources)
         is_stored = distributed.rank == 0 and RunStore().started(file_name(settings.name), earlier) is not None
-        twins_together = distributed.broadcast(not is_stored)
-    return Recognition(hold_out(data, settings.validation_share, twins_together), settings, sources)
+        if distributed.broadcast(is_stored):
+            return earlier
+    return Recognition(hold_out(data, settings.validation_share, twins_together=True), settings, sources)
 
 
 def _size_classes(model: TrainableModel, data: Data) -> list[SizeClass]:

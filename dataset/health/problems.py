@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 
 from ..captions.texts import training_captions
-from ..items import Item
+from ..items import Item, first_names
 from ..media.cuts import Cut
 from .survey import Findings
 
@@ -49,9 +49,7 @@ def _long_captions(files: Sequence[Cut], overflow: Overflow) -> Iterator[str]:
 
 
 def _twins(group: Sequence[Cut]) -> str:
-    names = ", ".join(cut.item.name for cut in group[:_SHOWN_TWINS])
-    if len(group) > _SHOWN_TWINS:
-        names += f" and {len(group) - _SHOWN_TWINS} more"
+    names = first_names([cut.item.name for cut in group], _SHOWN_TWINS)
     is_exact = len({cut.media.digest for cut in group}) == 1
     line = f"{names}: {'the same file' if is_exact else 'nearly the same'}"
     roles = {cut.item.options.role for cut in group}

@@ -72,7 +72,7 @@ def _with_twins_held_out(findings: Findings) -> Findings:
     items = {cut.item: cut.item for cut in findings.plan.cuts}
     for item in items:
         if item.name in held_out and item.options.role == "train":
-            items[item] = replace(item, options=item.options.model_copy(update={"role": "validation", "repeats": 1}))
+            items[item] = replace(item, options=item.options.held_out())
     moved = {cut: replace(cut, item=items[cut.item]) for cut in findings.plan.cuts}
     return Findings(
         replace(findings.plan, cuts=tuple(moved.values())),

@@ -56,7 +56,7 @@ def plan_cuts(dataset: Dataset, geometry: Geometry, cache: Cache, progress: Prog
         plans = []
         for item in items:
             try:
-                plans.append(plan_item(item, geometry, cache))
+                plans.append(_plan_item(item, geometry, cache))
             except Unusable as reason:
                 plans.append(Plan(skipped=(Skip(item.name, str(reason)),)))
         return plans
@@ -78,7 +78,7 @@ def plan_cuts(dataset: Dataset, geometry: Geometry, cache: Cache, progress: Prog
     return Plan(tuple(cuts), tuple(skipped), notes=tuple(notes))
 
 
-def plan_item(item: Item, geometry: Geometry, cache: Cache) -> Plan:
+def _plan_item(item: Item, geometry: Geometry, cache: Cache) -> Plan:
     """A cut for each of the item's buckets and clips. Raises Unusable."""
     if is_video(item.source) and geometry.clip_length is None:
         raise Unusable("it is a video, and this VAE takes only stills")

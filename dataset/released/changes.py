@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ..data import Data, Example
 from ..health.report import bucket_name
+from ..items import first_names
 from ..media.cuts import Cut
 
 _SHOWN_NAMES = 3
@@ -66,8 +67,7 @@ def _by_name(data: Data) -> dict[str, list[Example]]:
 
 
 def _some(names: Sequence[str]) -> str:
-    shown = ", ".join(names[:_SHOWN_NAMES])
-    return f"{shown} and {len(names) - _SHOWN_NAMES} more" if len(names) > _SHOWN_NAMES else shown
+    return first_names(names, _SHOWN_NAMES)
 
 
 def _cuts(examples: _Examples) -> list[Cut]:

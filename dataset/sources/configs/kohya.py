@@ -218,6 +218,6 @@ def _split_off(items: list[Item], share: float, seed: int) -> list[Item]:
     shuffled = sorted(items, key=lambda item: item.name)
     Random(seed).shuffle(shuffled)
     held_out = set(shuffled[len(items) - round(len(items) * share) :])
-    options = items[0].options.model_copy(update={"role": "validation", "repeats": 1})
+    options = items[0].options.held_out()
     rules = replace(items[0].rules, split_off=share < 1)  # all of a folder is the user's own choice
     return [replace(item, options=options, rules=rules) if item in held_out else item for item in items]
