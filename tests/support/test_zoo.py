@@ -41,7 +41,7 @@ def test_stock_sampling_is_finite_and_follows_the_conditioning(name):
 
     assert torch.cat([first, second, wide]).isfinite().all()
     assert (first - second).norm() > 1e-3 * first.norm()
-    assert len(wide) > len(first)
+    assert len(wide) > len(first) or zoo.FAMILIES[name].fixed_size
 
 
 @pytest.mark.parametrize("name", EVERY_FAMILY)

@@ -88,7 +88,9 @@ def latent(name, seed, wide=False):
     family = FAMILIES[name]
     generator = _generator(seed, stream=1)
     *leading, last = family.latent
-    sample = torch.randn(1, *leading, last * 3 // 2 if wide else last, generator=generator)
+    if wide and not family.fixed_size:
+        last = last * 3 // 2
+    sample = torch.randn(1, *leading, last, generator=generator)
     if family.audio is None:
         return sample
     return comfy.nested_tensor.NestedTensor((sample, torch.randn(1, *family.audio, generator=generator)))

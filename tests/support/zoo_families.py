@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import comfy.supported_models
 import torch
 
 TEXT = 24  # The width of text embeddings, wherever ComfyUI lets us choose it.
@@ -30,10 +31,42 @@ class Family:
     checkpoint: Callable[[], dict[str, torch.Tensor]] = dict
     # Arguments for submodule classes, by import path, whose size no `unet_config` key reaches.
     parts: dict[str, dict[str, Any]] = field(default_factory=dict)
+    # Whether one of its extras has to be of the latent's size, so that the latent cannot be stretched.
+    fixed_size: bool = False
 
 
 def ones(tokens, generator):
     return torch.ones(1, tokens, dtype=torch.long)
+
+
+def normal(*shape: int) -> Extra:
+    return lambda tokens, generator: torch.randn(1, *shape, generator=generator)
+
+
+def constant(value: object) -> Extra:
+    return lambda tokens, generator: value
+
+
+def listed(extra: Extra) -> Extra:
+    return lambda tokens, generator: [extra(tokens, generator)]
+
+
+def first_frame_mask(channels: int) -> Extra:
+    """For a latent of the size of VIDEO: 0 on the frame that is given, and 1 on the other."""
+    return lambda tokens, generator: torch.arange(2.0).view(1, 1, 2, 1, 1).repeat(1, channels, 1, 8, 8)
+
+
+def inpaint_mask(tokens: int, generator: torch.Generator) -> torch.Tensor:
+    return torch.rand(1, 1, 64, 64, generator=generator).round()
+
+
+def stable_audio3_conditioners() -> dict[str, torch.Tensor]:
+    shapes = {
+        "seconds_total.embedder.embedding.1.weight": (768, 256),
+        "seconds_total.embedder.embedding.1.bias": (768,),
+        "prompt.padding_embedding": (768,),
+    }
+    return {f"conditioner.conditioners.{key}": torch.zeros(shape) for key, shape in shapes.items()}
 
 
 def seconds_embedders():
@@ -89,7 +122,7 @@ CORE = [
     "cosmos_predict2", "stable_audio",
 ]
 
-FAMILIES = {
+ROWS = {
     "sd15": Family("SD15", dict(UNET, num_heads=2), (4, 8, 8), pooled=TEXT),
     "sdxl": Family(
         "SDXL",
@@ -289,7 +322,51 @@ FAMILIES = {
     ),
     "wan21_i2v": Family("WAN21_I2V", WAN, VIDEO),
     "wan22": Family("WAN22_T2V", dict(WAN, in_dim=48), (48, 2, 8, 8)),
+    # Its head size and its text width are fixed.
+    "flux3": Family("Flux3", dict(hidden_size=128, num_heads=1, depth=2, depth_single_blocks=2), PACKED, text=20480),
+    "qwen_image21": Family(
+        "QwenImage21",
+        dict(num_layers=2, num_attention_heads=2, attention_head_dim=16, axes_dims_rope=(4, 6, 6),
+             context_in_dim=TEXT),
+        (64, 4, 4),
+    ),
+    "flux_inpaint": Family(
+        "FluxInpaint", dict(FLUX, in_channels=96), IMAGE, pooled=POOLED,
+        extras={"concat_latent_image": normal(*IMAGE), "concat_mask": inpaint_mask},
+    ),
+    "wan_fun_control": Family("WAN21_FunControl2V", WAN, VIDEO, extras={"concat_latent_image": normal(32, 2, 8, 8)}),
+    "wan_vace": Family(
+        "WAN21_Vace", dict(WAN, vace_layers=2, vace_in_dim=96), VIDEO, fixed_size=True,
+        extras={
+            "vace_frames": listed(normal(32, 2, 8, 8)),
+            "vace_mask": listed(first_frame_mask(64)),
+            "vace_strength": constant([1.0]),
+        },
+    ),
+    # Wan 2.2's 14B models have no CLIP vision, so ComfyUI detects them as Wan 2.1's text-to-video model.
+    "wan22_i2v": Family(
+        "WAN21_T2V", dict(WAN, in_dim=36), VIDEO,
+        extras={"concat_latent_image": normal(*VIDEO), "concat_mask": first_frame_mask(1)},
+    ),
+    "wan22_fun_control": Family(
+        "WAN21_T2V", dict(WAN, in_dim=52, in_dim_ref_conv=16), VIDEO,
+        extras={
+            "concat_latent_image": normal(32, 2, 8, 8),
+            "concat_mask": first_frame_mask(4),
+            "concat_mask_index": constant(16),
+        },
+    ),
+    "stable_audio3": Family(
+        "StableAudio3",
+        dict(embed_dim=64, num_heads=1, depth=2, project_cond_tokens=True, io_channels=256, global_cond_dim=768,
+             global_cond_type="adaLN", timestep_features_type="expo", norm_type="rms_norm", num_memory_tokens=4,
+             attn_kwargs={"qk_norm": "rms", "differential": True}, local_add_cond_dim=257),
+        (256, 32), text=768, checkpoint=stable_audio3_conditioners,
+    ),
 }
+
+# Those that the running ComfyUI has.
+FAMILIES = {name: row for name, row in ROWS.items() if hasattr(comfy.supported_models, row.model)}
 
 # The least that a file must hold for ComfyUI's detection to read the same model back from it.
 FILE_CONFIGS = {
