@@ -36,6 +36,10 @@ class Sample:
     streams: tuple[torch.Size, ...] | None = None  # the shape of each part, if the latent packs video and audio
     mask: Tensor | None = None  # [latent height, latent width] in 0..1: the weight of each place in the loss
     first_frame_given: bool = False  # for image-to-video
+    # What a sampler would start from, in the latent's shape. Where the mask is under 1, the model is given `start`.
+    denoise_mask: Tensor | None = None
+    start: Tensor | None = None
+    is_silent: bool = False  # its audio stream only fills a place, and has no loss
     prompt: str | None = None  # what the text encoder read
     size: float = math.inf  # as its `Visual` is stored. It selects the memory plan.
 
@@ -48,6 +52,9 @@ class Visual(TypedDict):
     streams: NotRequired[tuple[torch.Size, ...]]
     mask: NotRequired[Tensor]
     first_frame_given: NotRequired[bool]
+    denoise_mask: NotRequired[Tensor]
+    start: NotRequired[Tensor]
+    is_silent: NotRequired[bool]
 
 
 class Stored(Protocol):
@@ -101,6 +108,7 @@ class Variant:
     texts: tuple[EncodedPrompt, ...]  # the forms of the caption, which a step draws from evenly
     no_text: EncodedPrompt | None = None  # the empty caption, for caption dropout
     class_text: EncodedPrompt | None = None  # with the class words in place of the trigger, for prior preservation
+    unconditional: EncodedPrompt | None = None  # what guidance moves away from. Latents from other nodes may have none.
 
     @property
     def all_texts(self) -> tuple[EncodedPrompt, ...]:
@@ -119,6 +127,9 @@ class Variant:
             streams=visual.get("streams"),
             mask=visual.get("mask"),
             first_frame_given=visual.get("first_frame_given", False),
+            denoise_mask=visual.get("denoise_mask"),
+            start=visual.get("start"),
+            is_silent=visual.get("is_silent", False),
             prompt=text.prompt,
             size=self.visual.size,
         )

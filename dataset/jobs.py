@@ -25,7 +25,7 @@ class EncodeJob:
     flip: bool
     visual_key: str
     captions: tuple[Caption, ...]  # that a step draws from
-    empty_caption: Caption | None  # for caption dropout
+    empty_caption: Caption  # for caption dropout, and for a loss that preserves guidance
     class_caption: Caption | None  # for prior preservation
 
     @property
@@ -37,8 +37,9 @@ class EncodeJob:
         return Variant(
             visual=visual,
             texts=tuple(map(encoded, self.captions)),
-            no_text=encoded(self.empty_caption) if self.empty_caption else None,
+            no_text=encoded(self.empty_caption) if self.cut.item.options.caption_dropout else None,
             class_text=encoded(self.class_caption) if self.class_caption else None,
+            unconditional=encoded(self.empty_caption),
         )
 
 
@@ -62,7 +63,7 @@ def jobs_with(cut: Cut, texts: Sequence[str], class_text: str | None, identities
             flip=flip,
             visual_key=visual_key(encoder_identity, cut, flip),
             captions=tuple(map(with_key, texts)),
-            empty_caption=with_key("") if options.caption_dropout else None,
+            empty_caption=with_key(""),
             class_caption=with_key(class_text) if class_text is not None else None,
         )
 

@@ -72,6 +72,12 @@ class Options(BaseModel):
         CaptionLines,
         advanced("For a caption of several lines. join: as one. first: only that line. each: a random line each time."),
     ] = "join"
+    last_frame: Annotated[bool, advanced("For first-and-last-frame video: give the model each clip's last frame.")] = (
+        False
+    )
+    seconds: Annotated[
+        float, advanced("The longest excerpt to take from an audio file. 0 is the model's own limit.", ge=0, le=600)
+    ] = 0
 
     @field_validator("more_resolutions")
     @classmethod

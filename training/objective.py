@@ -13,6 +13,7 @@ from torch import Tensor
 from ..dataset.data import Sample
 from ..host.denoiser import Conditions, Denoiser, Prediction
 from ..host.device import upload
+from .element_weights import element_weights
 from .families import family_of
 from .settings import LossSettings
 from .sigmas import SigmaDistribution
@@ -72,6 +73,10 @@ class Objective:
             loss = loss * (mask + settings.outside_mask * (1 - mask))
             if teacher is not None:
                 loss = loss + settings.preserve_outside_mask * (1 - mask) * self._distance(output, teacher)
+
+        weights = element_weights(item.sample)
+        if weights is not None:
+            loss = loss * upload(weights, loss.device)
 
         weight = item.weight
         if settings.min_snr_gamma:

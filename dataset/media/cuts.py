@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 from PIL import UnidentifiedImageError
 
@@ -23,6 +24,9 @@ class Geometry:
     # Whether the encoders scale control pictures themselves. The text encoder then sees those pictures too.
     full_size_controls: bool = False
     fps: float = 0  # the rate at which the model takes frames to be. 0 if it is told each clip's rate, or is unknown.
+    # What is heard: nothing, the soundtracks of clips, or audio files and no pictures at all.
+    sound: Literal["none", "soundtracks", "only"] = "none"
+    seconds: float = 0  # of the longest audio that the model was trained on
 
 
 @dataclass(frozen=True, slots=True)
