@@ -49,14 +49,12 @@ class Given:
     first_frame: Tensor | None = None
     last_frame: Tensor | None = None
 
-    # For inpainting: the whole picture or clip, and [1, height, width] that is 1 where it is painted anew.
+    # For inpainting: the whole picture, and [1, height, width] that is 1 where it is painted anew.
     pixels: Tensor | None = None
     mask: Tensor | None = None
 
-    # For audio: the excerpt's length and start, and the length of the whole recording. In seconds.
+    # For audio.
     seconds: float = 0
-    start: float = 0
-    total_seconds: float = 0
     song: Song = Song()
 
     @property

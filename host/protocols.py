@@ -5,7 +5,7 @@ import nothing from ComfyUI.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Literal, Protocol, Self, TypedDict, overload
+from typing import Any, Literal, NotRequired, Protocol, Self, TypedDict, overload
 
 import torch
 from torch import Tensor, nn
@@ -32,6 +32,8 @@ class Latent(TypedDict):
     """A LATENT."""
 
     samples: Any  # a Tensor [batch, channels, *space], or ComfyUI's NestedTensor of a video and an audio stream
+    noise_mask: NotRequired[Any]  # 1 where a sampler denoises, and 0 where it holds `samples`. Of any size.
+    downscale_ratio_temporal: NotRequired[int]  # of the VAE that an empty latent was made for
 
 
 class LatentFormat(Protocol):
@@ -81,6 +83,7 @@ class DiffusionModel(Module, Protocol):
     model_config: ModelConfig
     model_sampling: ModelSampling
     latent_format: LatentFormat
+    concat_keys: tuple[str, ...]  # what a UNet takes in further input channels, such as "mask"
     device: torch.device
     manual_cast_dtype: torch.dtype | None  # the dtype to compute in, if that is not the weights' own
     latent_shapes: list[torch.Size]  # one for each stream. Set by whoever runs the model; newer ComfyUI reads it.
@@ -94,7 +97,9 @@ class DiffusionModel(Module, Protocol):
     def process_latent_in(self, latent: Tensor) -> Tensor:
         """Scale and shift a VAE's latent to the range that the network was trained on."""
 
-    def scale_latent_inpaint(self, *, x: Tensor, sigma: Tensor, noise: Tensor, latent_image: Tensor) -> Tensor:
+    def scale_latent_inpaint(
+        self, *, x: Tensor, sigma: Tensor, noise: Tensor, latent_image: Tensor, denoise_mask: Tensor
+    ) -> Tensor:
         """What a sampler holds in the places that the denoise mask protects."""
 
     def apply_model(
@@ -198,6 +203,8 @@ class VAE(Protocol):
     downscale_ratio: ScaleRatio
     upscale_ratio: ScaleRatio
     extra_1d_channel: int | None  # set in an audio VAE whose latents have a frequency axis
+    output_channels: int  # 2 in a VAE for stereo sound
+    audio_sample_rate: int
     not_video: bool  # has a time axis, but reads a batch as separate pictures
 
     def encode(self, pixel_samples: Tensor) -> Tensor: ...
