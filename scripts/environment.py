@@ -77,8 +77,8 @@ def _requirements(dev_tools: bool) -> set[str]:
     if dev_tools:
         pyproject = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
         lines += pyproject["dependency-groups"]["dev"]
-    # ComfyUI's workflow templates are hundreds of megabytes of examples.
-    return {line for line in lines if "workflow-templates" not in line}
+    # ComfyUI's workflow templates are hundreds of megabytes of examples. The tests need only their JSON.
+    return {line for line in lines if not line.startswith("comfyui-workflow-templates==")}
 
 
 def _install_requirements(python: Path, requirements: set[str]) -> None:
