@@ -15,7 +15,8 @@ EVERY_FAMILY = kit.slow_but(zoo.CORE, zoo.FAMILIES)
 @torch.inference_mode()
 def one_step(model, latent, conditioning):
     """The result of one stock sampling step, flattened."""
-    noise = comfy.sample.prepare_noise(latent, seed=0)
+    as_sampled = latent if latent.is_nested else model.model.process_latent_in(latent)  # which may change its shape
+    noise = comfy.sample.prepare_noise(as_sampled, seed=0)
     result = comfy.sample.sample(
         model,
         noise,

@@ -3,6 +3,7 @@
 Activations, gates and residual branches are of order one, because small weights hide wrong gradients.
 """
 
+import inspect
 import json
 import math
 import pkgutil
@@ -13,6 +14,7 @@ from unittest.mock import patch
 
 import comfy.clip_model
 import comfy.ldm.krea2.model
+import comfy.ldm.modules.attention
 import comfy.ldm.wan.vae
 import comfy.memory_management
 import comfy.model_management
@@ -29,9 +31,14 @@ import dynamic
 import folder_paths
 import torch
 from safetensors.torch import save_file
-from zoo_families import CORE, FAMILIES, FILE_CONFIGS, TEXT, Family
+from zoo_families import CORE, FAMILIES, FILE_CONFIGS
+from zoo_rows import TEXT, Family
 
 __all__ = ["CORE", "FAMILIES", "Family", "build", "conditioning", "latent", "save", "save_clip_l"]
+
+if "qwen_image21" in FAMILIES:
+    # ComfyUI's default attention on a CPU adds this model's boolean mask to the scores, so it is no reference.
+    comfy.ldm.qwen_image21.model.optimized_attention = comfy.ldm.modules.attention.attention_pytorch
 
 
 @torch.inference_mode()
@@ -56,6 +63,9 @@ def build(name, seed=0, dtype=torch.float32, **config_overrides):
 def _filled(name, seed, dtype, config_overrides):
     model = _empty(name, dtype, config_overrides)
     fill(model, seed, skip=model.model_sampling)
+    for path, gain in FAMILIES[name].gains.items():
+        for parameter in model.diffusion_model.get_submodule(path).parameters():
+            parameter.copy_(parameter.float() * gain)
     return model
 
 
@@ -80,7 +90,12 @@ def _empty(name, dtype, config_overrides):
         stack.enter_context(torch.random.fork_rng(devices=[]))  # Some constructors draw numbers.
         for path, arguments in family.parts.items():
             stack.enter_context(patch(path, _with_arguments(pkgutil.resolve_name(path), arguments)))
-        return config.get_model(family.checkpoint())
+        for path, value in family.constants.items():
+            stack.enter_context(patch(path, value))
+        model = config.get_model(family.checkpoint())
+    for path, depth in family.depths.items():
+        del model.diffusion_model.get_submodule(path)[depth:]
+    return model
 
 
 def latent(name, seed, wide=False):
@@ -90,7 +105,7 @@ def latent(name, seed, wide=False):
     *leading, last = family.latent
     if wide and not family.fixed_size:
         last = last * 3 // 2
-    sample = torch.randn(1, *leading, last, generator=generator)
+    sample = torch.randn(1, *leading, last, generator=generator) * family.latent_std
     if family.audio is None:
         return sample
     return comfy.nested_tensor.NestedTensor((sample, torch.randn(1, *family.audio, generator=generator)))
@@ -179,7 +194,12 @@ def wan_vae():
 
 
 def _with_arguments(kind, arguments):
-    return lambda *args, **kwargs: kind(*args, **{**kwargs, **arguments})
+    def construct(*args, **kwargs):
+        call = inspect.signature(kind).bind_partial(*args, **kwargs)
+        call.arguments.update(arguments)
+        return kind(*call.args, **call.kwargs)
+
+    return construct
 
 
 def _write(module, path):
