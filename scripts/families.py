@@ -1,20 +1,36 @@
 """Writes docs/families.md: every family that ComfyUI detects, and how it does in the checks at small size."""
 
-import inspect
-import re
 import sys
-from typing import Any
 
 from bootstrap import ROOT
 
-_HEAD = """# Model families
+_MAX_GRADIENT_ERROR = 1e-3
+_MAX_ROUND_TRIP_ERROR = 1e-4
 
-Graft has no list of supported models: it trains whatever ComfyUI can sample. This page says which of the
-{total} families that ComfyUI {version} detects have been checked. `python scripts/dev.py generate families` makes it.
+_PAGE = """# Model families
+
+Graft has no list of supported models: it trains any denoiser that ComfyUI can sample. Each of the {total} families that
+ComfyUI {version} detects is either checked or refused. A dagger (†) marks those that ComfyUI {oldest} lacks.
+`python scripts/dev.py generate families` makes this page, with `COMFYUI_DIR` set to a ComfyUI that has them all.
+
+## Checked ({checked_count})
 
 A family is checked on the CPU, as a small model of ComfyUI's own classes with random weights. *Gradient* is
 the gap to finite differences with every block recomputed, and passes under 1e-3. *Round trip* is the gap between
-the trained model and the stock loader's with the saved file, and passes under 1e-4.
+the trained model and the stock loader's with the saved file, and passes under 1e-4. The checks start from latents and
+conditioning of the right shapes, so they say nothing of a family's encoders or of what its real weights learn.
+
+| Family | Gradient | Round trip | Result |
+| --- | --- | --- | --- |
+{checked}
+
+## Refused ({refused_count})
+
+Train LoRA stops on these before it does any work.
+
+| Family | Why |
+| --- | --- |
+{refused}
 """
 
 
@@ -38,43 +54,62 @@ def _check(name: str) -> tuple[float, float]:
     return slope, kit.distance(kit.stock_denoised(kit.apply_adapter(model, tensors), sample, noisy, 0.6), trained)
 
 
-def _has_no_noise(config: Any) -> bool:
-    import comfy.model_base
+def _label(class_name: str) -> str:
+    import zoo_families
 
-    names = re.findall(r"model_base\.(\w+)\(", inspect.getsource(config.get_model))
-    kinds = (inspect.signature(getattr(comfy.model_base, name)).parameters.get("model_type") for name in names)
-    return any(kind and "IMG_TO_IMG" in str(kind.default) for kind in kinds)
+    return f"{class_name} †" if class_name in zoo_families.NEWER_CLASSES else class_name
+
+
+def _checked_rows() -> list[str]:
+    """A family with several models in the zoo gets the worst of their figures."""
+    import zoo
+
+    errors: dict[str, list[tuple[float, float]]] = {}
+    for name, family in zoo.FAMILIES.items():
+        errors.setdefault(family.model, []).append(_check(name))
+
+    rows = []
+    for class_name in sorted(errors, key=str.lower):
+        gradient = max(error for error, _ in errors[class_name])
+        round_trip = max(error for _, error in errors[class_name])
+        passes = gradient < _MAX_GRADIENT_ERROR and round_trip < _MAX_ROUND_TRIP_ERROR
+        rows.append(f"| {_label(class_name)} | {gradient:.0e} | {round_trip:.0e} | {'passes' if passes else 'FAILS'} |")
+    return rows
+
+
+def _refused_rows() -> list[str]:
+    """Exits if a family is neither in the zoo nor refused."""
+    import zoo_refused
+
+    rows = []
+    for class_name in zoo_refused.classes_without_a_row():
+        message = zoo_refused.refusal(class_name)
+        if message is None:
+            sys.exit(f"{class_name} is neither checked nor refused. Add it to the zoo, or to host/refusals.py.")
+        reason = message.partition(". ")[2]
+        rows.append(f"| {_label(class_name)} | {reason} |")
+    return rows
 
 
 def main() -> None:
     sys.path.append(str(ROOT / "tests" / "support"))
     import comfy.supported_models
-    import zoo
+    import zoo_families
 
-    from graft.host.version import comfyui_version
+    from graft.host.version import OLDEST, comfyui_version, dotted
 
-    found: dict[str, tuple[float, ...]] = {}
-    for name, family in zoo.FAMILIES.items():
-        found[family.model] = tuple(map(max, _check(name), found.get(family.model, (0, 0))))
-    configs = {config.__name__: config for config in comfy.supported_models.models}
-    refused = sorted(name for name, config in configs.items() if _has_no_noise(config))
-    untried = sorted(configs.keys() - found.keys() - set(refused), key=str.lower)
-    rows = [
-        f"| {name} | {slope:.0e} | {trip:.0e} | {'passes' if slope < 1e-3 and trip < 1e-4 else 'FAILS'} |"
-        for name, (slope, trip) in sorted(found.items())
-    ]
-    parents = {name: next((k.__name__ for k in configs[name].__mro__ if k.__name__ in found), "") for name in untried}
-    lines = [
-        _HEAD.format(total=len(configs), version=comfyui_version()),
-        f"## Checked ({len(found)})\n\n| Family | Gradient | Round trip | Result |\n| --- | --- | --- | --- |",
-        *rows,
-        f"\n## Refused ({len(refused)})\n\n| Family | Why |\n| --- | --- |",
-        *(
-            f"| {name} | It maps one picture to another without noise, so there is no denoising loss. |"
-            for name in refused
-        ),
-        f"\n## Not tried ({len(untried)})\n\nSome of these detect, segment or measure, and are no diffusion models.\n",
-        "| Family | A variant of this checked one |\n| --- | --- |",
-        *(f"| {name} | {parent} |" for name, parent in parents.items()),
-    ]
-    (ROOT / "docs" / "families.md").write_text("\n".join(lines) + "\n", "utf-8")
+    refused = _refused_rows()
+    if zoo_families.FAMILIES.keys() != zoo_families.ROWS.keys():
+        print(f"ComfyUI {comfyui_version()} lacks some of the families, so docs/families.md is left as it is.")
+        return
+    checked = _checked_rows()
+    page = _PAGE.format(
+        total=len(comfy.supported_models.models),
+        version=comfyui_version(),
+        oldest=dotted(OLDEST),
+        checked_count=len(checked),
+        checked="\n".join(checked),
+        refused_count=len(refused),
+        refused="\n".join(refused),
+    )
+    (ROOT / "docs" / "families.md").write_text(page, "utf-8")

@@ -16,6 +16,7 @@ from ..host.kernels import without_cudnn_attention
 from ..host.lora.file import LoraFile
 from ..host.patches import without_sampling_patches
 from ..host.protocols import CLIP, DiffusionModel, ModelPatcher, TextModel
+from ..host.refusals import check_trainable
 from ..host.view import private_view
 from .memory import MemoryLimit
 from .network import Network
@@ -34,6 +35,7 @@ class TrainingContext:
     ) -> None:
         """Give `clip` only if it trains. By default, `dtype` is the fastest safe one to compute in."""
         require("training")
+        check_trainable(model)
         model, self.sampling_patches = without_sampling_patches(model)  # the names of those that were left out
         self.device: torch.device = model.load_device
         self.cudnn_attention_disabled = False
