@@ -11,6 +11,7 @@ import comfy.ldm.modules.attention as attention
 import comfy.model_management as management
 import comfy.ops
 import comfy_kitchen
+import comfy_kitchen.backends.eager as eager_kernels
 import comfy_kitchen.backends.eager.rope as eager_rope
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -19,6 +20,9 @@ from ..runtime.backends import backend_for
 from .rope import QuickRope
 
 type Kernel = Callable[..., object]
+
+# comfy-kitchen's custom ops that some models call also in training. None has a backward pass, but its eager twin does.
+_OPS_WITHOUT_BACKWARD = ("adaln", "rms_adaln", "rms_gated_residual", "window_attention")
 
 
 @contextmanager
@@ -43,6 +47,8 @@ def differentiable_kernels() -> Iterator[None]:
         # The way back searches anew, since a module that is first imported during the run gets the overrides too.
         stack.callback(_rebind, [(override, kernel) for kernel, override in overrides])
         _rebind(overrides)
+        for name, override in _op_overrides().items():
+            stack.enter_context(replaced(torch.ops.comfy_kitchen, name, override))
         yield
 
 
@@ -73,6 +79,13 @@ def _overrides() -> list[tuple[Kernel, Kernel]]:
     if backend_for(management.get_torch_device()).has_complex_numbers:
         pairs.append((comfy.ldm.flux.math._apply_rope1, QuickRope()))
     return [(kernel, _wrapped(differentiable)) for kernel, differentiable in pairs]
+
+
+def _op_overrides() -> dict[str, Kernel]:
+    """By name. An op takes the same arguments as its eager twin, which the public function around it need not."""
+    ops = torch.ops.comfy_kitchen
+    names = [name for name in _OPS_WITHOUT_BACKWARD if hasattr(ops, name)]
+    return {name: partial(_by_grad_mode, getattr(ops, name), getattr(eager_kernels, name)) for name in names}
 
 
 def _by_grad_mode(fused: Kernel, differentiable: Kernel, *args: object, **kwargs: object) -> object:
