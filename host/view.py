@@ -4,9 +4,11 @@ Training can replace a view's layers and move its tensors without any effect on 
 """
 
 import copy
+import inspect
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from types import MethodType
 from typing import Any
 
@@ -105,7 +107,36 @@ class _ModuleCopier:
             module.weight_function = []
             module.bias_function = []
             module.comfy_cast_weights = True
+        _remove_sampling_shortcuts(module)
         return module
+
+
+def _remove_sampling_shortcuts(module: nn.Module) -> None:
+    """Some modules count on weights that never change, or on there being no backward pass."""
+    if hasattr(module, "clear_kv_cache"):  # cached keys and values would be those of an earlier step's adapters
+        module.register_forward_pre_hook(_clear_kv_cache)
+    for name, function in _methods_without_grad(type(module)).items():
+        vars(module)[name] = MethodType(function, module)
+
+
+def _clear_kv_cache(module: Any, args: object) -> None:
+    module.clear_kv_cache()
+
+
+@cache
+def _methods_without_grad(module_class: type) -> dict[str, Callable[..., object]]:
+    """The functions inside its `@torch.no_grad()` methods, such as those that run a mixture of experts.
+
+    A module whose whole `forward` is without gradients holds no trained layer, and is left as it is.
+    """
+    functions = {}
+    for name, method in inspect.getmembers_static(module_class, inspect.isfunction):
+        if name == "forward" or not hasattr(method, "__wrapped__"):
+            continue
+        make_context = inspect.getclosurevars(method).nonlocals.get("ctx_factory")
+        if isinstance(getattr(make_context, "__self__", None), torch.no_grad):
+            functions[name] = method.__wrapped__
+    return functions
 
 
 def alias(tensor: Tensor) -> Tensor:
