@@ -1,5 +1,6 @@
 """Finds the repeated blocks of any architecture from its module tree."""
 
+import inspect
 import re
 from collections.abc import Collection, Iterator
 
@@ -26,6 +27,17 @@ def find_blocks(network: nn.Module, layers: Collection[str]) -> dict[str, nn.Mod
                 yield path, child
 
     return dict(search(network, ""))
+
+
+def entry_points(block: nn.Module) -> list[str]:
+    """The methods by which a model can run a block: `forward`, and any such as `forward_prefix`.
+
+    A method that another of them calls is left out, since it is a part of that one.
+    """
+    methods = dict(inspect.getmembers(type(block), inspect.isfunction))
+    methods = {name: method for name, method in methods.items() if name.partition("_")[0] == "forward"}
+    called = {inner for name, method in methods.items() for inner in method.__code__.co_names if inner != name}
+    return ["forward", *(name for name in methods if name != "forward" and name not in called)]
 
 
 def _has_attention(module: nn.Module) -> bool:

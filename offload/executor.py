@@ -15,6 +15,7 @@ from ..runtime.formats.int8_matmul import Int8Kernels, Int8MatmulWeight
 from ..runtime.formats.precomputed import OutputTable
 from ..runtime.layers import FrozenLayer
 from ..runtime.mutation import MutationGuard, guarded
+from .blocks import entry_points
 from .plan import ExecutionPlan, Keep, MemoryPlan
 from .recompute import Recomputation
 from .stream import Streamer
@@ -59,7 +60,8 @@ class Executor:
         self._force_eager = False
 
         for name, block in blocks.items():
-            block.forward = partial(self._run_block, name, block.forward)
+            for method in entry_points(block):
+                setattr(block, method, partial(self._run_block, name, getattr(block, method)))
 
     def follow(self, plan: ExecutionPlan) -> None:
         """The way to change anything about how blocks run."""
