@@ -7,15 +7,18 @@ from typing import Literal
 
 from torch import Tensor
 
+from .given import Song
 from .options import Options
 from .rules import OWN_RULES, Rules
 
-type Use = Literal["sample", "caption", "mask", "control", "table"]
+type Use = Literal["sample", "caption", "lyrics file", "soundtrack", "mask", "control", "table"]
+
+NO_SONG = Song()
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Item:
-    """A picture or a video, with all that belongs to it. Items are compared by identity."""
+    """A picture, a video or an audio file, with all that belongs to it. Items are compared by identity."""
 
     name: str  # as messages show it, such as "cats/01.jpg"
     source: Path | Tensor  # a file, or pixels [height, width, channels] in 0..1
@@ -24,7 +27,10 @@ class Item:
     mask: Path | None = None
     controls: tuple[Path, ...] = ()  # the input pictures of an edit model
     rules: Rules = OWN_RULES
-    companions: tuple[tuple[str, Use], ...] = ()  # the names of its caption file, its mask and its controls
+    companions: tuple[tuple[str, Use], ...] = ()  # the names of its caption file, its mask and the like
+    song: Song = NO_SONG  # of an audio file
+    control_video: Path | None = None  # of a video
+    soundtrack: Path | None = None  # an audio file that stands in for a video's own sound
 
     @property
     def folder_name(self) -> str:
@@ -93,7 +99,7 @@ def first_names(names: Sequence[str], shown: int) -> str:
 def nothing_usable(where: str, skipped: Sequence[Skip], warnings: Sequence[str] = ()) -> ValueError:
     """The error for a dataset that has no items left."""
     reasons = abridge([*warnings, *(skip.message for skip in sorted(skipped, key=lambda skip: skip.expected))])
-    return ValueError(f"There is no usable picture or video in {where}.\n{reasons}".strip())
+    return ValueError(f"There is no usable picture, video or audio file in {where}.\n{reasons}".strip())
 
 
 def spread[Value](values: Sequence[Value], batch_sizes: Sequence[int], members: str, what: str) -> list[Value]:

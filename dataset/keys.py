@@ -53,8 +53,20 @@ def _spell_rules(cut: Cut) -> list[object]:
     return spelt
 
 
+def _spell_tracks(cut: Cut) -> list[object]:
+    """The sound and the control video. A cut with neither has the key that it had before there were any."""
+    spelt: list[object] = []
+    if cut.excerpt:
+        spelt.append(("excerpt", cut.excerpt.start, cut.excerpt.seconds))
+    elif cut.has_sound:
+        spelt.append(("sound", cut.soundtrack_digest, cut.item.rules.sound.normalise))
+    if cut.control_video:
+        spelt.append(("control video", _spell_crop(cut.control_video)))
+    return spelt
+
+
 def visual_key(encoder_identity: object, cut: Cut, flip: bool, clip_decoding: Sequence[str] = _AS_PLAYED) -> str:
-    """The cache key of a cut's latent, with its mask and its controls' latents."""
+    """The cache key of a cut's latent, with its mask, its sound and its controls' latents."""
     return key_of(
         encoder_identity,
         _spell_crop(cut.crop),
@@ -65,11 +77,12 @@ def visual_key(encoder_identity: object, cut: Cut, flip: bool, clip_decoding: Se
         flip,
         *_spell_rules(cut),
         *(clip_decoding if cut.clip else ()),
+        *_spell_tracks(cut),
     )
 
 
 def pixels_key(cut: Cut) -> str:
-    """Equal for cuts that decode to the same pixels."""
+    """Equal for cuts that decode to the same pixels and sound."""
     return visual_key("pixels", cut, flip=False)
 
 

@@ -76,12 +76,19 @@ class MaskRules:
 
 
 @dataclass(frozen=True, slots=True)
+class SoundRules:
+    soundtracks: bool = True  # whether a video's sound is trained on, given a model that hears it
+    normalise: bool = False  # whether a soundtrack is scaled so that its loudest sample is at full level
+
+
+@dataclass(frozen=True, slots=True)
 class Rules:
     captions: CaptionRules = CaptionRules()
     framing: Framing = Framing()
     clipping: Clipping | None = None  # None leaves it to `frames` and `clips`
     masks: MaskRules = MaskRules()
     split_off: bool = False  # whether a random split, and not the user, made this a validation picture
+    sound: SoundRules = SoundRules()
 
 
 OWN_RULES = Rules()

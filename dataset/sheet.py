@@ -1,4 +1,4 @@
-"""The contact sheet of Preview Dataset: the real crops, with their captions, masks and controls."""
+"""The contact sheet of Preview Dataset: the real crops, with their captions, masks, controls and sound."""
 
 import math
 import sys
@@ -6,11 +6,14 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
+import torch.nn.functional as F
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from .captions.lines import normalise
+from .captions.songs import describe
 from .captions.texts import full_caption
 from .encode import open_cache
+from .given import Sound
 from .health.problems import Overflow
 from .health.report import bucket_name, report
 from .health.survey import Survey
@@ -37,9 +40,13 @@ _TILE_HEIGHT = _LABEL_TOP + _LABEL_LINES * _LINE_HEIGHT
 _GAP = 12
 _INSET_SIDE = 76
 _INSET_SPACING = 84
+_STRIP_HEIGHT = 40  # of a clip's waveform
 
 _BACKGROUND = (32, 32, 36)
 _MASK_TINT = (255, 0, 160)
+_WAVE_BACKGROUND = (16, 16, 20)
+_WAVE_PEAK = (60, 130, 100)
+_WAVE_BODY = (130, 230, 170)
 
 type _Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 
@@ -77,8 +84,11 @@ def _draw_pictures(survey: Survey, cuts: Sequence[Cut], progress: Progress) -> d
     tiles = {}
     for cut, decoded in survey.decode(cuts, progress):
         tile = Image.new("RGB", (_TILE_WIDTH, _TILE_HEIGHT), _BACKGROUND)
-        _draw_picture(tile, decoded)
-        _draw_insets(tile, decoded)
+        if decoded.frames:
+            _draw_picture(tile, decoded)
+            _draw_insets(tile, decoded)
+        if decoded.sound:
+            tile.paste(_waveform(decoded.sound, _STRIP_HEIGHT if decoded.frames else _TILE_WIDTH))
         tiles[pixels_key(cut)] = tile
     return tiles
 
@@ -106,9 +116,24 @@ def _draw_picture(tile: Image.Image, decoded: Decoded) -> None:
     tile.paste(picture, ((_TILE_WIDTH - picture.width) // 2, _TILE_WIDTH - picture.height))
 
 
+def _waveform(sound: Sound, height: int) -> Image.Image:
+    """The peaks, and within them the RMS level, with the left channel upwards and the right downwards."""
+    peaks = F.adaptive_max_pool1d(sound.waveform.abs(), _TILE_WIDTH)
+    levels = F.adaptive_avg_pool1d(sound.waveform.square(), _TILE_WIDTH).sqrt()
+    image = Image.new("RGB", (_TILE_WIDTH, height), _WAVE_BACKGROUND)
+    draw = ImageDraw.Draw(image)
+    middle = height / 2
+    for amplitudes, colour in ((peaks, _WAVE_PEAK), (levels, _WAVE_BODY)):
+        for x, (left, right) in enumerate(amplitudes.T.tolist()):
+            draw.line((x, middle * (1 - left), x, middle * (1 + right)), colour)
+    return image
+
+
 def _draw_insets(tile: Image.Image, decoded: Decoded) -> None:
-    """Thumbnails of the control pictures and of a clip's last frame, along the picture's lower edge."""
+    """Thumbnails of the controls and of a clip's last frame, along the picture's lower edge."""
     insets = list(decoded.controls)
+    if decoded.control_video:
+        insets.append(decoded.control_video[0])
     if len(decoded.frames) > 1:
         insets.append(decoded.frames[-1])
     for index, inset in enumerate(insets[:_MAX_INSETS]):
@@ -126,9 +151,11 @@ def _labelled(picture: Image.Image, cut: Cut) -> Image.Image:
         (_wrap(file_name, font, max_lines=1)[0], "white"),
         (f"{bucket_name(cut.bucket)}, x{item.options.repeats}, {item.options.role}", "skyblue"),
     ]
+    if describe(item.song):
+        lines.append((_wrap(describe(item.song), font, max_lines=1)[0], "palegreen"))
     caption = normalise(full_caption(item)) or "(no caption)"
     caption_colour = "lightgray" if item.captions else "orange"
-    lines += [(line, caption_colour) for line in _wrap(caption, font, _CAPTION_LINES)]
+    lines += [(line, caption_colour) for line in _wrap(caption, font, _LABEL_LINES - len(lines))]
 
     draw = ImageDraw.Draw(tile)
     for row, (text, colour) in enumerate(lines):

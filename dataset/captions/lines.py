@@ -14,6 +14,11 @@ def normalise(text: str) -> str:
     return " ".join(_clean(text).split())
 
 
+def clean_lines(text: str) -> list[str]:
+    """All the lines, also the blank ones, with composed accents and no spaces at their ends."""
+    return [line.rstrip() for line in _LINE_BREAK.split(_clean(text))]
+
+
 def has_several_lines(text: str) -> bool:
     return bool(_LINE_BREAK.search(text.strip())) and len(_filled_lines(text)) > 1
 
@@ -44,14 +49,14 @@ def _clean(text: str) -> str:
 def _blocks(text: str, separator: str) -> list[list[str]]:
     """The lines between separator lines. A separator may be followed by a # comment."""
     blocks: list[list[str]] = [[]]
-    for line in _LINE_BREAK.split(_clean(text)):
+    for line in clean_lines(text):
         if separator and line.strip().startswith(separator):
             extra, _, _ = line.strip().removeprefix(separator).partition("#")
             if extra.strip():
                 raise ValueError(f"only a # comment may follow {separator} on its line")
             blocks.append([])
         else:
-            blocks[-1].append(line.rstrip())
+            blocks[-1].append(line)
     return blocks
 
 

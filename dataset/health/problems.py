@@ -1,6 +1,7 @@
 """What is likely to make the adapter worse, as lines for the report."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from ..captions.texts import training_captions
@@ -24,6 +25,7 @@ def find_problems(findings: Findings, overflow: Overflow) -> dict[str, list[str]
     return {
         "No caption": list(_missing_captions(files)),
         "Caption too long": list(_long_captions(files, overflow)),
+        "Sound not used": list(_sound_faults(findings)),
         "Duplicates": [_twins(group) for group in findings.twins],
         "Tiny": [_tiny(cut) for cut in files if _is_tiny(cut)],
         "Blurred": [cut.item.name for cut in files if findings.traits[cut].sharpness < _BLURRED and not _is_tiny(cut)],
@@ -48,6 +50,15 @@ def _long_captions(files: Sequence[Cut], overflow: Overflow) -> Iterator[str]:
             yield f"{cut.item.name}: {reason}"
 
 
+def _sound_faults(findings: Findings) -> Iterator[str]:
+    """A clip counts once, at however many sizes it is trained."""
+    faults = {(cut.item.name, cut.clip): findings.traits[cut].sound_fault for cut in findings.plan.cuts if cut.clip}
+    clips = Counter(name for name, _ in faults)
+    for (name, fault), count in Counter((name, fault) for (name, _), fault in faults.items() if fault).items():
+        where = f" in {count} of its {clips[name]} clips" if clips[name] > 1 else ""
+        yield f"{name}: its soundtrack {fault}{where}, so only the frames are learnt"
+
+
 def _twins(group: Sequence[Cut]) -> str:
     names = first_names([cut.item.name for cut in group], _SHOWN_TWINS)
     is_exact = len({cut.media.digest for cut in group}) == 1
@@ -59,7 +70,7 @@ def _twins(group: Sequence[Cut]) -> str:
 
 
 def _is_tiny(cut: Cut) -> bool:
-    return math.sqrt(math.prod(cut.media.size)) < _TINY * cut.item.options.resolution
+    return not cut.excerpt and math.sqrt(math.prod(cut.media.size)) < _TINY * cut.item.options.resolution
 
 
 def _tiny(cut: Cut) -> str:

@@ -21,6 +21,7 @@ class Traits(NamedTuple):
     # one that is at least `_EDGE_SPAN` wide.
     sharpness: float
     encoded_thumbnail: str
+    sound_fault: str = ""  # why a clip that was to have sound has none
 
     @property
     def thumbnail(self) -> np.ndarray:
@@ -30,14 +31,15 @@ class Traits(NamedTuple):
 
 
 def measure_traits(decoded: Decoded) -> Traits:
-    """A clip counts by its first, middle and last frames."""
-    frames = decoded.frames
+    """A clip counts by its first, middle and last frames. Audio counts as one flat frame, which is like no other."""
+    frames = decoded.frames or [Image.new("RGB", (THUMBNAIL_SIDE, THUMBNAIL_SIDE))]
     chosen = [frames[index] for index in {0, len(frames) // 2, len(frames) - 1}]
     reduced = [frame.reduce(max(1, min(frame.size) // _WORKING_SIDE)) for frame in chosen]
     views = [decoded.uncropped] if decoded.uncropped else reduced
     thumbnails = [np.asarray(view.resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BOX)) for view in views]
     thumbnail = np.mean(thumbnails, axis=0).round().astype(np.uint8)
-    return Traits(round(max(map(_sharpness, reduced)), 3), base64.b64encode(thumbnail.tobytes()).decode())
+    sharpness = round(max(map(_sharpness, reduced)), 3)
+    return Traits(sharpness, base64.b64encode(thumbnail.tobytes()).decode(), decoded.sound_fault)
 
 
 def _sharpness(image: Image.Image) -> float:

@@ -1,4 +1,7 @@
-"""A cut is the part of an item that becomes one example: a crop at one bucket size and, of a video, one clip."""
+"""A cut is the part of an item that becomes one example: a crop at one bucket size and, of a video, one clip.
+
+Of an audio file it is one excerpt.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,10 +10,12 @@ from typing import Literal
 from PIL import UnidentifiedImageError
 
 from ..items import Item
+from .audio import Excerpt
 from .buckets import Box, Size
 from .video import Clip
 
-type Bucket = tuple[int, int, int]  # width, height and frames. A plain tuple, because a run's identity holds its repr.
+# Width, height and frames, or for audio 0, 0 and nanoseconds. A plain tuple, because a run's identity holds its repr.
+type Bucket = tuple[int, int, int]
 type Progress = Callable[[int, int], None]  # is told how much is done, and the total
 
 
@@ -32,10 +37,12 @@ class Geometry:
 @dataclass(frozen=True, slots=True)
 class MediaInfo:
     digest: str
-    size: Size  # upright
+    size: Size  # upright. An audio file has (0, 0).
     fps: float = 0  # of a video
-    seconds: float = 0  # of a video
+    seconds: float = 0  # of a video or an audio file
     is_animated: bool = False  # of a picture
+    has_sound: bool = False
+    sample_rate: int = 0  # of an audio file
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,10 +66,15 @@ class Cut:
 
     item: Item
     media: MediaInfo
-    crop: Crop  # of the picture, and of its mask
-    clip: Clip | None  # None for a picture
+    crop: Crop  # of the picture, and of its mask. An audio file's has only the digest.
+    clip: Clip | None  # None for a picture or an audio file
     mask_digest: str | None
     controls: tuple[Crop, ...]  # one for each of `item.controls`
+    excerpt: Excerpt | None = None  # of an audio file
+    has_sound: bool = False  # whether sound is decoded. A clip's may still turn out to be silent or damaged.
+    soundtrack_digest: str | None = None  # of `item.soundtrack`, if that is the sound
+    control_video: Crop | None = None
+    control_media: MediaInfo | None = None  # of the control video
 
     @property
     def frames(self) -> int:
@@ -70,8 +82,22 @@ class Cut:
 
     @property
     def bucket(self) -> Bucket:
+        if self.excerpt:
+            return 0, 0, round(self.excerpt.seconds * 1e9)
         width, height = self.crop.size
         return width, height, self.frames
+
+    @property
+    def span(self) -> tuple[float, float]:
+        """The start and the length of a clip or an excerpt, in seconds."""
+        if self.excerpt:
+            return self.excerpt.start, self.excerpt.seconds
+        assert self.clip
+        return self.clip.start / self.clip.fps, self.clip.frames / self.clip.fps
+
+    @property
+    def can_flip(self) -> bool:
+        return self.excerpt is None
 
     @property
     def gives_first_frame(self) -> bool:

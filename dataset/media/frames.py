@@ -3,6 +3,8 @@
 import math
 from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate, chain
 from pathlib import Path
@@ -11,7 +13,7 @@ import av
 from PIL import Image
 
 from .buckets import Box, Size, centre_box
-from .cuts import Crop, Cut
+from .cuts import Crop, Cut, Unusable, describe_error
 from .filters import TRANSPOSE, Display, Timed, deinterlaced, upright_filters
 from .video import Clip, open_video, timed_frames
 
@@ -40,6 +42,43 @@ def decode_clips(
                 yield from track.show(convert, until)
             if all(track.is_done for track in tracks.values()):
                 return
+
+
+class ControlReader:
+    """Decodes the control video that these cuts share, in step with their own video."""
+
+    def __init__(self, cuts: Sequence[Cut], display: Display) -> None:
+        self._clips = _control_clips(cuts, display)
+        self._early: dict[Cut, list[Image.Image]] = {}  # at another frame rate, clips may end in another order
+
+    def close(self) -> None:
+        self._clips.close()
+
+    def read(self, cut: Cut) -> list[Image.Image]:
+        """Raises Unusable."""
+        try:
+            while cut not in self._early:
+                finished, frames = next(self._clips)
+                self._early[finished] = frames
+        except StopIteration:
+            raise Unusable("its control video ends early") from None
+        except (av.FFmpegError, OSError) as error:
+            raise Unusable(f"its control video cannot be decoded: {describe_error(error)}") from None
+        return self._early.pop(cut)
+
+
+def _control_clips(cuts: Sequence[Cut], display: Display) -> Generator[tuple[Cut, list[Image.Image]], None, None]:
+    """The same clips of the control video, each with the cut that it controls."""
+    targets = {}
+    for cut in cuts:
+        assert cut.control_video
+        assert cut.control_media
+        targets[replace(cut, media=cut.control_media, crop=cut.control_video)] = cut
+    path = cuts[0].item.control_video
+    assert path
+    with closing(decode_clips(path, list(targets), display)) as clips:
+        for control_cut, frames in clips:
+            yield targets[control_cut], frames
 
 
 def _box(crop: Crop, size: Size, frame: av.VideoFrame, first: av.VideoFrame, turns: Sequence[str]) -> Box:

@@ -1,4 +1,4 @@
-"""Chooses the buckets, crops and clips of every item in a dataset, before any pixels are decoded."""
+"""Chooses the buckets, crops, clips and excerpts of every item in a dataset, before any pixels are decoded."""
 
 import math
 from collections import Counter
@@ -14,10 +14,13 @@ from .. import limits
 from ..cache import Cache
 from ..items import Dataset, Item, Skip, nothing_usable
 from ..prefetch import THREADS, prefetch
+from .audio import is_audio
 from .buckets import WHOLE_PICTURE, Box, Size, centre_box, choose_bucket, nearest_shape, same_aspect
 from .clips import choose_clips
 from .cuts import Crop, Cut, Geometry, MediaInfo, Progress, Unusable, describe_error
+from .excerpts import choose_excerpts
 from .probe import probe
+from .tracks import has_soundtrack, sound_notes, why_no_sound, with_control_video
 from .video import Clip, is_video
 
 _ITEMS_PER_TASK = 64  # an item that the cache knows takes less time than handing it to a thread
@@ -41,7 +44,8 @@ class Plan:
         warnings = list(self.warnings)
         for (item, reason), count in Counter((cut.item, reason) for cut, reason in failures.items()).items():
             if item in survivors:
-                warnings.append(f"{item.name}: {count} of its clips cannot be used, since {reason}.")
+                parts = "excerpts" if is_audio(item.source) else "clips"
+                warnings.append(f"{item.name}: {count} of its {parts} cannot be used, since {reason}.")
             else:
                 skipped.append(Skip(item.name, reason))
         if not cuts:
@@ -63,23 +67,29 @@ def plan_cuts(dataset: Dataset, geometry: Geometry, cache: Cache, progress: Prog
 
     cuts: list[Cut] = []
     skipped: list[Skip] = []
+    warnings: list[str] = []
     notes: list[str] = []
     tasks = list(batched(dataset.items, _ITEMS_PER_TASK))
     for done, plans in enumerate(prefetch(plan_items, tasks, THREADS), 1):
         for plan in plans:
             cuts += plan.cuts
             skipped += plan.skipped
+            warnings += plan.warnings
             notes += plan.notes
         progress(done, len(tasks))
 
     epoch = sum(cut.item.options.repeats for cut in cuts)
     if epoch > limits.EPOCH:
         raise ValueError(f"With its repeats an epoch has {epoch:,} samples, over the limit of {limits.EPOCH:,}.")
-    return Plan(tuple(cuts), tuple(skipped), notes=tuple(notes))
+    return Plan(tuple(cuts), tuple(skipped), tuple(dict.fromkeys(warnings)), (*sound_notes(cuts, geometry), *notes))
 
 
 def _plan_item(item: Item, geometry: Geometry, cache: Cache) -> Plan:
     """A cut for each of the item's buckets and clips. Raises Unusable."""
+    if is_audio(item.source):
+        return _plan_audio(item, geometry, cache)
+    if geometry.sound == "only":
+        raise Unusable(f"it is a {'video' if is_video(item.source) else 'picture'}, and this VAE takes only audio")
     if is_video(item.source) and geometry.clip_length is None:
         raise Unusable("it is a video, and this VAE takes only stills")
 
@@ -93,11 +103,44 @@ def _plan_item(item: Item, geometry: Geometry, cache: Cache) -> Plan:
         clips, notes = choose_clips(item, media, geometry)
         if item.options.alpha_mask:
             notes.append("`alpha_mask` is for pictures. A video's transparent parts are trained on as white.")
+        if item.options.seconds:
+            notes.append("`seconds` is for audio files. `frames` sets the length of a video's clips.")
 
     cuts = cut_item(item, media, clips, geometry, cache)
     for cut in cuts:
         _check_clip_size(cut)
-    return Plan(tuple(cuts), notes=tuple(notes))
+    warnings: list[str] = []
+    if item.control_video:
+        cuts, warnings = with_control_video(cuts, _probe(item.control_video, item, cache))
+    if geometry.sound == "soundtracks":
+        cuts, sound_warnings = _with_sound(cuts, geometry, cache)
+        warnings += sound_warnings
+    return Plan(tuple(cuts), warnings=tuple(warnings), notes=tuple(notes))
+
+
+def _plan_audio(item: Item, geometry: Geometry, cache: Cache) -> Plan:
+    if geometry.sound != "only":
+        raise Unusable("it is an audio file. To train on it, connect the VAE of ACE-Step or Stable Audio to `vae`")
+    media = _probe(item.source, item, cache)
+    excerpts, warnings, notes = choose_excerpts(item, media, geometry)
+    crop = Crop(media.digest, WHOLE_PICTURE, media.size)
+    cuts = tuple(Cut(item, media, crop, None, None, (), excerpt, has_sound=True) for excerpt in excerpts)
+    return Plan(cuts, warnings=tuple(warnings), notes=tuple(notes))
+
+
+def _with_sound(cuts: Sequence[Cut], geometry: Geometry, cache: Cache) -> tuple[list[Cut], list[str]]:
+    """One item's cuts, with sound for each that can have it, and warnings about the others."""
+    item = cuts[0].item
+    reasons = {cut: why_no_sound(cut, geometry) for cut in cuts if has_soundtrack(cut)}
+    digest = None
+    if item.soundtrack and reasons:
+        try:
+            digest = _probe(item.soundtrack, item, cache).digest
+        except Unusable as reason:
+            reasons = dict.fromkeys(reasons, f"of {reason}")
+    heard = {cut: replace(cut, has_sound=True, soundtrack_digest=digest) for cut in reasons if not reasons[cut]}
+    warnings = [f"{item.name}: its sound is not used, because {reason}." for reason in reasons.values() if reason]
+    return [heard.get(cut, cut) for cut in cuts], warnings
 
 
 def cut_item(item: Item, media: MediaInfo, clips: Sequence[Clip | None], geometry: Geometry, cache: Cache) -> list[Cut]:
@@ -115,13 +158,14 @@ def cut_item(item: Item, media: MediaInfo, clips: Sequence[Clip | None], geometr
 
 
 def _probe(source: Path | Tensor, item: Item, cache: Cache) -> MediaInfo:
-    """Probe an item's picture, mask or control. If a mask or a control is at fault, the reason names that file."""
+    """Probe one of an item's files. If it is a mask, a control or a soundtrack, the reason names it."""
     try:
         return probe(source, cache)
     except Exception as error:  # decoders raise all kinds
         reason = describe_error(error)
         if isinstance(source, Path) and source is not item.source:
-            reason = f"{source.name}: {reason}"
+            shown = f"{source.parent.name}/{source.name}" if source is item.control_video else source.name
+            reason = f"{shown}: {reason}"
         raise Unusable(reason) from None
 
 

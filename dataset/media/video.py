@@ -21,7 +21,7 @@ SUFFIXES = {
     *(".mpg", ".mpeg", ".vob", ".mod", ".mts", ".m2ts", ".m2t", ".ts", ".ogv", ".mxf", ".dv"),
 }
 # FFmpeg chooses a format by content, and a playlist under a video's name would make it open other files and hosts.
-_CONTAINERS = "mov,matroska,avi,asf,flv,mpeg,mpegts,ogg,mxf,dv"
+CONTAINERS = "mov,matroska,avi,asf,flv,mpeg,mpegts,ogg,mxf,dv"
 # Recordings in these can be joined end to end, and then the clock jumps. FFmpeg takes a jump of this size for a join.
 _JOINABLE_CONTAINERS = ("mpeg", "mpegts")
 _JOIN_SECONDS = 10
@@ -92,10 +92,27 @@ def timed_frames(
         yield frame, time
 
 
+def clock_offsets(path: Path) -> list[float]:
+    """The seconds that turn the file's timestamps into the times of `timed_frames`.
+
+    There is one for each of the recordings that were joined to make the file, so most files have one.
+    """
+    with open_video(path) as (container, stream):
+        _, origin = next(_decode(container, stream))
+        tick_seconds = float(stream.time_base or 0)
+        if origin is None:
+            origin = (stream.start_time or 0) * tick_seconds
+        if container.format.name not in _JOINABLE_CONTAINERS:
+            return [-origin]
+    with open_video(path) as (container, stream):
+        offsets = dict.fromkeys(offset for _, offset in _shifted_packets(container, stream))
+    return [offset * tick_seconds - origin for offset in offsets]
+
+
 @contextmanager
 def open_video(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
     """The container, and the video stream that a player would choose. That is not its cover picture."""
-    options = {"format_whitelist": _CONTAINERS}
+    options = {"format_whitelist": CONTAINERS}
     with path.open("rb") as file, av.open(file, "r", container_options=options) as container:
         stream = container.streams.best("video")
         if not isinstance(stream, av.VideoStream):
@@ -121,6 +138,11 @@ def _usual_rate(times: Sequence[float], declared: float, tick_seconds: float) ->
 
 def _packets(container: InputContainer, stream: av.VideoStream) -> Iterator[av.Packet]:
     """The stream's packets, on one unbroken clock."""
+    return (packet for packet, _ in _shifted_packets(container, stream))
+
+
+def _shifted_packets(container: InputContainer, stream: av.VideoStream) -> Iterator[tuple[av.Packet, int]]:
+    """Each packet, and the ticks that have been added to its timestamps."""
     is_joinable = container.format.name in _JOINABLE_CONTAINERS
     longest_gap = _JOIN_SECONDS / (stream.time_base or 1)
     offset = 0
@@ -133,7 +155,7 @@ def _packets(container: InputContainer, stream: av.VideoStream) -> Iterator[av.P
             if packet.pts is not None:
                 packet.pts += offset
             expected = packet.dts + (packet.duration or 0)
-        yield packet
+        yield packet, offset
 
 
 def _decode(container: InputContainer, stream: av.VideoStream) -> Iterator[tuple[av.VideoFrame, float | None]]:

@@ -7,6 +7,7 @@ from PIL import ExifTags, Image
 
 from ..cache import Cache
 from ..items import Item
+from ..media.audio import is_audio
 from ..media.cuts import Cut, Geometry
 from ..media.plan import cut_item
 from ..media.probe import probe
@@ -15,6 +16,8 @@ from ..media.video import Clip, frame_count, is_video, open_video
 
 def cuts_of(item: Item, geometry: Geometry, cache: Cache) -> list[Cut]:
     """Empty if it skipped the item."""
+    if is_audio(item.source) or any(map(is_video, item.controls)):
+        return []
     try:
         media = probe(item.source, cache)
         for path in (item.source, item.mask, *item.controls):

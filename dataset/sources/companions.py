@@ -1,4 +1,4 @@
-"""Finds the masks and control pictures that go with a picture."""
+"""Finds the masks and controls that go with a picture or a video."""
 
 import re
 from collections.abc import Sequence
@@ -57,6 +57,10 @@ def find_controls(
         # 1_2.png belongs to the target 1_2.png, if there is one.
         controls += [path for path in series if not targets.has_media(path.stem)]
     return tuple(controls)
+
+
+def find_control_videos(stem: str, folders: Sequence[Path], listings: Listings) -> list[Path]:
+    return [path for folder in dict.fromkeys(folders) for path in listings[folder].find_videos(stem)]
 
 
 def find_generated(listing: Listing, stem: str, kind: str, listings: Listings) -> Path | None:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from ..items import Item
+from ..media.audio import is_audio
 from ..options import Options
 from . import kohya_folders
 from .companions import CompanionFolders
@@ -16,7 +17,7 @@ from .tables import NoCaptions
 
 
 def scan_folder(folder: Path, options: Options, layout: Layout, ledger: Ledger) -> list[Item]:
-    """The pictures and videos in a folder and, if the layout says so, below it."""
+    """The pictures, videos and audio files in a folder and, if the layout says so, below it."""
     ledger.cover(folder)
     return _Scanner(options, layout, ledger).scan(folder)
 
@@ -31,7 +32,7 @@ def scan_table(table: Path, options: Options, layout: Layout, ledger: Ledger) ->
     for path, record in metadata.rows:
         ledger.cover(path.parent, with_subfolders=False)
         ledger.leave_folder(path.parent, f"{table.name} does not list it, or holds its caption")
-        if is_media(path.suffix.lower()):
+        if is_media(path.suffix.lower()) or is_audio(path):
             items.append(samples.item(ledger.listings[path.parent], path.name, record, options, companions))
     return [item for item in items if item]
 
@@ -118,3 +119,14 @@ class _Scanner:
                 self._ledger.leave_file(listing.display_name(name), error.reason)
                 if not name.lower().endswith(".json"):  # which many other programs write
                     self._other_tables.append(error)
+        if self._layout.tables and self._layout.audio and len(listing.audio_files) > len(listing.media):
+            self._read_song_tables(listing)
+
+    def _read_song_tables(self, listing: Listing) -> None:
+        """Among audio files, ACE-Step 1.5 reads a CSV file of any name."""
+        for name in listing.files:
+            if name.lower().endswith(".csv") and name.lower() not in self._layout.tables:
+                try:
+                    self._metadata.read(listing.folder / name)
+                except NoCaptions as error:
+                    self._ledger.leave_file(listing.display_name(name), error.reason)

@@ -21,6 +21,8 @@ class Layout:
     table_rules: TableRules = PLAIN_TABLE  # for a table that is the dataset
     pictures: bool = True
     videos: bool = True
+    audio: bool = True
+    soundtracks_beside: bool = True  # whether a.wav is the sound of a.mp4
 
     caption_suffixes: tuple[str, ...] = CAPTION_SUFFIXES
     full_name_captions: bool = True  # whether a.jpg.txt is the caption of a.jpg
@@ -42,6 +44,8 @@ class Layout:
 BARE = Layout(
     kohya_names=False,
     tables=(),
+    audio=False,
+    soundtracks_beside=False,
     caption_suffixes=(".txt",),
     full_name_captions=False,
     mask_labels=False,

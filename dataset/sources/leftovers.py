@@ -1,12 +1,13 @@
 """Says why a file is not used, from what kind of file it is."""
 
 from ..items import Skip
+from ..media import audio
 from .listing import Listing, is_media, split_name
 
 CAPTION_SUFFIXES = (".txt", ".caption")
 
 _RAW = (".cr2", ".cr3", ".nef", ".arw", ".dng", ".raf", ".orf", ".rw2")
-_SOUND = (".wav", ".mp3", ".flac", ".ogg", ".m4a", ".opus", ".aac")
+_OTHER_SOUND = (".mid", ".midi", ".ape", ".wv", ".caf", ".amr", ".ac3", ".m4p")
 _ARCHIVES = (".zip", ".rar", ".7z", ".tar", ".gz", ".parquet")
 # People mean these to be trained on.
 _UNREADABLE = {
@@ -15,7 +16,9 @@ _UNREADABLE = {
     ),
     ".jxl": "JPEG XL needs the pillow-jxl-plugin package in ComfyUI's Python, or convert it to PNG",
     **dict.fromkeys(_RAW, "it is a camera's raw file, so export it as JPEG"),
-    **dict.fromkeys(_SOUND, "it is sound, which trains only through Dataset From Latents"),
+    **dict.fromkeys(_OTHER_SOUND, "Graft does not read this kind of sound file, so export it as WAV or FLAC"),
+    ".lrc": "it is lyrics with times. Remove those, and end its name in .lyrics.txt",
+    ".lyrics": "no audio file that is trained on has its name",
     **dict.fromkeys(_ARCHIVES, "it is an archive, so unpack it"),
     **dict.fromkeys(
         (".toml", ".yaml", ".yml", ".jsonl", ".csv"),
@@ -34,7 +37,8 @@ def why_unused(listing: Listing, name: str, with_folder: Skip | None) -> Skip:
     """`with_folder` is the reason for which the whole folder was left, if it was."""
     shown = listing.display_name(name)
     stem, suffix = split_name(name)
-    if with_folder and (with_folder.expected or is_media(suffix) or suffix in CAPTION_SUFFIXES):
+    is_audio = suffix in audio.SUFFIXES
+    if with_folder and (with_folder.expected or is_media(suffix) or is_audio or suffix in CAPTION_SUFFIXES):
         return Skip(shown, with_folder.reason, with_folder.expected)
     if suffix in _EXPECTED:
         return Skip(shown, _EXPECTED[suffix], expected=True)
@@ -42,6 +46,14 @@ def why_unused(listing: Listing, name: str, with_folder: Skip | None) -> Skip:
         return Skip(shown, _UNREADABLE[suffix])
     if is_media(suffix):
         return Skip(shown, "no picture that is trained on has its name")
+    if is_audio:
+        return Skip(shown, "it is an audio file, and no video that is trained on has it as its soundtrack")
+    if listing.find_audio(stem) and not listing.has_media(stem):
+        if suffix in CAPTION_SUFFIXES:
+            return Skip(shown, "its audio file is not trained on, or has another caption")
+        return Skip(shown, f"captions and lyrics are not read from {suffix} files here")
+    if suffix in CAPTION_SUFFIXES and len(listing.audio_files) > len(listing.media):
+        return Skip(shown, "no audio file that is trained on has its name")
 
     has_picture = listing.has_media(stem) or listing.find_file(stem) is not None
     if has_picture and suffix in CAPTION_SUFFIXES:

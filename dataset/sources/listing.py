@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from ..items import Skip
-from ..media import pictures, video
+from ..media import audio, pictures, video
 from .roots import Roots
 
 _SYSTEM_FILES = {"__macosx", "@eadir", "thumbs.db", "desktop.ini", "$recycle.bin", "icon\r"}
@@ -28,6 +28,7 @@ def split_name(name: str) -> tuple[str, str]:
 
 
 def is_media(suffix: str) -> bool:
+    """Whether it is that of a picture or a video."""
     return suffix in pictures.formats() or suffix in video.SUFFIXES
 
 
@@ -105,6 +106,12 @@ class Listing:
         """The pictures with `_0`, `_1` and so on after this stem, in the order of their numbers."""
         return [self.folder / name for name in self._numbered_pictures.get(fold(stem), ())]
 
+    def find_videos(self, stem: str) -> list[Path]:
+        return [self.folder / name for name in self._videos.get(fold(stem), ())]
+
+    def find_audio(self, stem: str) -> list[Path]:
+        return [self.folder / name for name in self._audio.get(fold(stem), ())]
+
     def has_media(self, stem: str) -> bool:
         """Whether a picture or a video has this stem."""
         return fold(stem) in self.media_stems
@@ -121,6 +128,18 @@ class Listing:
     @cached_property
     def media_stems(self) -> set[str]:
         return {fold(split_name(name)[0]) for name in self.media}
+
+    @cached_property
+    def audio_files(self) -> list[str]:
+        return [name for name in self.files if split_name(name)[1] in audio.SUFFIXES]
+
+    @cached_property
+    def _audio(self) -> dict[str, list[str]]:
+        return _by_stem(self.audio_files)
+
+    @cached_property
+    def _videos(self) -> dict[str, list[str]]:
+        return _by_stem([name for name in self.media if split_name(name)[1] in video.SUFFIXES])
 
     @cached_property
     def _pictures(self) -> dict[str, str]:
@@ -145,6 +164,13 @@ class Listing:
         for stem, _, name in sorted(numbered):
             series[stem].append(name)
         return series
+
+
+def _by_stem(names: Sequence[str]) -> dict[str, list[str]]:
+    by_stem = defaultdict(list)
+    for name in names:
+        by_stem[fold(split_name(name)[0])].append(name)
+    return by_stem
 
 
 class Listings(dict[Path, Listing]):

@@ -60,11 +60,11 @@ def fingerprint(dataset: Dataset) -> str:
         number = numbers.setdefault((id(item.options), id(item.rules)), len(numbers))
         if number == len(settings):
             settings.append((item.options, item.rules))
-        items.append((item.name, item.captions, number, _stamps(item)))
+        items.append((item.name, item.captions, item.song, number, _stamps(item)))
     skipped = [skip for skip in dataset.skipped if not skip.expected]
     return digest(repr((items, settings, skipped, dataset.warnings, dataset.notes)))
 
 
 def _stamps(item: Item) -> list[list[int]]:
-    sources = (item.source, item.mask, *item.controls)
+    sources = (item.source, item.mask, *item.controls, item.control_video, item.soundtrack)
     return [stamp(source) for source in sources if isinstance(source, Path)]

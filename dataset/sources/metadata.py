@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .. import limits
+from ..media.audio import is_audio
 from .ledger import Ledger
 from .listing import Listing
 from .tables import Row, parse_table
@@ -11,10 +12,11 @@ from .tables import Row, parse_table
 
 @dataclass(frozen=True, slots=True)
 class Record:
-    """A table's row, with its control pictures found on disk."""
+    """A table's row, with its controls and its soundtrack found on disk."""
 
     row: Row
     controls: tuple[Path, ...]
+    soundtrack: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -68,11 +70,25 @@ class Metadata:
             except ValueError as error:
                 raise ValueError(f"{row.where}: {error}") from None
             else:
-                self._add(file, Record(row, controls), rules)
+                self._add(file, Record(row, controls, self._soundtrack(row, path, rules)), rules)
+
+    def _soundtrack(self, row: Row, table: Path, rules: TableRules) -> Path | None:
+        """Most models need none, so a row stays even if its soundtrack is not there."""
+        if not row.soundtrack:
+            return None
+        try:
+            found = self._locate(row.soundtrack, table, rules)
+        except (OSError, ValueError):
+            found = None
+        if found and is_audio(found):
+            return found
+        place = self._ledger.roots.name(table) + row.where.removeprefix(str(table))
+        self._ledger.warnings.append(f"{place}, names {row.soundtrack}, which is no audio file that Graft can find.")
+        return None
 
     def _add(self, path: Path, record: Record, rules: TableRules) -> None:
         row = record.row
-        content = (path, row.captions, row.tags, record.controls)
+        content = (path, row.captions, row.tags, row.song, record.controls, record.soundtrack)
         if content in self._contents:
             return
         earlier = self._records.setdefault(path, record).row

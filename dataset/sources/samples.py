@@ -1,13 +1,15 @@
-"""Makes an item of one file, with its captions, its mask and its control pictures."""
+"""Makes an item of one file, with its captions, its mask, its controls and its sound."""
 
 import os
+from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 
 from .. import limits
 from ..captions.lines import has_several_lines, normalise, split_captions
+from ..given import Song
 from ..items import Item, Use
-from ..media import video
+from ..media import audio, video
 from ..media.pictures import looks_like_mask
 from ..options import Options
 from .companions import (
@@ -17,6 +19,7 @@ from .companions import (
     MASK_ENDINGS,
     MASK_LABEL,
     CompanionFolders,
+    find_control_videos,
     find_controls,
     find_generated,
     find_mask,
@@ -25,6 +28,7 @@ from .layout import Layout
 from .ledger import Ledger
 from .listing import Listing, split_name
 from .metadata import Metadata, Record
+from .songs import describe_song
 
 _LIVE_PHOTO_STILLS = (".heic", ".jpg", ".jpeg")
 
@@ -43,6 +47,8 @@ class Samples:
         """The items of one folder, without its subfolders."""
         self._ledger.mark_read(listing.folder)
         names = [name for name in listing.media if self._is_sample(listing, name)]
+        if self._layout.audio:
+            names += listing.audio_files
         items = [self.item(listing, name, self._metadata.get(listing, name), options, companions) for name in names]
         return [item for item in items if item]
 
@@ -52,15 +58,21 @@ class Samples:
         """None if the file is left out. A table's row wins over the files beside the picture."""
         shown = listing.display_name(name)
         path = listing.folder / name
+        if audio.is_audio(path):
+            return self._audio_item(listing, name, record, options)
 
-        caption_file, captions = self._captions(listing, name, record, options)
+        caption_file, texts = self._texts(listing, name, record)
+        captions = self._captions(shown, texts, record, options)
         if self._layout.needs_caption and not (captions or caption_file):
             self._ledger.leave_file(shown, f"it has no caption, and {self._layout.reader} leaves such files out")
             return None
 
-        controls = record.controls if record and record.controls else self._controls(listing, name, companions)
-        if companions.controls and not controls:
-            self._ledger.leave_file(shown, self._why_no_control(name, companions.controls[0]))
+        all_controls = record.controls if record and record.controls else self._controls(listing, name, companions)
+        controls = tuple(control for control in all_controls if not video.is_video(control))
+        control_videos = [control for control in all_controls if video.is_video(control)]
+        fault = _control_fault(path, controls, control_videos, companions)
+        if fault:
+            self._ledger.leave_file(shown, fault)
             return None
 
         mask = self._mask(listing, name, companions)
@@ -68,11 +80,58 @@ class Samples:
         files: list[tuple[str, Use]] = [(caption_file, "caption")] if caption_file else []
         if mask:
             files.append((display_name(mask), "mask"))
-        files += [(display_name(control), "control") for control in controls]
+        files += [(display_name(control), "control") for control in all_controls]
+        soundtrack = self._soundtrack(listing, name, record) if video.is_video(path) else None
+        if soundtrack:
+            files.append((display_name(soundtrack), "soundtrack"))
 
         if self._layout.repeats_per_caption and len(captions) > 1:
             options = _repeated(options, len(captions), listing.name)
-        return Item(shown, path, tuple(captions), options, mask, controls, self._layout.rules, tuple(files))
+        return Item(
+            name=shown,
+            source=path,
+            captions=tuple(captions),
+            options=options,
+            mask=mask,
+            controls=controls,
+            rules=self._layout.rules,
+            companions=tuple(files),
+            control_video=next(iter(control_videos), None),
+            soundtrack=soundtrack,
+        )
+
+    def _audio_item(self, listing: Listing, name: str, record: Record | None, options: Options) -> Item | None:
+        layout = self._layout
+        shown = listing.display_name(name)
+        if not layout.audio:
+            self._ledger.leave_file(shown, f"{layout.reader} does not train on audio files")
+            return None
+        if record and record.controls:
+            self._ledger.leave_file(shown, "its row names a control, and an audio file can have none")
+            return None
+        plain_files = list(listing.caption_files(name, layout.caption_suffixes, layout.full_name_captions))
+        found = describe_song(listing, name, record.row if record else None, plain_files, self._ledger)
+        return Item(
+            name=shown,
+            source=listing.folder / name,
+            captions=tuple(self._captions(shown, found.texts, record, options)),
+            options=options,
+            rules=layout.rules,
+            companions=tuple(found.files),
+            song=Song(**found.fields),
+        )
+
+    def _soundtrack(self, listing: Listing, name: str, record: Record | None) -> Path | None:
+        """As in musubi-tuner, the audio file that a video's row names, or else the one with its name."""
+        if record and record.soundtrack:
+            return record.soundtrack
+        beside = listing.find_audio(split_name(name)[0]) if self._layout.soundtracks_beside else []
+        if len(beside) > 1:
+            names = " and ".join(path.name for path in beside)
+            self._ledger.warnings.append(
+                f"{listing.display_name(name)}: {names} could each be its soundtrack, so none of them is. Keep one."
+            )
+        return beside[0] if len(beside) == 1 else None
 
     def _is_sample(self, listing: Listing, name: str) -> bool:
         """Whether a picture or video stands for itself, and does not only go with another."""
@@ -111,13 +170,8 @@ class Samples:
         )
         return True
 
-    def _captions(
-        self, listing: Listing, name: str, record: Record | None, options: Options
-    ) -> tuple[str | None, list[str]]:
-        """The name of the caption file, if there is one, and the captions."""
+    def _captions(self, shown: str, texts: Sequence[str], record: Record | None, options: Options) -> list[str]:
         rules = self._layout.rules.captions
-        file, texts = self._texts(listing, name, record)
-        shown = listing.display_name(name)
         if any(map(has_several_lines, texts)) and not rules.block_separator:
             self._ledger.captions_with_lines[shown] = options.caption_lines
         try:
@@ -128,9 +182,10 @@ class Samples:
         tags = normalise(record.row.tags) if record else ""
         if tags:
             captions = [f"{caption}{rules.separator}{tags}" for caption in captions] or [tags]
-        return file, captions
+        return captions
 
     def _texts(self, listing: Listing, name: str, record: Record | None) -> tuple[str | None, tuple[str, ...]]:
+        """The name of the caption file, if there is one, and the texts that hold the captions."""
         layout = self._layout
         if record and (record.row.tags or any(map(str.strip, record.row.captions))):
             return None, record.row.captions
@@ -166,11 +221,14 @@ class Samples:
         return layout.default_mask
 
     def _controls(self, listing: Listing, name: str, companions: CompanionFolders) -> tuple[Path, ...]:
-        stem, _ = split_name(name)
+        """Pictures and videos. A picture that has control pictures leaves the videos to a video of its name."""
+        stem, suffix = split_name(name)
         layout = self._layout
         labelled = listing.find_picture(stem + CONTROL_LABEL) if layout.control_labels else None
         in_folders = find_controls(listing, stem, companions.controls, self._ledger.listings, layout.numbered_controls)
         given = (labelled,) if labelled else in_folders
+        if suffix in video.SUFFIXES or not given:
+            given += tuple(find_control_videos(stem, companions.controls, self._ledger.listings))
         kinds = [kind for kind in self._layout.generated if not GENERATED_MASK.fullmatch(kind)]
         return given + tuple(self._generated(listing, name, kind) for kind in kinds)
 
@@ -184,11 +242,18 @@ class Samples:
             )
         return path
 
-    def _why_no_control(self, name: str, folder: Path) -> str:
-        stem, _ = split_name(name)
-        if self._ledger.listings[folder].has_media(stem):
-            return f"its control in {folder.name} is a video, and Graft takes only pictures as controls"
-        return f"it has no control picture in {folder.name}"
+
+def _control_fault(target: Path, pictures: Sequence[Path], videos: Sequence[Path], companions: CompanionFolders) -> str:
+    """Why a file cannot be trained on with these controls. Empty if it can."""
+    if companions.controls and not (pictures or videos):
+        kind = "video or picture" if video.is_video(target) else "picture"
+        return f"it has no control {kind} in {companions.controls[0].name}"
+    names = " and ".join(f"{path.parent.name}/{path.name}" for path in videos)
+    if videos and not video.is_video(target):
+        return f"it is a picture, and only a video can have a control video such as {names}"
+    if len(videos) > 1:
+        return f"it can have only one control video, but it has {names}"
+    return ""
 
 
 @lru_cache(64)

@@ -8,11 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .. import limits
+from ..captions.songs import FIELDS
+from ..media import audio
+from . import ace_step
 from .listing import is_media, split_name
 from .text import parse_json
 
 # The names that a column may have. If a row has several, the first that is filled in counts.
-_FILE_COLUMNS = ("file_name", "filename", "image_path", "video_path", "image", "video", "file", "path")
+_AUDIO_COLUMNS = ("audio_path", "audio")  # beside a video, its soundtrack
+_FILE_COLUMNS = ("file_name", "filename", "image_path", "video_path", "image", "video", "file", "path", *_AUDIO_COLUMNS)
 _CAPTION_COLUMNS = ("text", "caption", "prompt")
 _CONTROL_COLUMN = re.compile(r"control_path(_\d+)?|conditioning_image")
 _SIZE_COLUMNS = ("", "width", "height", "image_size", "train_resolution")  # Graft measures each picture itself
@@ -41,6 +45,8 @@ class Row:
     captions: tuple[str, ...]  # several if the cell is a list
     tags: str  # kohya's, which follow each caption
     controls: tuple[str, ...]
+    song: tuple[tuple[str, str], ...] = ()  # of an audio file: fields of `Song`, and what is written for each
+    soundtrack: str = ""  # of a video
 
 
 @dataclass(frozen=True)
@@ -57,6 +63,8 @@ def parse_table(path: Path, text: str, with_tags: bool) -> Table:
     content = {column for column in columns if column in _CAPTION_COLUMNS or _CONTROL_COLUMN.fullmatch(column)}
     if with_tags:
         content |= columns & {"tags"}
+    if any(_is_audio(_first_filled(cells, _FILE_COLUMNS)) for _, cells in records):
+        content |= columns & FIELDS.keys()
     if records and not content:
         raise NoCaptions(path, f"no column named text, caption or prompt, only {', '.join(sorted(columns))}")
 
@@ -67,17 +75,49 @@ def parse_table(path: Path, text: str, with_tags: bool) -> Table:
     return Table(rows, sorted(columns - content - {*_FILE_COLUMNS, *_SIZE_COLUMNS}))
 
 
+def annotation_row(document: object, where: str) -> tuple[Row, list[str]] | None:
+    """ACE-Step 1.5's song.json as a row, and the keys that are not used. None if it says nothing about a song."""
+    cells = _cells(document) if isinstance(document, dict) else {}
+    unused = sorted(cells.keys() - {*_CAPTION_COLUMNS, *FIELDS})
+    if len(unused) == len(cells):
+        return None
+    return Row(where, "", _captions(cells, where), "", (), _song(cells, where)), unused
+
+
 def _row(cells: _Cells, where: str, with_tags: bool) -> Row:
     file = _require_text(_first_filled(cells, _FILE_COLUMNS), where).strip()
     if not file:
         raise ValueError(f"{where} has no file_name.")
-    cell = _first_filled(cells, _CAPTION_COLUMNS)
-    captions = tuple(_require_text(caption, where) for caption in (cell if isinstance(cell, list) else [cell]))
+    captions = _captions(cells, where)
     tags = _require_text(_first_filled(cells, ["tags"]), where) if with_tags else ""
     control_columns = [column for column in cells if _CONTROL_COLUMN.fullmatch(column)]
     control_columns.sort(key=lambda column: (len(column), column))  # control_path_2 before control_path_10
     controls = tuple(_require_text(cells[column], where) for column in control_columns if cells[column])
-    return Row(where, file, captions, tags, controls)
+    if _is_audio(file):
+        return Row(where, file, captions, tags, controls, song=_song(cells, where))
+    soundtrack = _first_filled(cells, _AUDIO_COLUMNS)
+    return Row(where, file, captions, tags, controls, soundtrack=soundtrack if isinstance(soundtrack, str) else "")
+
+
+def _captions(cells: _Cells, where: str) -> tuple[str, ...]:
+    cell = _first_filled(cells, _CAPTION_COLUMNS)
+    return tuple(_require_text(caption, where) for caption in (cell if isinstance(cell, list) else [cell]))
+
+
+def _song(cells: _Cells, where: str) -> tuple[tuple[str, str], ...]:
+    written: dict[str, str] = {}
+    for column, field in FIELDS.items():
+        cell = cells.get(column)
+        if not cell:
+            continue
+        if field == "lyrics" and not isinstance(cell, str):
+            raise ValueError(f'{where}: lyrics should be one text in "quotes", with \\n between its lines.')
+        written.setdefault(field, _require_text(str(cell), where))
+    return tuple(written.items())
+
+
+def _is_audio(file: object) -> bool:
+    return isinstance(file, str) and split_name(file.strip())[1] in audio.SUFFIXES
 
 
 def _first_filled(cells: _Cells, columns: Sequence[str]) -> object:
@@ -121,6 +161,9 @@ def _parse_json_lines(path: Path, text: str) -> Iterator[tuple[str, _Cells]]:
 def _parse_json_object(path: Path, text: str) -> Iterator[tuple[str, _Cells]]:
     """kohya's and ai-toolkit's {"a.png": {"caption": "..."}}, and diffusion-pipe's {"a.png": ["...", "..."]}."""
     document = parse_json(text, str(path))
+    if ace_step.is_dataset(document):
+        yield from ace_step.rows(path, document)
+        return
     if not isinstance(document, dict) or not any(map(_is_entry, document, document.values())):
         raise NoCaptions(path, "no {...} with a caption for each file name")
     for file, entry in document.items():
@@ -132,7 +175,7 @@ def _is_entry(key: str, value: object) -> bool:
     """Whether a JSON object's member is a picture with its captions. kohya's keys may have no suffix."""
     if isinstance(value, dict):
         return not {*_CAPTION_COLUMNS, "tags"}.isdisjoint(value)
-    return is_media(split_name(key)[1]) and isinstance(value, str | list)
+    return (is_media(split_name(key)[1]) or _is_audio(key)) and isinstance(value, str | list)
 
 
 @dataclass(frozen=True)
@@ -146,7 +189,7 @@ def _parse_csv(path: Path, text: str) -> Iterator[tuple[str, _Cells]]:
     """Each row, with the number of its first line: a quoted cell may span several."""
     lines = io.StringIO(text.rstrip("\x1a"), newline="").readlines()
     header = _find_header(path, lines)
-    for column in (*_FILE_COLUMNS, *_CAPTION_COLUMNS):
+    for column in (*_FILE_COLUMNS, *_CAPTION_COLUMNS, "lyrics"):
         if header.columns.count(column) > 1:
             raise ValueError(f"{path} has two columns named {column}. Rename or remove one.")
 

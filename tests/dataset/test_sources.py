@@ -101,7 +101,7 @@ def test_chained_datasets_keep_their_own_settings_and_unfilled_ones_are_passed_o
 
 
 def test_a_dataset_with_nothing_in_it_says_where_graft_looked(folder):
-    with pytest.raises(ValueError, match=r"(?s)no usable picture or video in set or below.*a\.docx"):
+    with pytest.raises(ValueError, match=r"(?s)no usable picture, video or audio file in set or below.*a\.docx"):
         load(write(folder, {"a.docx": b""}))
     with pytest.raises(ValueError, match="Type a folder"):
         encode(load(""))

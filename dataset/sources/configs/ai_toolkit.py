@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ... import limits
 from ...items import Item
-from ...rules import CaptionRules, Clipping, Colour, Framing, MaskRules, Rules, TagDropout
+from ...rules import CaptionRules, Clipping, Colour, Framing, MaskRules, Rules, SoundRules, TagDropout
 from ..folders import scan_folder, scan_table
 from ..layout import BARE, Layout
 from ..samples import MissingControl
@@ -27,15 +27,15 @@ _PASSED_OVER = (
     *("num_workers", "prefetch_factor", "pin_memory", "batch_load_threads", "debug"),
     # These only act together with a key that is refused.
     *("random_triggers_max", "num_controls_from_same_folder", "shuffle_augmentations", "replay_transforms"),
-    *("clip_image_shuffle_augmentations", "diff_output_preservation_class", "audio_normalize", "audio_preserve_pitch"),
-    "guidance_type",
+    *("clip_image_shuffle_augmentations", "diff_output_preservation_class", "guidance_type"),
+    "audio_preserve_pitch",  # Graft never stretches sound
 )
 _REFUSED = {
     **dict.fromkeys(("random_scale", "random_crop", "flip_y", "augments", "augmentations", "standardize_images")),
     **dict.fromkeys(("random_triggers", "replacements", "use_short_captions", "extra_values", "poi", "prior_reg")),
     **dict.fromkeys(("inpaint_path", "unconditional_path", "control_from_same_folder")),
     **dict.fromkeys(("clip_image_path", "clip_image_from_same_folder", "clip_image_augmentations")),
-    **dict.fromkeys(("do_audio", "diff_output_preservation")),
+    "diff_output_preservation": None,
     "type": "image",
     "scale": 1,
     "network_weight": 1,
@@ -124,12 +124,14 @@ def _layout(dataset: Section) -> Layout:
     )
     masks = MaskRules(invert=dataset.take("invert_mask", bool, False), floor=dataset.take_share("mask_min_value"))
     clipping = _clipping(dataset)
+    sound = SoundRules(dataset.take("do_audio", bool, False), dataset.take("audio_normalize", bool, False))
     suffixes = dataset.take_caption_suffix("caption_ext", (".txt",))
     return replace(
         BARE,
         reader="ai-toolkit",
-        rules=Rules(captions, clipping=clipping, masks=masks),
+        rules=Rules(captions, clipping=clipping, masks=masks, sound=sound),
         videos=clipping is not None,
+        audio=True,
         caption_suffixes=dataset.take_caption_suffix("caption_type", suffixes),  # its earlier name
         masks=dataset.take_folder("mask_path"),
         controls=_control_folders(dataset) or dataset.layout.controls,

@@ -137,6 +137,7 @@ def _layout(subset: Section, is_musubi: bool, size: Size) -> Layout:
         subfolders=False,
         pictures="video_directory" not in subset,
         videos=clipping is not None,
+        soundtracks_beside=is_musubi,
         # kohya's default is .caption, but most people give it .txt on its command line.
         caption_suffixes=subset.take_caption_suffix("caption_extension", (".caption", ".txt")),
         needs_caption="image_directory" in subset and "caption_extension" in subset,

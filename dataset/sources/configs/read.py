@@ -9,6 +9,7 @@ import yaml
 from ... import limits
 from ...items import Item
 from ...options import Options
+from .. import ace_step
 from ..folders import scan_table
 from ..layout import Layout
 from ..ledger import Ledger
@@ -26,6 +27,8 @@ def read_settings(file: Path, base: Options, layout: Layout, ledger: Ledger) -> 
     is_json = file.suffix.lower() == ".json"
     document = _parse(file, ledger.read(file, name, limits.TABLE_BYTES if is_json else limits.SETTINGS_BYTES))
     ledger.tables.append(name)
+    if is_json and ace_step.is_dataset(document):
+        return scan_table(file, base, layout, ledger)
     if isinstance(document, list) and is_json:
         document = {"concepts": document}
     keys = document if isinstance(document, dict) else {}

@@ -1,0 +1,50 @@
+"""The dataset JSON that ACE-Step 1.5 saves, as the rows of a table."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+# What its editor keeps for itself. Graft measures the duration.
+_BOOKKEEPING = ("id", "labeled", "is_instrumental", "raw_lyrics", "formatted_lyrics", "duration")
+_MERGED = ("audio_path", "filename", "custom_tag", "prompt_override", "genre")
+_TAG_PLACES = ("prepend", "append", "replace")
+
+
+def is_dataset(document: object) -> bool:
+    """{"metadata": {...}, "samples": [...]}, or only the list."""
+    samples = document.get("samples") if isinstance(document, dict) else document
+    if not isinstance(samples, list):
+        return False
+    return any(isinstance(sample, dict) and sample.keys() & {"audio_path", "filename"} for sample in samples)
+
+
+def rows(path: Path, document: Any) -> Iterator[tuple[str, dict[str, object]]]:
+    """Each sample's place in the file, and its cells. `document` has passed `is_dataset`."""
+    is_list = isinstance(document, list)
+    settings = {} if is_list else document.get("metadata") or {}
+    if not isinstance(settings, dict):
+        raise ValueError(f"{path}: metadata should be one {{...}}.")
+    if settings.get("genre_ratio"):
+        raise ValueError(f"{path}: genre_ratio changes what is learnt, and Graft cannot do it. Set it to 0.")
+    if settings.get("tag_position", "prepend") not in _TAG_PLACES:
+        raise ValueError(f"{path}: tag_position should be one of {', '.join(_TAG_PLACES)}.")
+
+    for number, sample in enumerate(document if is_list else document["samples"], 1):
+        if not isinstance(sample, dict):
+            raise ValueError(f"{path}, sample {number}, should be one {{...}} with an audio_path and a caption.")
+        cells = {key: value for key, value in sample.items() if key not in _BOOKKEEPING + _MERGED}
+        cells["file_name"] = sample.get("audio_path") or sample.get("filename")
+        cells["caption"] = _caption(sample, settings)
+        yield f"sample {number}", cells
+
+
+def _caption(sample: Mapping[str, object], settings: Mapping[str, object]) -> object:
+    """With the custom tag in its place. What is not text is left for the table's reader to refuse."""
+    caption = sample.get("genre" if sample.get("prompt_override") == "genre" else "caption") or ""
+    tag = sample.get("custom_tag") or settings.get("custom_tag")
+    if not (tag and isinstance(caption, str)):
+        return caption
+    place = settings.get("tag_position", "prepend")
+    if place == "replace" or not caption:
+        return tag
+    return f"{tag}, {caption}" if place == "prepend" else f"{caption}, {tag}"
