@@ -113,20 +113,28 @@ NEEDS: dict[Feature, dict[str, list[str]]] = {
     "sampling": {
         "comfy.model_management": ["load_models_gpu(models, memory_required=)"],
         "comfy.model_patcher": ["create_model_options_clone(orig_model_options)"],
+        "comfy.nested_tensor": ["NestedTensor(tensors)"],
         "comfy.sample": [
-            "sample(model, noise, steps, cfg, sampler_name, scheduler, positive, negative, latent_image, seed=, "
-            "disable_pbar=)"
+            "fix_empty_latent_channels(model, latent_image, downscale_ratio_spacial, downscale_ratio_temporal)",
+            "prepare_noise(latent_image, seed, noise_inds)",
+            "sample(model, noise, steps, cfg, sampler_name, scheduler, positive, negative, latent_image, denoise=, "
+            "start_step=, last_step=, noise_mask=, seed=, disable_pbar=)",
         ],
         "comfy.samplers": [
             "CFGGuider.inner_sample(self, noise, latent_image, device, sampler, sigmas, denoise_mask, callback, "
             "disable_pbar, seed, latent_shapes)",
+            "CFGGuider.outer_sample(self, noise, latent_image, sampler, sigmas, denoise_mask, callback, disable_pbar, "
+            "seed, latent_shapes=)",
+            "CFGGuider.sample(self, noise, latent_image, sampler, sigmas, denoise_mask, callback, disable_pbar, seed)",
+            "CFGGuider.set_cfg(self, cfg)",
+            "CFGGuider.set_conds(self, positive, negative)",
             "KSampler(model, steps, device, sampler, scheduler, denoise)",
             "KSampler.SAMPLERS",
             "KSampler.SCHEDULERS",
             "calc_cond_batch(model, conds, x_in, timestep, model_options)",
-            "cfg_function(model, cond_pred, uncond_pred, cond_scale, x, timestep, model_options, cond, uncond)",
             "sampler_object(name)",
         ],
+        "comfy.utils": ["get_attr(obj, attr)"],
     },
     "encoding": {
         "comfy.sd": [
