@@ -12,7 +12,7 @@ if TYPE_CHECKING:  # not at run time, since this module has to import under a Co
     from ..training.distributed import DistributedState
 
 # Each has a list `NODES`.
-_MODULES = "datasets", "preservation", "train", "settings", "runs", "practice", "check"
+_MODULES = "datasets", "preservation", "train", "settings", "previews", "runs", "practice", "check"
 
 
 def load_nodes(distributed: "DistributedState | None" = None) -> list[type[io.ComfyNode]]:

@@ -8,7 +8,9 @@ from aiohttp import web
 
 from ..runs import live, metrics
 from ..runs.folder import RunFolder, file_name
+from ..runs.pairs import latest_expert_run, run_of_expert
 from ..runs.store import RunStore
+from ..sampling.media import MEDIA_TYPES
 
 routes = web.RouteTableDef()
 
@@ -16,7 +18,9 @@ routes = web.RouteTableDef()
 @routes.get("/graft/run")
 async def run(request: web.Request) -> web.Response:
     query = request.query
-    update = await asyncio.to_thread(run_update, query.get("name"), query.get("node"), query.get("cursor", ""))
+    update = await asyncio.to_thread(
+        run_update, query.get("name"), query.get("node"), query.get("cursor", ""), query.get("expert")
+    )
     return web.json_response(update)
 
 
@@ -27,8 +31,8 @@ async def preview(request: web.Request) -> web.FileResponse:
     except ValueError:
         raise web.HTTPNotFound from None
     for path in folder.previews.glob("*"):
-        if path.name == request.query.get("file") and path.suffix in (".png", ".webp") and not path.is_symlink():
-            return web.FileResponse(path, headers={"Content-Type": f"image/{path.suffix[1:]}"})
+        if path.name == request.query.get("file") and path.suffix in MEDIA_TYPES and not path.is_symlink():
+            return web.FileResponse(path, headers={"Content-Type": MEDIA_TYPES[path.suffix]})
     raise web.HTTPNotFound
 
 
@@ -44,9 +48,9 @@ async def press(request: web.Request) -> web.Response:
     raise web.HTTPNotFound
 
 
-def run_update(name: str | None, node: str | None, cursor: str) -> dict[str, object]:
+def run_update(name: str | None, node: str | None, cursor: str, expert: str | None = None) -> dict[str, object]:
     """What has happened since the update that gave this cursor. With `fresh`, the records start from the first."""
-    folder = _find_run(name, node)
+    folder = _find_run(name, node, expert)
     if folder is None:
         return {"run": None, "fresh": True, "records": []}
     running = live.RUNNING.get(folder.name)
@@ -73,13 +77,20 @@ def run_update(name: str | None, node: str | None, cursor: str) -> dict[str, obj
     }
 
 
-def _find_run(name: str | None, node: str | None) -> RunFolder | None:
-    """The latest run under the node's `name`, or, if another node gives the name, the node's own latest."""
+def _find_run(name: str | None, node: str | None, expert: str | None) -> RunFolder | None:
+    """The latest run under the node's `name`, or, if another node gives the name, the node's own latest.
+
+    A node with two experts gives `expert`: "high noise", "low noise" or "latest".
+    """
     store = RunStore()
     try:
         if name is None:
-            return store.named(live.LATEST.get(node, ""))
-        return next(iter(store.under(file_name(name))), None)
+            latest: RunFolder | None = store.named(live.LATEST.get(node, ""))
+        elif expert:
+            latest = latest_expert_run(name)
+        else:
+            latest = next(iter(store.under(file_name(name))), None)
+        return run_of_expert(latest, expert) if latest and expert and expert != "latest" else latest
     except ValueError:
         return None
 

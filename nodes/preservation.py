@@ -12,13 +12,11 @@ from ..dataset.data import Data, Example, Role
 from ..host.progress import progress_bar
 from ..host.protocols import CLIP, VAE, ModelPatcher
 from ..host.sampling import decode, encode_prompt
-from ..sampling.class_images import class_images, encoded_prompt
-from ..sampling.previews import Previews
-from ..sampling.settings import PreviewSettings
+from ..sampling.class_images import ClassPrompts, class_images, encoded_prompt
+from ..sampling.settings import SamplerSettings
 from .distributed import DistributedNode
 from .widgets import CATEGORY, DATA, clip_input, vae_input, widgets
 
-_SAMPLER_FIELDS = [name for name in PreviewSettings.model_fields if name != "every"]
 _SHOWN = 4  # class images, under the node
 
 
@@ -42,7 +40,7 @@ class ClassImages(DistributedNode):
                     default="regularisation",
                     tooltip="regularisation preserves the class. train gives Slider Prompts its pictures.",
                 ),
-                *widgets(PreviewSettings, *_SAMPLER_FIELDS, optional=True),
+                *widgets(SamplerSettings, optional=True),
             ],
             outputs=[DATA.Output(display_name="data")],
         )
@@ -62,8 +60,8 @@ class ClassImages(DistributedNode):
         data: Data | None = None,
         **settings: object,
     ) -> io.NodeOutput:
-        previews = Previews.prepare(PreviewSettings.model_validate(settings), clip, vae)
-        draw = partial(class_images, model, previews, count, role, progress_bar())
+        prompts = ClassPrompts.encode(SamplerSettings.model_validate(settings), clip, vae)
+        draw = partial(class_images, model, prompts, count, role, progress_bar())
         cls.distributed.split_among_local_ranks(draw)
         images = draw()  # under torchrun, all from the cache
 

@@ -2,12 +2,14 @@
 
 from comfy_api.latest import io, ui
 
-from ..host.progress import progress_bar
+from ..host.progress import log, progress_bar
 from ..host.protocols import CLIP, ModelPatcher
-from ..runs.compare import apply_checkpoint, choose_checkpoints, compare_checkpoints
+from ..runs.choosing import apply_checkpoint, choose_checkpoints
+from ..runs.compare import Comparison, compare_checkpoints
 from ..runs.folder import RunFolder
+from ..runs.pairs import partners
 from ..runs.store import RunStore
-from ..sampling.previews import Previews
+from ..sampling.inputs import PreviewInputs
 from .widgets import CATEGORY, as_image, socket
 
 
@@ -26,7 +28,9 @@ def _fingerprint(run: str | None) -> object:
     if not run:  # a linked name arrives as None, and then ComfyUI follows the node that gives it
         return run
     try:
-        return [(step, path.stat().st_mtime_ns) for step, path in _folder(run).checkpoints().items()]
+        folder = _folder(run)
+        paths = [path for own in (folder, *partners(folder)) for path in own.checkpoints().values()]
+        return [(path.name, path.stat().st_mtime_ns) for path in paths]
     except (OSError, ValueError):  # running the node reports it
         return float("nan")
 
@@ -71,7 +75,8 @@ class CompareCheckpoints(io.ComfyNode):
             node_id="GraftCompareCheckpoints",
             display_name="Compare Checkpoints (Graft)",
             category=CATEGORY,
-            description="Draws a labelled grid of a run's checkpoints against prompts and strengths.",
+            description="Draws a labelled grid of a run's checkpoints against prompts and strengths, and plays "
+            "their clips and sound.",
             is_output_node=True,
             inputs=[
                 io.Model.Input("model", tooltip="The model that the run trained on, without the new adapter."),
@@ -79,6 +84,9 @@ class CompareCheckpoints(io.ComfyNode):
                 _run_input(),
                 io.String.Input("checkpoints", default="all", tooltip="`all`, or a list such as 500, best, latest."),
                 io.String.Input("strengths", default="1", tooltip="A list such as 0.5, 0.75, 1."),
+                io.Model.Input(
+                    "low_noise_model", optional=True, tooltip="For Wan 2.2: the low-noise expert, as in Train LoRA."
+                ),
             ],
             outputs=[io.Image.Output(display_name="grid")],
         )
@@ -89,11 +97,32 @@ class CompareCheckpoints(io.ComfyNode):
 
     @classmethod
     def execute(
-        cls, model: ModelPatcher, previews: Previews, run: str, checkpoints: str, strengths: str
+        cls,
+        model: ModelPatcher,
+        previews: PreviewInputs,
+        run: str,
+        checkpoints: str,
+        strengths: str,
+        low_noise_model: ModelPatcher | None = None,
     ) -> io.NodeOutput:
-        sheet = compare_checkpoints(model, previews, _folder(run), checkpoints, strengths, progress_bar())
-        image = as_image(sheet)
-        return io.NodeOutput(image, ui=ui.PreviewImage(image))
+        folder = _folder(run)
+        comparison = compare_checkpoints(
+            model, previews, folder, checkpoints, strengths, progress_bar(), low_noise_model
+        )
+        for note in comparison.notes:
+            log(note)
+        image = as_image(comparison.grid)
+        shown = ui.PreviewImage(image).as_dict() | {"comparison": [_for_the_editor(comparison, folder)]}
+        return io.NodeOutput(image, ui=shown)
+
+
+def _for_the_editor(comparison: Comparison, folder: RunFolder) -> dict[str, object]:
+    """`Comparison` in web/views/types.ts."""
+    rows = [
+        {"heading": row.heading, "previews": [{"prompt": caption, "file": file} for caption, file in row.clips]}
+        for row in comparison.clip_rows
+    ]
+    return {"run": folder.name, "rows": rows, "notes": comparison.notes}
 
 
 NODES = [LoadCheckpoint, CompareCheckpoints]

@@ -7,16 +7,14 @@ from pydantic import BaseModel
 
 from ..adapters.settings import AdapterSettings
 from ..host.encoding.encoders import require_clip
-from ..host.protocols import CLIP, VAE, ModelPatcher
+from ..host.protocols import CLIP, ModelPatcher
 from ..host.schedule import Schedule
-from ..sampling.previews import Previews
-from ..sampling.settings import PreviewSettings
 from ..training.optimizers import optimizer_problem
 from ..training.optimizers.settings import OptimizerSettings
 from ..training.settings import LossSettings, PerformanceSettings, TextSettings
 from ..training.text_encoder import TextTraining
 from .charts import noise_level_histogram
-from .widgets import CATEGORY, as_image, clip_input, socket, vae_input, widgets
+from .widgets import CATEGORY, as_image, clip_input, socket, widgets
 
 
 class _SettingsNode(io.ComfyNode):
@@ -102,18 +100,4 @@ class PerformanceNode(_SettingsNode):
     settings = PerformanceSettings
 
 
-class PreviewNode(_SettingsNode):
-    title = "Preview"
-    name = "previews"
-    settings = PreviewSettings
-
-    @classmethod
-    def sockets(cls) -> list[io.Input]:
-        return [clip_input(), vae_input()]
-
-    @classmethod
-    def execute(cls, clip: CLIP, vae: VAE, **values: object) -> io.NodeOutput:  # type: ignore[override]
-        return io.NodeOutput(Previews.prepare(PreviewSettings.model_validate(values), clip, vae))
-
-
-NODES = [AdapterNode, OptimizerNode, LossNode, TextNode, PerformanceNode, PreviewNode]
+NODES = [AdapterNode, OptimizerNode, LossNode, TextNode, PerformanceNode]

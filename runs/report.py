@@ -5,7 +5,6 @@ The page is web/report/report.html, and web/report/report.js draws it. Scripts, 
 
 import base64
 import html
-import io
 import json
 import posixpath
 import re
@@ -13,19 +12,17 @@ from contextlib import suppress
 from pathlib import Path
 from string import Template
 
-from PIL import Image, ImageOps, ImageSequence
-
 from ..storage import write_whole
 from .folder import RunFolder
 from .metrics import Record, best_checkpoint
+from .thumbnails import thumbnail
 
 _WEB = Path(__file__).parents[1] / "web"
 _ENTRY_MODULE = "report/report.js"
 _STYLESHEETS = ("vendor/uPlot.min.css", "style.css")
 
-# These two keep the page small. A round is the previews of one step.
+# This keeps the page small. A round is the previews of one step.
 _MAX_PREVIEW_ROUNDS = 12
-_MAX_THUMBNAIL_SIDE = 384
 
 # Matches `import ... from "./a.js"`, `export ... from "../a.js"` and `import "./a.js"`, but not `import("./a.js")`.
 _RELATIVE_IMPORT = re.compile(
@@ -66,7 +63,8 @@ class Report:
         """Encodes the previews that are new in these rounds, and forgets those that are no longer shown."""
         names = {preview["file"] for record in rounds for preview in record["previews"]}
         known = self._thumbnails
-        self._thumbnails = {name: known.get(name) or _thumbnail(self._folder.previews / name) for name in names}
+        folder = self._folder.previews
+        self._thumbnails = {name: known.get(name) or _data_url(*thumbnail(folder / name)) for name in names}
 
 
 def _evenly_spaced_preview_rounds(records: list[Record]) -> list[Record]:
@@ -76,17 +74,6 @@ def _evenly_spaced_preview_rounds(records: list[Record]) -> list[Record]:
         return rounds
     stride = (len(rounds) - 1) / (_MAX_PREVIEW_ROUNDS - 1)
     return [rounds[round(index * stride)] for index in range(_MAX_PREVIEW_ROUNDS)]
-
-
-def _thumbnail(path: Path) -> str:
-    """A preview as a small WebP in a data URL. A video stays animated, and a deleted preview gives an empty image."""
-    content = io.BytesIO()
-    with suppress(OSError), Image.open(path) as image:
-        side = min(_MAX_THUMBNAIL_SIDE, max(image.size))
-        frames = [ImageOps.contain(frame.convert("RGB"), (side, side)) for frame in ImageSequence.Iterator(image)]
-        frame_duration = image.info.get("duration", 0)
-        frames[0].save(content, "webp", save_all=True, append_images=frames[1:], duration=frame_duration)
-    return _data_url("image/webp", content.getvalue())
 
 
 def _embed_modules(entry: str) -> dict[str, str]:

@@ -11,6 +11,7 @@ from ..dataset.data import Data
 from ..host.progress import log, progress_bar
 from ..host.protocols import ModelPatcher
 from ..offload.plan import ExecutionPlan
+from ..sampling.inputs import PreviewInputs
 from ..sampling.previews import Previews
 from ..training.context import TrainingContext
 from ..training.distributed import DistributedState
@@ -45,14 +46,28 @@ def train(
     model: ModelPatcher,
     data: Data,
     settings: TrainSettings,
-    previews: Previews | None = None,
+    previews: PreviewInputs | None = None,
     text: TextTraining | None = None,
     distributed: DistributedState | None = None,
     callbacks: Sequence[Callback] = (),
 ) -> Result:
     """Trains a new run or continues one, and saves the adapter. `callbacks` watch it, after the run's own."""
-    distributed = distributed or DistributedState()
     check_inputs(data, settings, text)
+    prepared = previews.for_model(model, trains_text=text is not None) if previews else None
+    return train_checked(model, data, settings, prepared, text, distributed, callbacks)
+
+
+def train_checked(
+    model: ModelPatcher,
+    data: Data,
+    settings: TrainSettings,
+    previews: Previews | None,
+    text: TextTraining | None,
+    distributed: DistributedState | None,
+    callbacks: Sequence[Callback],
+) -> Result:
+    """As `train`, with inputs that have been checked, and encoded for this model."""
+    distributed = distributed or DistributedState()
     with TrainingContext(model, settings, text.clip if text else None) as context:
         job = prepare_job(context, data, settings, previews, text, distributed)
         if distributed.rank == 0:

@@ -1,16 +1,35 @@
 """Class images for prior preservation: what the base model makes of some prompts, as data."""
 
+from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass
+from typing import Self
 
 from ..dataset.cache import Cache, key_of
 from ..dataset.data import Data, EncodedPrompt, Example, InMemory, Role, Variant
 from ..dataset.media.cuts import Progress
 from ..host import folders
 from ..host.identity import clip_identity, fingerprint
-from ..host.protocols import CLIP, Conditioning, ModelPatcher
-from ..host.sampling import sample_model
-from .previews import Previews
+from ..host.protocols import CLIP, VAE, Conditioning, ModelPatcher
+from ..host.sampling import SamplingRequest, empty_latent, encode_prompt, sample_model
+from .settings import SamplerSettings
+
+
+@dataclass(frozen=True, eq=False)
+class ClassPrompts:
+    """What Class Images draws from. Its prompts are encoded, so that the CLIP can stay off the GPU."""
+
+    settings: SamplerSettings
+    clip: CLIP
+    vae: VAE
+    conditioning: Mapping[str, Conditioning]  # by prompt, the negative one included
+
+    @classmethod
+    def encode(cls, settings: SamplerSettings, clip: CLIP, vae: VAE) -> Self:
+        if not settings.prompt_list:
+            raise ValueError("Type at least one prompt into `prompts`.")
+        prompts = *settings.prompt_list, settings.negative
+        return cls(settings, clip, vae, {prompt: encode_prompt(clip, prompt) for prompt in prompts})
 
 
 def encoded_prompt(conditioning: Conditioning, prompt: str, clip: CLIP) -> EncodedPrompt:
@@ -22,31 +41,47 @@ def encoded_prompt(conditioning: Conditioning, prompt: str, clip: CLIP) -> Encod
 
 
 def class_images(
-    model: ModelPatcher, previews: Previews, count: int, role: Role, progress: Progress, first: int = 0, stride: int = 1
+    model: ModelPatcher,
+    prompts: ClassPrompts,
+    count: int,
+    role: Role,
+    progress: Progress,
+    first: int = 0,
+    stride: int = 1,
 ) -> Data:
     """Latents straight from the sampler, each cached as soon as it is made. The prompts take turns.
 
     With `first` and `stride`, it makes only one rank's share.
     """
-    settings = previews.settings
-    requests = previews.requests()
-    texts = [encoded_prompt(previews.conditioning[prompt], prompt, previews.clip) for prompt in settings.prompt_list]
-    negative = encoded_prompt(previews.conditioning[settings.negative], settings.negative, previews.clip)
-    sampler_settings = settings.model_dump(exclude={"prompts", "negative", "seed", "every"})
+    settings = prompts.settings
+    prompt_list = settings.prompt_list
+    texts = {prompt: encoded_prompt(encoded, prompt, prompts.clip) for prompt, encoded in prompts.conditioning.items()}
+    negative = texts[settings.negative]
+    empty = empty_latent(model, prompts.vae, settings.width, settings.height, settings.frames)
+    sampler_settings = settings.model_dump(exclude={"prompts", "negative", "seed"})
     model_identity = fingerprint(model)
 
     examples = []
     with closing(Cache(folders.cache(), f"class images {model_identity}")) as cache:
         for number in range(first, count, stride):
-            text = texts[number % len(texts)]
-            request = replace(requests[number % len(texts)], seed=(settings.seed + number) % 2**64)
-            key = key_of(model_identity, text.key, negative.key, sampler_settings, request.seed)
+            prompt = prompt_list[number % len(prompt_list)]
+            request = SamplingRequest(
+                positive=prompts.conditioning[prompt],
+                negative=prompts.conditioning[settings.negative],
+                latent=empty,
+                seed=(settings.seed + number) % 2**64,
+                steps=settings.steps,
+                cfg=settings.cfg,
+                sampler=settings.sampler,
+                scheduler=settings.scheduler,
+            )
+            key = key_of(model_identity, texts[prompt].key, negative.key, sampler_settings, request.seed)
             if not cache.find(key):
                 latent = sample_model(model, request).float()
                 if not latent.isfinite().all():
-                    raise ValueError(f"The model gave NaN or infinite values for {text.prompt!r}.")
+                    raise ValueError(f"The model gave NaN or infinite values for {prompt!r}.")
                 cache.store(key, {"latent": latent})
-            variant = Variant(cache[key], (text,))
-            examples.append(Example(f"Class image {number + 1}", (variant,), tuple(request.shape(model)), role))
+            variant = Variant(cache[key], (texts[prompt],))
+            examples.append(Example(f"Class image {number + 1}", (variant,), tuple(empty["samples"].shape), role))
             progress(number + 1, count)
     return Data(tuple(examples), keep_alive=(cache,))

@@ -1,99 +1,148 @@
-"""Pictures and clips of the adapter as it is now."""
+"""Pictures, clips and sound of the adapter as it is now."""
 
-import io
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Self
 
 import torch
-from PIL import Image
 from torch import Tensor
 
-from ..host.protocols import CLIP, VAE, Conditioning
-from ..host.sampling import SamplingRequest, decode, encode_prompt, sample_view
-from ..storage import digest, write_whole
+from ..host.conditioning import decode_sound
+from ..host.denoiser import Denoiser
+from ..host.encoding.geometry import is_for_audio
+from ..host.preview_lora import PreviewLora
+from ..host.protocols import VAE, Conditioning
+from ..host.sampling import Samples, SamplingRequest, decoding, sample_view, split_batch, streams_of, without_guides
+from ..storage import write_whole
 from ..training.memory import MemoryManager
 from ..training.model import TrainableModel
+from ..training.network import Network
+from ..training.text_encoder import TextEncoder
+from .experts import Expert
+from .media import Media, MediaFile, to_pictures
+from .scenes import Scene
 from .settings import PreviewSettings
 
-_FRAMES_PER_SECOND = 16
+
+@dataclass(frozen=True)
+class Decoder:
+    vae: VAE
+    audio_vae: VAE | None = None
+
+    def decode(self, scene: Scene, samples: Samples) -> Iterator[tuple[str, Media]]:
+        """Each item of the batch, with its caption. Call it inside `decoding`."""
+        items = split_batch(samples)
+        for number, item in enumerate(items, 1):
+            caption = scene.caption if len(items) == 1 else f"{scene.caption} ({number})"
+            yield caption, self._media(scene, item)
+
+    def _media(self, scene: Scene, item: Samples) -> Media:
+        streams = streams_of(item)
+        if is_for_audio(self.vae):
+            return Media([], scene.fps, decode_sound(self.vae, streams[-1]))
+        pixels = self.vae.decode(without_guides(streams[0], scene.request.positive))
+        sound = decode_sound(self.audio_vae, streams[-1]) if self.audio_vae and item.is_nested else None
+        return Media(to_pictures(pixels.flatten(0, -4)), scene.fps, sound)
 
 
 @dataclass(frozen=True, eq=False)
 class Previews:
-    """What the Preview Settings node gives. Its prompts are encoded, so that the CLIP can stay off the GPU."""
+    """A run's previews, encoded for its model."""
 
     settings: PreviewSettings
-    clip: CLIP
-    vae: VAE
-    conditioning: Mapping[str, Conditioning]  # by prompt, the negative one included
-
-    @classmethod
-    def prepare(cls, settings: PreviewSettings, clip: CLIP, vae: VAE) -> Self:
-        if not settings.prompt_list:
-            raise ValueError("Type at least one prompt into `prompts`.")
-        prompts = *settings.prompt_list, settings.negative
-        return cls(settings, clip, vae, {prompt: encode_prompt(clip, prompt) for prompt in prompts})
+    key: str  # differs whenever the previews would
+    scenes: Sequence[Scene]
+    decoder: Decoder
+    lora: PreviewLora | None = None
+    other: Expert | None = None
+    notes: Sequence[str] = ()
 
     @property
-    def key(self) -> str:
-        """Differs whenever the pictures would."""
-        return digest(self.settings.model_dump(exclude={"every"}))[:8]
-
-    def requests(self) -> list[SamplingRequest]:
-        """One for each prompt."""
-        settings = self.settings
-        return [
-            SamplingRequest(
-                positive=self.conditioning[prompt],
-                negative=self.conditioning[settings.negative],
-                vae=self.vae,
-                size=(settings.width, settings.height, settings.frames),
-                seed=settings.seed,
-                steps=settings.steps,
-                cfg=settings.cfg,
-                sampler=settings.sampler,
-                scheduler=settings.scheduler,
+    def conditioning(self) -> dict[str, Conditioning]:
+        """By prompt, all that a text encoder that trains has to encode again."""
+        return {
+            prompt: conditioning
+            for scene in self.scenes
+            for prompt, conditioning in zip(
+                scene.prompts, (scene.request.positive, scene.request.negative), strict=True
             )
-            for prompt in settings.prompt_list
-        ]
+            if prompt is not None
+        }
 
 
 def render(
-    model: TrainableModel, memory: MemoryManager, previews: Previews, folder: Path, step: int
-) -> dict[str, Path]:
-    """Samples from the model in mid-run, and writes a file for each prompt."""
-    with torch.no_grad(), model.network.without_helper():
-        if model.text_encoder:
-            encoded = {prompt: [model.text_encoder.encode(prompt)] for prompt in previews.conditioning}
-            previews = replace(previews, conditioning=encoded)
-        latents = [
-            memory.between_steps(sample_view, model.context.denoiser, request) for request in previews.requests()
-        ]
-    clips = memory.between_steps(decode, previews.vae, latents)
+    model: TrainableModel,
+    memory: MemoryManager,
+    previews: Previews,
+    folder: Path,
+    step: int,
+    other_adapter: Mapping[str, Tensor],
+) -> list[tuple[str, Path]]:
+    """Samples from the model in mid-run, and writes a file for each preview. Returns those, with their captions."""
+    with torch.no_grad():
+        latents = _sample(model, memory, previews, other_adapter)
+    files = memory.between_steps(decode, previews, latents)
 
     folder.mkdir(exist_ok=True)
-    files = {}
-    for number, (prompt, frames) in enumerate(zip(previews.settings.prompt_list, clips, strict=True)):
-        extension, content = _encode_file(to_pictures(frames))
-        files[prompt] = folder / f"{step:06}_{number}_{previews.key}.{extension}"
-        write_whole(files[prompt], content, durable=False)
-    return files
+    written = []
+    for number, (caption, file) in enumerate(files):
+        path = folder / f"{step:06}_{number}_{previews.key}{file.suffix}"
+        write_whole(path, file.content, durable=False)
+        written.append((caption, path))
+    return written
 
 
-def to_pictures(frames: Tensor) -> list[Image.Image]:
-    """From [frames, height, width, channels] in 0..1."""
-    pixels = (frames[..., :3].float().cpu() * 255).round().byte()
-    return [Image.fromarray(frame.numpy()) for frame in pixels]
+def decode(previews: Previews, latents: Sequence[Samples]) -> list[tuple[str, MediaFile]]:
+    with decoding():
+        return [
+            (caption, media.file())
+            for scene, samples in zip(previews.scenes, latents, strict=True)
+            for caption, media in previews.decoder.decode(scene, samples)
+        ]
 
 
-def _encode_file(pictures: list[Image.Image]) -> tuple[str, bytes]:
-    """A PNG, or for a clip an animated WebP."""
-    first, *rest = pictures
-    content = io.BytesIO()
-    if not rest:
-        first.save(content, "png", compress_level=3)
-        return "png", content.getvalue()
-    first.save(content, "webp", save_all=True, append_images=rest, duration=1000 // _FRAMES_PER_SECOND, quality=90)
-    return "webp", content.getvalue()
+def _sample(
+    model: TrainableModel, memory: MemoryManager, previews: Previews, other_adapter: Mapping[str, Tensor]
+) -> list[Samples]:
+    requests = [_with_trained_text(scene, model.text_encoder) for scene in previews.scenes]
+    own = partial(memory.between_steps, _sample_network, model.network, model.context.denoiser, previews.lora)
+    expert = previews.other
+    if expert is None:
+        return own(requests)
+
+    other = partial(memory.between_steps, _sample_other_expert, model, expert, other_adapter)
+    high, low = (other, own) if expert.goes_first else (own, other)
+    if expert.handover == 0:
+        return low(requests)
+    latents = high([request.until(expert.handover) for request in requests])
+    if expert.handover >= previews.settings.steps:
+        return latents
+    return low([request.continued(expert.handover, latent) for request, latent in zip(requests, latents, strict=True)])
+
+
+def _sample_network(
+    network: Network, denoiser: Denoiser, lora: PreviewLora | None, requests: Sequence[SamplingRequest]
+) -> list[Samples]:
+    with network.previewing(lora):
+        return [sample_view(denoiser, request) for request in requests]
+
+
+def _sample_other_expert(
+    model: TrainableModel, expert: Expert, adapter: Mapping[str, Tensor], requests: Sequence[SamplingRequest]
+) -> list[Samples]:
+    with expert.opened(adapter, model.context.device, model.context.dtype) as (network, denoiser):
+        return _sample_network(network, denoiser, expert.lora, requests)
+
+
+def _with_trained_text(scene: Scene, text_encoder: TextEncoder | None) -> SamplingRequest:
+    def encoded_again(prompt: str | None, conditioning: Conditioning) -> Conditioning:
+        if text_encoder is None or prompt is None:
+            return conditioning
+        embedding, extras = text_encoder.encode(prompt)
+        _, old_extras = conditioning[0]
+        return [(embedding, old_extras | extras)]
+
+    request = scene.request
+    positive, negative = map(encoded_again, scene.prompts, (request.positive, request.negative))
+    return replace(request, positive=positive, negative=negative)

@@ -4,12 +4,15 @@ from typing import Annotated
 
 from pydantic import Field
 
+from ..adapters.settings import NO_FILE
+from ..dataset.options import advanced
+from ..host.conditioning.parts import EditStyle, ReferenceMethod
 from ..host.sampling import SAMPLERS, SCHEDULERS
 from ..training.fields import Settings, seed_field
 
 
-class PreviewSettings(Settings):
-    """Pictures or clips to make during training, with the same seed each time. Step 0 is the baseline."""
+class SamplerSettings(Settings):
+    """What previews and class images share. Keys of both are made from these, so new fields go elsewhere."""
 
     prompts: Annotated[str, Field(description="One prompt to a line.", json_schema_extra={"multiline": True})] = ""
     negative: Annotated[str, Field(description="The negative prompt for all of them.")] = ""
@@ -21,12 +24,54 @@ class PreviewSettings(Settings):
     cfg: Annotated[float, Field(ge=0, le=100, description="As in KSampler. Flux.1 and turbo models take 1.")] = 4
     sampler: Annotated[str, Field(description="As in KSampler.", json_schema_extra={"enum": SAMPLERS})] = "euler"
     scheduler: Annotated[str, Field(description="As in KSampler.", json_schema_extra={"enum": SCHEDULERS})] = "simple"
-    every: Annotated[
-        int, Field(ge=0, le=10_000_000, description="Steps between previews. 0 is at each checkpoint.")
-    ] = 0
+
+    @property
+    def prompt_lines(self) -> list[str]:
+        """Without blank lines."""
+        return [line.strip() for line in self.prompts.splitlines() if line.strip()]
 
     @property
     def prompt_list(self) -> list[str]:
         """Without blank lines and repeats."""
-        lines = (line.strip() for line in self.prompts.splitlines())
-        return list(dict.fromkeys(filter(None, lines)))
+        return list(dict.fromkeys(self.prompt_lines))
+
+
+class PreviewSettings(SamplerSettings):
+    """Pictures, clips or sound to make during training, with the same seed each time. Step 0 is the baseline."""
+
+    every: Annotated[
+        int, Field(ge=0, le=10_000_000, description="Steps between previews. 0 is at each checkpoint.")
+    ] = 0
+    lora: Annotated[
+        str,
+        Field(
+            description="A LoRA that is on in previews only, such as a Lightning LoRA for few steps.",
+            json_schema_extra={"files": "loras"},
+        ),
+    ] = NO_FILE
+    lora_strength: Annotated[float, Field(ge=-100, le=100, description="Of the LoRAs for previews.")] = 1
+    low_noise_lora: Annotated[
+        str,
+        Field(
+            description="For Wan 2.2: the low-noise expert's LoRA for previews. `lora` is then the high-noise one's.",
+            json_schema_extra={"files": "loras", "advanced": True},
+        ),
+    ] = NO_FILE
+    denoise: Annotated[float, advanced("As in KSampler. Under 1, some of `latent` is kept.", ge=0.01, le=1)] = 1
+    seconds: Annotated[float, advanced("For an audio model, the length. 0 is 10 seconds.", ge=0, le=1000)] = 0
+    lyrics: Annotated[
+        str,
+        Field(
+            description="For a music model, the words of every preview.",
+            json_schema_extra={"advanced": True, "multiline": True},
+        ),
+    ] = ""
+    edit_style: Annotated[EditStyle, advanced("For control pictures. Set it as in Encode Dataset.")] = "automatic"
+    reference_method: Annotated[ReferenceMethod, advanced("For control pictures. Set it as in Encode Dataset.")] = (
+        "automatic"
+    )
+
+    def for_key(self) -> dict[str, object]:
+        """All that changes a preview. Later fields count only when set, so that older runs keep their keys."""
+        always = self.model_dump(include=set(SamplerSettings.model_fields))
+        return always | self.model_dump(exclude={"every"}, exclude_defaults=True)

@@ -1,7 +1,7 @@
 """One network of a run, the diffusion model or the text encoders: its layers, its blocks and its adapters."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 
 import torch
 from torch import Tensor
@@ -13,6 +13,7 @@ from ..host import layers as host_layers
 from ..host.int8 import KitchenInt8
 from ..host.lora.file import LoraContents, LoraFile
 from ..host.lora.keys import KeyMap
+from ..host.preview_lora import PreviewLora
 from ..host.protocols import DiffusionModel, ModelPatcher, TextModel
 from ..host.view import release, without_block_position
 from ..offload.blocks import find_blocks
@@ -79,6 +80,13 @@ class Network[View: DiffusionModel | TextModel]:
         finally:
             for layer, loras in removed:
                 layer.helper_loras = loras
+
+    @contextmanager
+    def previewing(self, lora: PreviewLora | None) -> Iterator[None]:
+        """Meanwhile the helper LoRA is off, and the previews' own is on."""
+        with_lora = lora.on_view(self.view, self.layers, self._device, self._dtype) if lora else nullcontext()
+        with self.without_helper(), with_lora:
+            yield
 
     def unload(self) -> None:
         """Takes the frozen weights off the device for good. The adapters stay, to be saved."""

@@ -1,15 +1,24 @@
 """Makes previews before training, when they are due, and at the end."""
 
 import logging
+from functools import cached_property
 
+from torch import Tensor
+
+from ...adapters.export import AdapterFile
+from ...host.identity import fingerprint
 from ...sampling.previews import render
 from ...training.loop import Step
 from ...training.trainer import Trainer
+from ..pairs import partners
 from .base import RunCallback
 
 
 class Previewing(RunCallback):
     def on_start(self, trainer: Trainer) -> None:
+        previews = self.run.job.previews
+        if previews and previews.notes:
+            self.run.notify(" ".join(previews.notes))
         self._preview(trainer)
 
     def on_step(self, trainer: Trainer, step: Step) -> None:
@@ -27,10 +36,25 @@ class Previewing(RunCallback):
             return
         try:
             with trainer.optimizers.averaged():
-                files = render(trainer.model, trainer.memory, previews, run.folder.previews, step)
+                files = render(trainer.model, trainer.memory, previews, run.folder.previews, step, self._other_adapter)
         except Exception as error:  # no picture is worth a run
             logging.exception("Graft: a preview failed")
             run.notify(f"The preview at step {step:,} failed, and training goes on: {error}")
         else:
-            shown = [{"file": path.name, "prompt": prompt} for prompt, path in files.items()]
+            shown = [{"file": path.name, "prompt": caption} for caption, path in files]
             run.metrics.add(step, previews=shown, preview_key=previews.key)
+
+    @cached_property
+    def _other_adapter(self) -> dict[str, Tensor]:
+        """The other expert's, as far as it is trained. Empty if there is none."""
+        previews = self.run.job.previews
+        if previews is None or previews.other is None:
+            return {}
+        model = fingerprint(previews.other.model)
+        for partner in partners(self.run.folder):
+            checkpoints = partner.checkpoints()
+            # A run that is past `steps` will not be continued.
+            is_usable = checkpoints and max(checkpoints) <= self.run.job.trainer.settings.steps
+            if is_usable and partner.settings()["identity"]["model"] == model:
+                return AdapterFile.read(checkpoints[max(checkpoints)]).tensors
+        return {}

@@ -2,11 +2,13 @@
 
 import dataclasses
 import shutil
+from types import SimpleNamespace
 
 import files
 import kit
 import numpy as np
 import practice_kit
+import preview_kit
 import pytest
 import torch
 import zoo
@@ -17,10 +19,9 @@ from safetensors.torch import load_file
 
 from graft.dataset.data import Data
 from graft.nodes.runs import CompareCheckpoints, LoadCheckpoint
-from graft.nodes.settings import PreviewNode
 from graft.offload.executor import Executor
 from graft.sampling import previews as previews_module
-from graft.sampling.previews import Previews
+from graft.sampling.inputs import PreviewInputs
 from graft.sampling.settings import PreviewSettings
 from graft.training.settings import PerformanceSettings
 from graft.training.validation import hold_out
@@ -32,7 +33,7 @@ PROMPT = "a toadstool on sky"
 def previews(**settings):
     _, clip, vae, _ = practice_kit.parts()
     defaults = {"prompts": PROMPT, "width": 64, "height": 64, "steps": 4, "cfg": 2, "seed": 5}
-    return PreviewNode.execute(clip, vae, **defaults | settings)[0]
+    return preview_kit.previews(SimpleNamespace(clip=clip, vae=vae, audio_vae=None), **defaults | settings)
 
 
 @pytest.fixture
@@ -49,7 +50,7 @@ def made(base, name="my_lora"):
 @torch.inference_mode()
 def stock_picture(model, chosen):
     s, empty = chosen.settings, EmptyLatentImage().generate(64, 64)[0]
-    sides = chosen.conditioning[PROMPT], chosen.conditioning[""]
+    sides = preview_kit.text(chosen, PROMPT), preview_kit.text(chosen, "")
     latent = KSampler().sample(model, s.seed, s.steps, s.cfg, s.sampler, s.scheduler, *sides, empty)[0]
     return chosen.vae.decode(latent["samples"])[0].numpy() * 255
 
@@ -67,8 +68,7 @@ def test_previews_are_the_stock_samplers_pictures_from_step_0_on(sampler, cfg, t
 
 def wan_previews(**settings):
     chosen = PreviewSettings(prompts="a", width=32, height=32, steps=2, every=1, **settings)
-    with torch.inference_mode():
-        return Previews(chosen, None, zoo.wan_vae(), {t: zoo.conditioning("wan21", len(t)) for t in ("a", "")})
+    return PreviewInputs(chosen, preview_kit.t5(), zoo.wan_vae())
 
 
 def test_clips_are_previewed_within_the_plan_and_change_nothing(gpu, base):

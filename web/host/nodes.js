@@ -110,10 +110,21 @@ export function addCallback(node, name, listener) {
  * @param {(text: string) => void} listener
  */
 export function onOutputText(node, listener) {
+  onOutput(node, (output) => {
+    const text = output.text?.[0];
+    if (text !== undefined) listener(text);
+  });
+}
+
+/**
+ * Gives a listener all that a node shows, whenever it has run or has been restored.
+ * @param {GraphNode} node
+ * @param {(output: NodeOutput) => void} listener
+ */
+export function onOutput(node, listener) {
   /** @param {NodeOutput | undefined} output */
   function tell(output) {
-    const text = output?.text?.[0];
-    if (text !== undefined) listener(text);
+    if (output) listener(output);
   }
 
   addCallback(node, "onExecuted", tell);

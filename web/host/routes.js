@@ -5,7 +5,8 @@ import { api } from "./comfyui.js";
 
 /**
  * Asks for the latest run under a name, or for the latest run of the node with an id.
- * @typedef {{ name: string } | { node: string }} RunQuery
+ * A node with two experts also says which of its two runs: "high noise", "low noise" or "latest".
+ * @typedef {({ name: string } | { node: string }) & { expert?: string }} RunQuery
  */
 
 /**

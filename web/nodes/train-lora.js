@@ -19,7 +19,10 @@ app.registerExtension({
 
 /** @param {GraphNode} node */
 function addPanel(node) {
-  const panel = new RunPanel(() => runQuery(node));
+  const panel = new RunPanel(
+    () => runQuery(node),
+    () => isInputLinked(node, "low_noise_model"),
+  );
   addDisplayWidget(node, panel.root, { name: "panel", type: "graft-panel", minWidth: 420, minHeight: 380 });
   addCallback(node, "onAdded", () => panel.startPolling());
   addCallback(node, "onRemoved", () => panel.stopPolling());

@@ -6,6 +6,7 @@ import { previewUrl, sendCommand } from "../host/routes.js";
 import { element } from "../views/dom.js";
 import { RunView } from "../views/run.js";
 import { CommandButtons } from "./buttons.js";
+import { expertPicker } from "./expert-picker.js";
 import { RunPoller } from "./run-poller.js";
 
 const POLL_INTERVAL_MS = 1000;
@@ -13,15 +14,22 @@ const POLL_INTERVAL_MS = 1000;
 export class RunPanel {
   #poller = new RunPoller();
   #buttons = new CommandButtons((command) => this.#send(command));
-  #view = new RunView({ previewUrl, compact: true, controls: [this.#buttons.root] });
+  #experts = expertPicker(() => this.#refresh());
+  #view = new RunView({ previewUrl, compact: true, controls: [this.#experts, this.#buttons.root] });
   root = element("div", { className: "graft-panel" }, this.#view.root);
   #currentQuery;
+  #hasExperts;
   /** @type {number | undefined} */
   #timer;
 
-  /** @param {() => RunQuery} currentQuery Says which run to show. It is called before each poll. */
-  constructor(currentQuery) {
+  /**
+   * Both are called before each poll.
+   * @param {() => RunQuery} currentQuery Says which run to show.
+   * @param {() => boolean} hasExperts Says whether the node trains two experts, each in a run of its own.
+   */
+  constructor(currentQuery, hasExperts) {
     this.#currentQuery = currentQuery;
+    this.#hasExperts = hasExperts;
   }
 
   startPolling() {
@@ -34,7 +42,10 @@ export class RunPanel {
   }
 
   async #refresh() {
-    const updated = await this.#poller.poll(this.#currentQuery());
+    const hasExperts = this.#hasExperts();
+    this.#experts.hidden = !hasExperts;
+    const expert = hasExperts ? { expert: this.#experts.value } : {};
+    const updated = await this.#poller.poll({ ...this.#currentQuery(), ...expert });
     if (!updated) return;
     this.#view.show(this.#poller.state);
     this.#buttons.show(this.#poller.state);

@@ -1,7 +1,7 @@
 // What the server sends about a run, and what the views draw.
 // Only the type checker reads this file. JSDoc imports it as "types.js".
 
-/** A preview image or video. */
+/** A preview picture, clip or sound. */
 export interface Preview {
   /** Its name in the run's `previews` folder. */
   file: string;
@@ -26,10 +26,19 @@ export interface MetricsRecord {
   previews?: Preview[];
 }
 
-/** The previews that were rendered at one step. */
-export interface PreviewRound {
-  step: number;
+/** Previews that are shown side by side, such as those that were rendered at one step. */
+export interface PreviewRow {
+  heading: string;
   previews: Preview[];
+}
+
+/** What Compare Checkpoints shows besides its grid. */
+export interface Comparison {
+  run: string;
+  /** The clips and sounds. Each is captioned with its checkpoint. */
+  rows: PreviewRow[];
+  /** A sentence for each input that changed nothing. */
+  notes: string[];
 }
 
 /** What a button can ask of a run that is training. */

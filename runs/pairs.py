@@ -1,0 +1,54 @@
+"""The two runs that one Train LoRA makes for Wan 2.2's experts: their names, and how each finds the other."""
+
+from typing import Literal
+
+from .folder import RunFolder, file_name
+from .store import RunStore
+
+type ExpertName = Literal["high noise", "low noise"]
+
+_SUFFIXES: dict[ExpertName, str] = {"high noise": "_high_noise", "low noise": "_low_noise"}
+_LONGEST_STEM = 80  # bytes, which leaves room for a suffix in a file name
+_OWN_TO_AN_EXPERT = {"model": None, "loss.expert": None}  # the keys in which their identities differ
+
+
+def expert_run_name(name: str, expert: ExpertName) -> str:
+    stem = file_name(name).encode()[:_LONGEST_STEM].decode(errors="ignore")
+    return stem + _SUFFIXES[expert]
+
+
+def expert_of(folder: RunFolder) -> ExpertName | None:
+    """None unless it is one of a pair."""
+    settings = folder.settings()
+    for expert, suffix in _SUFFIXES.items():
+        if settings["identity"].get("loss.expert") == expert and settings["name"].endswith(suffix):
+            return expert
+    return None
+
+
+def latest_expert_run(name: str) -> RunFolder | None:
+    """Of either expert, the run under Train LoRA's `name` that was opened last."""
+    store = RunStore()
+    runs = [run for expert in _SUFFIXES for run in store.under(expert_run_name(name, expert))]
+    return max(runs, key=lambda run: run.settings_file.stat().st_mtime_ns, default=None)
+
+
+def partners(folder: RunFolder) -> list[RunFolder]:
+    """The other expert's runs with the same name, data and settings, the most recently opened first."""
+    expert = expert_of(folder)
+    if expert is None:
+        return []
+    other: ExpertName = "low noise" if expert == "high noise" else "high noise"
+    settings = folder.settings()
+    name = settings["name"].removesuffix(_SUFFIXES[expert]) + _SUFFIXES[other]
+    shared = settings["identity"] | _OWN_TO_AN_EXPERT
+    return [
+        run
+        for run in RunStore().under(name)
+        if expert_of(run) == other and run.settings()["identity"] | _OWN_TO_AN_EXPERT == shared
+    ]
+
+
+def run_of_expert(folder: RunFolder, expert: str) -> RunFolder | None:
+    """This run or its partner. None if that has not started."""
+    return folder if expert_of(folder) == expert else next(iter(partners(folder)), None)

@@ -1,0 +1,179 @@
+"""Wan 2.2's two experts from one Train LoRA."""
+
+import re
+
+import comfy.model_management
+import kit
+import nodes
+import preview_kit
+import pytest
+import torch
+import zoo
+from comfy_extras.nodes_model_advanced import ModelSamplingSD3
+from comfy_extras.nodes_wan import WanImageToVideo
+from preview_kit import load_lora, parts, picture, previews, text
+from safetensors.torch import load_file
+
+from graft.adapters.settings import AdapterSettings
+from graft.nodes.panel import run_update
+from graft.nodes.runs import CompareCheckpoints
+from graft.nodes.train import TrainLora
+from graft.runs import live
+from graft.runs.experts import train_experts
+from graft.training.settings import LossSettings, TextSettings, TrainSettings
+from graft.training.text_encoder import TextTraining
+
+slow = pytest.mark.slow
+SETTINGS = {"steps": 2, "rank": 4, "learning_rate": 0.02}
+
+
+def experts(family="wan21", device="cpu", shift=5):
+    return [ModelSamplingSD3().patch(parts(family, seed, device).model, shift)[0] for seed in (0, 1)]
+
+
+@torch.inference_mode()
+def train(models, chosen=None, watchers=(), family="wan21", text=None, **settings):
+    callbacks = list(map(kit.Watcher, watchers))
+    return train_experts(*models, kit.data(family), TrainSettings(**SETTINGS | settings), chosen, text, None, callbacks)
+
+
+@torch.inference_mode()
+def two_ksamplers(high, low, inputs, steps=4, handover=2):
+    """As in ComfyUI's own workflow, which with a shift of 5 hands over at step 2 of 4."""
+    positive, negative, latent = inputs
+    shared = 5, steps, 2, "euler", "simple", positive, negative
+    (latent,) = nodes.KSamplerAdvanced().sample(high, "enable", *shared, latent, 0, handover, "enable")
+    return nodes.KSamplerAdvanced().sample(low, "disable", *shared, latent, handover, 10000, "disable")[0]["samples"]
+
+
+def from_text(own):
+    return text(own, "a cat"), text(own, ""), {"samples": torch.zeros(1, 16, 1, 4, 4)}
+
+
+def test_each_expert_gets_the_adapter_of_a_run_on_its_own_noise_levels(base):
+    high, low = experts()
+    with torch.inference_mode():
+        output = TrainLora.execute(high, kit.data("wan21"), low_noise_model=low, name="cat", **SETTINGS)
+
+    assert output.ui["text"] == ["loras/cat_high_noise.safetensors", "loras/cat_low_noise.safetensors"]
+    assert output[4] == "cat_high_noise"
+    pairs = zip((high, low), (output[0], output[6]), ("high noise", "low noise"), output.ui["text"], strict=True)
+    for model, adapted, expert, file in pairs:
+        alone = kit.train(model, kit.data("wan21"), loss=LossSettings(expert=expert), **SETTINGS)
+        assert kit.same_tensors(load_file(base / "output" / file), alone.tensors)
+        assert adapted.model is model.model and adapted.patches
+
+    choices = ("latest", "high noise", "low noise")
+    assert [run_update("cat", None, "", one)["run"] for one in choices] == [
+        f"cat_{n}_noise" for n in ("low", "high", "low")
+    ]
+
+
+@pytest.mark.parametrize("algorithm", ["LoRA", *kit.slow("LoKr")])
+def test_previews_and_comparisons_go_through_both_as_far_as_each_is_trained(algorithm, loras, monkeypatch):
+    own, models = parts("wan21"), experts()
+    lightning = [preview_kit.lightning_lora(own.model, loras / f"lightning_{seed}.safetensors", seed) for seed in (0, 1)]
+    chosen = previews(own, steps=4, lora="lightning_0.safetensors", low_noise_lora="lightning_1.safetensors")
+    rounds = preview_kit.watch_latents(monkeypatch)
+
+    def assert_is(latents, *results):
+        adapted = [load_lora(model, one.tensors) if one else model for model, one in zip(models, results, strict=True)]
+        expected = two_ksamplers(*map(load_lora, adapted, lightning), from_text(own))
+        assert kit.distance(latents[0], expected) < 1e-4
+
+    high, low = train(models, chosen, algorithm=algorithm)
+    later_high, later_low = train(models, chosen, algorithm=algorithm, steps=3)
+    trained_so_far = [(None, None), (high, None), (high, None), (high, low), (later_high, low), (later_high, later_low)]
+    for latents, results in zip(rounds, trained_so_far, strict=True):
+        assert_is(latents, *results)
+
+    compared = preview_kit.watch_comparison(monkeypatch)
+    with torch.inference_mode():
+        CompareCheckpoints.execute(models[0], chosen, high.run, "2, latest", "1", models[1])
+    for latents, results in zip(compared, [(None, None), (high, low), (later_high, later_low)], strict=True):
+        assert_is(latents, *results)
+
+
+@slow
+@pytest.mark.parametrize(("steps", "handover"), [(20, 8), (1, 1)])
+def test_image_to_video_hands_over_at_its_own_boundary(steps, handover, monkeypatch):
+    own, models = parts("wan22_i2v"), experts("wan22_i2v")
+    rounds = preview_kit.watch_latents(monkeypatch)
+    results = train(models, previews(own, steps=steps, frames=5, first_frame=picture(1)), family="wan22_i2v")
+    with torch.inference_mode():
+        inputs = WanImageToVideo.execute(*from_text(own)[:2], own.vae, 32, 32, 5, 1, picture(1)).args
+    adapted = [load_lora(model, result.tensors) for model, result in zip(models, results, strict=True)]
+    assert kit.distance(rounds[-1][0], two_ksamplers(*adapted, inputs, steps, handover)) < 1e-4
+
+
+@slow
+def test_the_other_expert_leaves_the_gpu_and_changes_nothing(gpu, monkeypatch):
+    own, models = parts("wan21"), experts(device=gpu.device)
+    rounds = preview_kit.watch_latents(monkeypatch)
+    held = {"plain": [], "watched": []}
+    plain = train(models, None, [lambda step: held["plain"].append(gpu.held())], name="plain")
+    watched = train(models, previews(own, steps=4, every=1), [lambda step: held["watched"].append(gpu.held())])
+    assert len(rounds) == 6
+    assert held["watched"] == held["plain"]
+    assert all(kit.same_tensors(one.tensors, other.tensors) for one, other in zip(plain, watched, strict=True))
+
+
+@slow
+@pytest.mark.parametrize("run", ["my_lora_high_noise", "my_lora_low_noise"])
+def test_a_cancelled_pair_continues_to_the_same_adapters(run, base):
+    def cancel(step):
+        if run in live.RUNNING and step == 1:
+            raise comfy.model_management.InterruptProcessingException
+
+    models = experts()
+    with pytest.raises(comfy.model_management.InterruptProcessingException):
+        train(models, watchers=[cancel])
+    with torch.inference_mode():  # with as much as there is
+        CompareCheckpoints.execute(models[0], previews(parts("wan21")), run, "all", "1", models[1])
+
+    continued = train(models)
+    assert [result.run for result in continued] == ["my_lora_high_noise", "my_lora_low_noise"]
+    assert len(list(base.glob("output/loras/*"))) == 2
+    for result, unbroken in zip(continued, train(models, name="unbroken"), strict=True):
+        assert kit.same_tensors(result.tensors, unbroken.tensors)
+
+
+@slow
+def test_finish_ends_one_expert_and_the_other_goes_on():
+    def finish(step):
+        if "my_lora_high_noise" in live.RUNNING:
+            live.RUNNING["my_lora_high_noise"].pressed.add("finish")
+
+    assert [result.steps for result in train(experts(), watchers=[finish], steps=5)] == [2, 5]
+
+
+def swapped():
+    high, low = experts()
+    high.cached_patcher_init = None, ("models/wan2.2_t2v_low_noise_14B.safetensors", {})
+    low.cached_patcher_init = None, ("models/wan2.2_t2v_high_noise_14B.safetensors", {})
+    return high, low
+
+
+@pytest.mark.parametrize(
+    ("models", "settings", "message"),
+    [
+        (experts, {"loss": LossSettings(expert="high noise")}, "Set `expert` in Loss Settings to no"),
+        (experts, {"loss": LossSettings(lowest=0.9)}, "leave the low noise expert nothing"),
+        (experts, {"adapter": AdapterSettings(continue_from="a.safetensors")}, "`continue_from` names one file"),
+        (experts, {"adapter": AdapterSettings(helper="a.safetensors")}, "`helper` names one file"),
+        (experts, {"text": TextTraining(TextSettings(), None)}, "Disconnect Text Settings"),
+        (lambda: [zoo.build("wan21"), zoo.build("wan21")], {}, "are the same model"),
+        (lambda: [zoo.build("wan21"), zoo.build("wan22_i2v")], {}, "different kinds of Wan"),
+        (lambda: [zoo.build("wan21"), zoo.build("flux")], {}, "`low_noise_model` is Flux"),
+        (swapped, {}, "swapped"),
+    ],
+)
+def test_what_cannot_be_done_for_two_experts_is_refused_before_either_trains(models, settings, message, base):
+    with pytest.raises(ValueError, match=re.escape(message)):
+        train(models(), **settings)
+    assert not (base / "output/graft").exists()
+
+
+def test_previews_need_one_noise_schedule():
+    with pytest.raises(ValueError, match="different noise schedules"):
+        train([experts()[0], experts(shift=8)[1]], previews(parts("wan21")))
