@@ -26,7 +26,7 @@ _SECTION = re.compile(
     r"\[(lyrics|intro|verse|pre-? ?chorus|chorus|hook|refrain|bridge|interlude|outro|instrumental|inst)\b[^\]]*\]",
     re.IGNORECASE,
 )
-_UNKNOWN = ("", "0", "n/a", "none", "null", "unknown", "instrumental")
+_UNKNOWN = ("", "0", "n/a", "nan", "none", "null", "unknown", "instrumental")
 _BPM = re.compile(r"(\d{1,3}([.,]\d+)?) ?(bpm)?", re.IGNORECASE)
 _BPM_RANGE = range(10, 301)  # as in ComfyUI's node
 _KEY = re.compile(r"([A-Ga-g])[\s-]?(#|♯|b|♭|(?i:sharp|flat)|)[\s-]?((?i:major|maj|minor|min|m|))")
@@ -77,7 +77,7 @@ def parse_fields(fields: Mapping[str, str]) -> tuple[dict[str, Any], list[str]]:
     values: dict[str, Any] = {}
     faults = []
     for field, written in fields.items():
-        text = "\n".join(clean_lines(written)).strip()
+        text = "\n".join(clean_lines(written)).replace("\xa0", " ").strip()  # as pasted from a web page
         if field == "lyrics" and text:
             values[field] = text
         elif text.lower() not in _UNKNOWN:

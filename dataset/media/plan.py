@@ -115,6 +115,8 @@ def _plan_item(item: Item, geometry: Geometry, cache: Cache) -> Plan:
     if geometry.sound == "soundtracks":
         cuts, sound_warnings = _with_sound(cuts, geometry, cache)
         warnings += sound_warnings
+        if item.soundtrack and media.has_sound and any(cut.has_sound for cut in cuts):
+            notes.append(f"{item.name}: its sound is taken from {item.soundtrack.name}, and not from its own track.")
     return Plan(tuple(cuts), warnings=tuple(warnings), notes=tuple(notes))
 
 

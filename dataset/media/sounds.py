@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from .. import limits
 from ..given import Sound
 from .audio import Chunk, file_chunks, soundtrack_chunks
 from .cuts import Cut, Unusable
@@ -42,6 +43,8 @@ class SoundReader:
             raise Unusable("cannot be decoded")
 
         rate = self._latest.rate
+        if rate > limits.SAMPLE_RATE:
+            raise Unusable(f"is over the limit of {limits.SAMPLE_RATE:,} samples a second")
         waveform, missing = self._assemble(round(start * rate), round(seconds * rate))
         if missing > _MOST_MISSING:
             raise Unusable("cannot be decoded" if self._failure else "is missing for over a quarter of the time")

@@ -117,6 +117,8 @@ def open_video(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
         stream = container.streams.best("video")
         if not isinstance(stream, av.VideoStream):
             raise ValueError("it holds no video")
+        if not stream.codec_context:
+            raise ValueError("FFmpeg has no decoder for its video")
         stream.codec_context.thread_type = "AUTO"
         yield container, stream
 

@@ -24,7 +24,7 @@ def rows(path: Path, document: Any) -> Iterator[tuple[str, dict[str, object]]]:
     settings = {} if is_list else document.get("metadata") or {}
     if not isinstance(settings, dict):
         raise ValueError(f"{path}: metadata should be one {{...}}.")
-    if settings.get("genre_ratio"):
+    if settings.get("genre_ratio") not in (None, 0, "0"):
         raise ValueError(f"{path}: genre_ratio changes what is learnt, and Graft cannot do it. Set it to 0.")
     if settings.get("tag_position", "prepend") not in _TAG_PLACES:
         raise ValueError(f"{path}: tag_position should be one of {', '.join(_TAG_PLACES)}.")
@@ -41,7 +41,7 @@ def rows(path: Path, document: Any) -> Iterator[tuple[str, dict[str, object]]]:
 def _caption(sample: Mapping[str, object], settings: Mapping[str, object]) -> object:
     """With the custom tag in its place. What is not text is left for the table's reader to refuse."""
     caption = sample.get("genre" if sample.get("prompt_override") == "genre" else "caption") or ""
-    tag = sample.get("custom_tag") or settings.get("custom_tag")
+    tag = str(sample.get("custom_tag") or settings.get("custom_tag") or "").strip()
     if not (tag and isinstance(caption, str)):
         return caption
     place = settings.get("tag_position", "prepend")

@@ -14,6 +14,7 @@ from typing import Literal
 
 from .. import limits
 from ..captions.lines import normalise
+from ..media import video
 from ..media.pictures import looks_like_mask
 from .companions import GENERATED_FOLDER, MASK_ENDINGS, CompanionFolders
 from .layout import Layout
@@ -89,6 +90,8 @@ class SideFolders:
         name = self._ledger.listings[folder].name
         is_mask = bool(_MASK_FOLDER.fullmatch(fold(folder.name)))
         kind = "masks" if is_mask else "control pictures"
+        if not is_mask and all(split_name(picture.name)[1] in video.SUFFIXES for picture in own):
+            kind = "control videos"
         note = self._ledger.notes.append
 
         # People often copy a picture's caption to its mask or control.

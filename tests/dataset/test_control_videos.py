@@ -5,13 +5,18 @@ import json
 import numpy as np
 import pytest
 from files import load, write
-from sounds import SILENT_MODEL, decoded, plan, report
+from sounds import SILENT_MODEL, TOLD_THE_RATE, decoded, plan, report, tone, write_audio, write_film
 from videos import numbered, numbers, write_frames, write_video
 
+from graft.dataset.cache import Cache
 from graft.dataset.keys import pixels_key
 from graft.dataset.media.cuts import Unusable
 from graft.dataset.media.decode import decode_cuts
+from graft.dataset.released.folders import Scanner, StrictLedger
+from graft.dataset.released.media import cuts_of
+from graft.dataset.sources.layout import Layout
 from graft.dataset.sources.load import fingerprint
+from graft.dataset.sources.roots import Roots
 
 
 def frame_numbers(frames):
@@ -105,3 +110,13 @@ def test_one_that_fails_while_it_is_decoded_is_blamed(folder):
     assert len(first.control_video) == 9
     assert isinstance(second, Unusable)
     assert str(second) == "its control video ends early"
+
+
+def test_release_0_1_0_had_no_control_videos_and_no_sound(folder, tmp_path):
+    for name in ("a.mp4", "b.mp4", "c.mp4"):
+        write_film(folder / name, 0.5, tone(0.5, 48000))
+    write_audio(folder / "d.wav", tone(1))
+    write(folder, {"t.csv": "file_name,text,control_path\na.mp4,x,\nb.mp4,x,c.mp4\nd.wav,x,"})
+    items = Scanner(load().items[0].options, Layout(), StrictLedger(Roots([folder]))).scan(folder / "t.csv")
+    cuts = [cut for item in items for cut in cuts_of(item, TOLD_THE_RATE, Cache(tmp_path, "test"))]
+    assert [(cut.item.name, cut.has_sound) for cut in cuts] == [("a.mp4", False)]

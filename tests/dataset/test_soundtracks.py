@@ -199,7 +199,9 @@ def test_a_soundtrack_in_a_file_of_its_own(folder):
     write_audio(folder / "a.mp3", beeps(3, TIMES, 32000), 32000)
     assert_in_step(all_clips(), 3)
     assert pixels_key(all_clips()[0][0]) != embedded
-    assert "1 soundtrack" in report(load(), TOLD_THE_RATE)
+    text = report(load(), TOLD_THE_RATE)
+    assert "1 soundtrack" in text
+    assert "its sound is taken from a.mp3, and not from its own track" in text
     assert "set/a.mp3: it is the soundtrack of set/a.mp4, whose sound is not used" in report(load(), SILENT_MODEL)
     assert [cut.item.name for cut in plan(load(), MUSIC_MODEL).cuts] == ["set/a.mp3"]
 

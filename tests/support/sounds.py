@@ -46,8 +46,9 @@ def flash_times(frames, fps):
 
 
 def _add_audio(container, codec, waveform, rate):
+    bit_rate = 64_000 if codec in ("libmp3lame", "wmav2") else 192_000  # higher, LAME fails to flush some lengths
     return container.add_stream(
-        codec, rate, {"strict": "experimental"}, layout=_LAYOUTS[len(waveform)], bit_rate=192_000
+        codec, rate, {"strict": "experimental"}, layout=_LAYOUTS[len(waveform)], bit_rate=bit_rate
     )
 
 
