@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from ..storage import digest
+from .given import Input
 from .media.cuts import Cut
 from .options import Options, Role
 
@@ -34,14 +35,18 @@ class Sample:
     latent: Tensor  # [1, channels, ...] as the VAE gives it, with any number of axes
     conditioning: ConditioningEntry
     streams: tuple[torch.Size, ...] | None = None  # the shape of each part, if the latent packs video and audio
-    mask: Tensor | None = None  # [latent height, latent width] in 0..1: the weight of each place in the loss
-    first_frame_given: bool = False  # for image-to-video
-    # What a sampler would start from, in the latent's shape. Where the mask is under 1, the model is given `start`.
-    denoise_mask: Tensor | None = None
-    start: Tensor | None = None
+    mask: Tensor | None = (
+        None  # each place's weight in the loss: [latent height, latent width], or packed
+    )
+    denoise_mask: Tensor | None = None  # as a sampler's, in the latent's shape. Under 1, the model is given the latent.
     is_silent: bool = False  # its audio stream only fills a place, and has no loss
     prompt: str | None = None  # what the text encoder read
     size: float = math.inf  # as its `Visual` is stored. It selects the memory plan.
+
+
+def is_denoised(denoise_mask: Tensor) -> Tensor:
+    """Where nothing of the latent is given. A mask that was resized may be just short of 1."""
+    return denoise_mask > 0.999
 
 
 class Visual(TypedDict):
@@ -51,9 +56,7 @@ class Visual(TypedDict):
     extras: NotRequired[dict[str, object]]  # added to the conditioning, such as the latents of control pictures
     streams: NotRequired[tuple[torch.Size, ...]]
     mask: NotRequired[Tensor]
-    first_frame_given: NotRequired[bool]
     denoise_mask: NotRequired[Tensor]
-    start: NotRequired[Tensor]
     is_silent: NotRequired[bool]
 
 
@@ -93,7 +96,7 @@ class EncodedPrompt:
     """The text encoder's output for one prompt."""
 
     entry: Stored  # loads a `ConditioningEntry`
-    prompt: str | None = None  # None if the text is unknown, or the encoder also saw control pictures
+    prompt: str | None = None  # None if the text is unknown, or the encoder also saw pictures or lyrics
 
     @property
     def key(self) -> str:
@@ -124,11 +127,9 @@ class Variant:
             name=name,
             latent=visual["latent"],
             conditioning=(embedding, extras | visual.get("extras", {})),
-            streams=visual.get("streams"),
+            streams=tuple(map(torch.Size, visual["streams"])) if "streams" in visual else None,
             mask=visual.get("mask"),
-            first_frame_given=visual.get("first_frame_given", False),
             denoise_mask=visual.get("denoise_mask"),
-            start=visual.get("start"),
             is_silent=visual.get("is_silent", False),
             prompt=text.prompt,
             size=self.visual.size,
@@ -150,9 +151,10 @@ class Example:
     direction: tuple[EncodedPrompt, EncodedPrompt, float] | None = None  # of a slider: towards, away from, how far
     cut: Cut | None = None  # None for latents from other nodes
     twin_of: str = ""  # the name of the first file in its group of near-duplicates, if it is in one
+    inputs: frozenset[Input] = frozenset()  # what the model gets of its cut
 
     @staticmethod
-    def of(cut: Cut, variants: tuple[Variant, ...], caption: str, twin_of: str = "") -> "Example":
+    def of(cut: Cut, variants: tuple[Variant, ...], caption: str) -> "Example":
         options = cut.item.options
         return Example(
             name=cut.item.name,
@@ -164,7 +166,6 @@ class Example:
             caption=caption,
             options=options,
             cut=cut,
-            twin_of=twin_of,
         )
 
     def choose(self, rng: np.random.Generator) -> tuple[int, EncodedPrompt]:
@@ -187,20 +188,37 @@ class Data:
     keep_alive: tuple[object, ...] = ()  # keeps the examples' caches alive, so that their entries are not evicted
     # Gives the examples that release 0.1.0 made of the same inputs. None if there is no other way to read them.
     as_released: Callable[[], "Data"] | None = None
+    # Takes a MODEL, and adds the conditioning that depends on it. None if there is none, or it has been added.
+    complete: Callable[[Any], "Data"] | None = None
+    notes: tuple[str, ...] = ()  # for the user: what the model gets, and what was given and is not used
 
     @staticmethod
     def join(parts: Sequence["Data"]) -> "Data":
         def as_released() -> Data:
             return Data.join([part.as_released() if part.as_released else part for part in parts])
 
+        def complete(model: object) -> Data:
+            return Data.join([part.for_model(model) for part in parts])
+
         examples = tuple(example for part in parts for example in part.examples)
-        return Data(examples, tuple(parts), as_released if any(part.as_released for part in parts) else None)
+        return Data(
+            examples,
+            keep_alive=tuple(parts),
+            as_released=as_released if any(part.as_released for part in parts) else None,
+            complete=complete if any(part.complete for part in parts) else None,
+            notes=tuple(dict.fromkeys(note for part in parts for note in part.notes)),
+        )
 
     def changed(self, change: Callable[["Data"], Iterable[Example]]) -> "Data":
         """With the examples that `change` makes of these."""
         earlier = self.as_released
         as_released = (lambda: earlier().changed(change)) if earlier else None
-        return Data(tuple(change(self)), self.keep_alive, as_released)
+        complete = (lambda model: self.for_model(model).changed(change)) if self.complete else None
+        return Data(tuple(change(self)), self.keep_alive, as_released, complete, self.notes)
+
+    def for_model(self, model: object) -> "Data":
+        """As that MODEL trains on it. This may run the VAE, and refuses what the model cannot be given."""
+        return self.complete(model) if self.complete else self
 
     @property
     def is_slider(self) -> bool:

@@ -15,17 +15,18 @@ from .items import Dataset
 from .jobs import Caption, EncodeJob, jobs_for
 from .latents import cache_latents
 from .media.cuts import Progress
-from .media.decode import decode_controls
-from .media.pictures import mirror, to_tensor
 from .media.plan import plan_cuts
 from .released.examples import read_as_released
+from .texts import cache_captions
 
 _REPORT_LINES = 20  # in each section. Preview Dataset lists all.
 
 
-def encode(dataset: Dataset, encoders: Encoders, folder: Path, limit: int, progress: Progress) -> tuple[Data, str]:
+def encode(
+    dataset: Dataset, encoders: Encoders, folder: Path, limit: int, progress: Progress, purpose: str = "encode"
+) -> tuple[Data, str]:
     """The encoded data, and a report for the user. The cache in `folder` is kept to `limit` bytes."""
-    cache = open_cache(dataset, folder, "encode")
+    cache = open_cache(dataset, folder, purpose)
     try:
         findings, jobs = _fill_cache(dataset, encoders, cache, progress)
         if cache.bytes_in_use() > limit:
@@ -38,7 +39,7 @@ def encode(dataset: Dataset, encoders: Encoders, folder: Path, limit: int, progr
     twin_of = {cut.item.name: twins[0].item.name for twins in findings.twins for cut in twins}
     examples = tuple(_example(of_one_cut, twin_of, encoders, cache) for of_one_cut in jobs)
     cuts = findings.plan.cuts
-    as_released = partial(read_as_released, dataset.origins, cuts, encoders.identities, encoders.geometry, folder)
+    as_released = partial(read_as_released, dataset.origins, cuts, *encoders.as_released, folder)
     return Data(examples, keep_alive=(cache,), as_released=as_released), text
 
 
@@ -78,26 +79,8 @@ def _fill_cache(
     findings = survey.findings()
     # A cut is new if its role has changed to go with a twin's.
     jobs_by_cut = [planned.get(cut) or jobs_for(cut, encoders.identities) for cut in findings.plan.cuts]
-    _cache_captions([job for jobs in jobs_by_cut for job in jobs], encoders, cache, progress)
+    cache_captions([job for jobs in jobs_by_cut for job in jobs], encoders, cache, progress)
     return findings, jobs_by_cut
-
-
-def _cache_captions(jobs: Sequence[EncodeJob], encoders: Encoders, cache: Cache, progress: Progress) -> None:
-    """Run the text encoder once for each caption that the cache lacks."""
-    missing = {}
-    for job in jobs:
-        for caption in job.all_captions:
-            if not cache.find(caption.key):
-                missing[caption.key] = (job, caption)
-
-    for done, (job, caption) in enumerate(missing.values(), 1):
-        controls = decode_controls(job.cut) if encoders.geometry.full_size_controls else []
-        pixels = [to_tensor([mirror(control) if job.flip else control]) for control in controls]
-        embedding, extras = encoders.text(caption.text, pixels)
-        if not embedding.isfinite().all():
-            raise ValueError(f"The text encoder gave NaN or infinite values for the caption of {job.cut.item.name}.")
-        cache.store(caption.key, (embedding, extras))
-        progress(done, len(missing))
 
 
 def _overflow(encoders: Encoders, cache: Cache, caption: str) -> str:
@@ -113,14 +96,13 @@ def _example(jobs: Sequence[EncodeJob], twin_of: Mapping[str, str], encoders: En
     """The example of one cut, from its finished jobs."""
     cut = jobs[0].cut
     variants = tuple(_variant(job, encoders, cache) for job in jobs)
-    return Example.of(cut, variants, jobs[0].captions[0].text, twin_of.get(cut.item.name, ""))
+    example = Example.of(cut, variants, jobs[0].captions[0].text)
+    return replace(example, twin_of=twin_of.get(cut.item.name, ""), inputs=jobs[0].inputs)
 
 
 def _variant(job: EncodeJob, encoders: Encoders, cache: Cache) -> Variant:
-    text_encoder_saw_controls = job.cut.controls and encoders.geometry.full_size_controls
-
     def encoded(caption: Caption) -> EncodedPrompt:
-        prompt = None if text_encoder_saw_controls else encoders.escape_brackets(caption.text)
+        prompt = None if job.text_sees else encoders.escape_brackets(caption.text)
         return EncodedPrompt(cache[caption.key], prompt)
 
     return job.variant(cache[job.visual_key], encoded)

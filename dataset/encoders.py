@@ -1,31 +1,46 @@
 """What encoding needs of a VAE and a text encoder. `host/` provides it with ComfyUI's models."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Set
 from typing import Protocol
 
 from torch import Tensor
 
-from .media.cuts import Geometry
+from .data import Visual
+from .given import Given, Input, Sound
+from .media.cuts import Cut, Geometry
 
 
 class Identities(Protocol):
-    """What the encoders add to cache keys. It holds no weights."""
+    """What the model is given, and what the encoders add to cache keys. It holds no weights."""
 
-    def visual(self, controls: bool, first_frame: bool) -> object:
-        """Plain values for a latent's cache key, which identify the models that encode it."""
+    def inputs(self, cut: Cut) -> frozenset[Input]:
+        """Those that the model gets of this cut."""
 
-    def text(self, caption: str, controls: object) -> object:
-        """Plain values for a caption's cache key. They include `controls` if the text encoder sees pictures."""
+    def text_sees(self, inputs: Set[Input]) -> frozenset[Input]:
+        """Those that the text encoder gets too."""
+
+    def visual(self, inputs: Set[Input]) -> object:
+        """Plain values for a latent's cache key, which identify the models and nodes that encode it."""
+
+    def bare(self) -> object:
+        """The same for a latent with which the model is given nothing."""
+
+    def text(self, caption: str, seen: object) -> object:
+        """Plain values for a caption's cache key. `seen` identifies what else the text encoder gets, or is None."""
 
 
 class Encoders(Protocol):
-    """All pixels are [count, height, width, 3] in 0..1. Each control picture is a tensor with a count of 1."""
+    """All pixels are [count, height, width, 3] in 0..1."""
 
     @property
     def geometry(self) -> Geometry: ...
 
     @property
     def identities(self) -> Identities: ...
+
+    @property
+    def as_released(self) -> tuple[Identities, Geometry]:
+        """What release 0.1.0 had in place of these two."""
 
     def overflow(self, caption: str) -> str:
         """A clause that says how a caption is too long for the text encoder. Empty if it is not."""
@@ -39,11 +54,11 @@ class Encoders(Protocol):
     def encode_video(self, frames: Tensor) -> Tensor:
         """The latent [1, channels, time, height, width] of one video clip."""
 
-    def references(self, controls: Sequence[Tensor]) -> Mapping[str, object]:
-        """The conditioning that gives an edit model its control pictures. Empty if there are none."""
+    def encode_sound(self, sound: Sound) -> Tensor:
+        """The latent [1, channels, ...] of an audio file."""
 
-    def first_frame_conditioning(self, frames: Tensor) -> Mapping[str, object]:
-        """The conditioning that gives an image-to-video model the first of a clip's frames."""
+    def conditioned(self, visual: Visual, given: Given, soundtrack: Sound | None) -> Visual:
+        """A latent and its loss mask, with all else that the model gets and that does not depend on the caption."""
 
-    def text(self, caption: str, controls: Sequence[Tensor]) -> tuple[Tensor, Mapping[str, object]]:
+    def text(self, caption: str, given: Given) -> tuple[Tensor, Mapping[str, object]]:
         """The text embedding [1, tokens, width], and the text encoder's other outputs."""

@@ -7,7 +7,9 @@ from .cache import key_of
 from .captions.texts import class_caption, training_captions
 from .data import EncodedPrompt, Stored, Variant
 from .encoders import Identities
-from .keys import controls_identity, visual_key
+from .given import Input
+from .inputs import spell_seen
+from .keys import visual_key
 from .media.cuts import Cut
 
 
@@ -23,6 +25,8 @@ class EncodeJob:
 
     cut: Cut
     flip: bool
+    inputs: frozenset[Input]  # that the model gets
+    text_sees: frozenset[Input]
     visual_key: str
     captions: tuple[Caption, ...]  # that a step draws from
     empty_caption: Caption  # for caption dropout, and for a loss that preserves guidance
@@ -50,22 +54,26 @@ def jobs_for(cut: Cut, identities: Identities) -> list[EncodeJob]:
 
 def jobs_with(cut: Cut, texts: Sequence[str], class_text: str | None, identities: Identities) -> list[EncodeJob]:
     options = cut.item.options
-    encoder_identity = identities.visual(bool(cut.controls), cut.gives_first_frame)
+    inputs = identities.inputs(cut)
+    text_sees = identities.text_sees(inputs)
+    encoder_identity = identities.visual(inputs)
 
     def job(flip: bool) -> EncodeJob:
-        controls = controls_identity(cut, flip)
+        seen = spell_seen(cut, flip, text_sees)
 
         def with_key(text: str) -> Caption:
-            return Caption(text, key_of(identities.text(text, controls)))
+            return Caption(text, key_of(identities.text(text, seen)))
 
         return EncodeJob(
             cut=cut,
             flip=flip,
+            inputs=inputs,
+            text_sees=text_sees,
             visual_key=visual_key(encoder_identity, cut, flip),
             captions=tuple(map(with_key, texts)),
             empty_caption=with_key(""),
             class_caption=with_key(class_text) if class_text is not None else None,
         )
 
-    is_flipped = options.flip and options.role != "validation"
+    is_flipped = options.flip and options.role != "validation" and cut.can_flip
     return [job(False), job(True)] if is_flipped else [job(False)]

@@ -1,19 +1,24 @@
-"""Runs the VAE over the pictures and clips that the cache lacks."""
+"""Runs the VAE over the pictures, clips and sound that the cache lacks."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import closing
+from functools import partial
 
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..runtime.tree import map_leaves
 from .cache import Cache
 from .data import Visual
 from .encoders import Encoders
+from .given import Input
 from .health.survey import Survey
+from .inputs import given_by
 from .items import Item
 from .jobs import EncodeJob
-from .media.cuts import Bucket, Cut, Progress
+from .keys import visual_key
+from .media.cuts import Cut, Progress
 from .media.decode import Decoded
 from .media.pictures import to_tensor
 
@@ -44,54 +49,46 @@ def cache_latents(
                 encode_batch()
             for job in jobs_by_cut[cut]:
                 batch.append((job, decoded.mirrored() if job.flip else decoded))
-                if len(batch) == _batch_size(cut.bucket):
+                if len(batch) == _batch_size(cut):
                     encode_batch()
     encode_batch()
 
 
-def _batch_size(bucket: Bucket) -> int:
-    width, height, frames = bucket
-    if frames > 1:  # a video VAE reads all the frames that it is given as one clip
+def _batch_size(cut: Cut) -> int:
+    width, height, frames = cut.bucket
+    if cut.excerpt or frames > 1:  # a video VAE reads all the frames that it is given as one clip
         return 1
     fitting = _BATCH_PIXELS // (width * height)
     return max(1, min(fitting, _BATCH_PICTURES))
 
 
 def _encode_batch(batch: Sequence[tuple[EncodeJob, Decoded]], encoders: Encoders, cache: Cache) -> None:
-    pixels = to_tensor([frame for _, decoded in batch for frame in decoded.frames])  # [count, height, width, 3]
-    first_job, _ = batch[0]
-    latents = encoders.encode_video(pixels) if first_job.cut.frames > 1 else encoders.encode_pictures(pixels)
-    del pixels  # a clip's are large
-    for (job, decoded), latent in zip(batch, latents.split(1), strict=True):
-        cache.store(job.visual_key, _visual(job.cut, decoded, latent, encoders))
+    for (job, decoded), latent in zip(batch, _latents(batch, encoders, cache).split(1), strict=True):
+        visual: Visual = {"latent": latent}
+        if decoded.mask is not None:
+            height, width = latent.shape[-2:]
+            mask = to_tensor([decoded.mask])  # [1, picture height, picture width]
+            visual["mask"] = F.adaptive_avg_pool2d(mask, (height, width))[0]
+        soundtrack = decoded.sound if Input.SOUND in job.inputs else None
+        visual = encoders.conditioned(visual, given_by(job.cut, decoded, job.inputs), soundtrack)
+        map_leaves(visual, Tensor, partial(_check_finite, job.cut.item))
+        cache.store(job.visual_key, visual)
 
 
-def _visual(cut: Cut, decoded: Decoded, latent: Tensor, encoders: Encoders) -> Visual:
-    """Put a latent [1, channels, ..., height, width] together with its mask and its visual conditioning."""
-    controls = [to_tensor([control]) for control in decoded.controls]
-    extras = dict(encoders.references(controls))
-    if cut.clip and cut.frames > 1:
-        extras["frame_rate"] = cut.clip.fps
-    if cut.gives_first_frame:
-        extras.update(encoders.first_frame_conditioning(to_tensor(decoded.frames)))
-    _check_finite(cut.item, latent, extras)
-
-    visual: Visual = {"latent": latent, "extras": extras}
-    if cut.gives_first_frame:
-        visual["first_frame_given"] = True
-    if decoded.mask is not None:
-        height, width = latent.shape[-2:]
-        mask = to_tensor([decoded.mask])  # [1, picture height, picture width]
-        visual["mask"] = F.adaptive_avg_pool2d(mask, (height, width))[0]
-    return visual
+def _latents(batch: Sequence[tuple[EncodeJob, Decoded]], encoders: Encoders, cache: Cache) -> Tensor:
+    job, decoded = batch[0]
+    if job.cut.excerpt:
+        assert decoded.sound
+        return encoders.encode_sound(decoded.sound)
+    if job.cut.frames == 1:
+        return encoders.encode_pictures(to_tensor([picture.frames[0] for _, picture in batch]))
+    # A clip is slow to encode, and has been if only its conditioning is new.
+    bare = cache.find(visual_key(encoders.identities.bare(), job.cut, job.flip))
+    return bare.load()["latent"] if bare else encoders.encode_video(to_tensor(decoded.frames))
 
 
-def _check_finite(item: Item, latent: Tensor, extras: Mapping[str, object]) -> None:
-    outputs = [latent, *extras.values()]
-    reference_latents = extras.get("reference_latents")
-    if isinstance(reference_latents, Sequence):
-        outputs += reference_latents
-    if not all(output.isfinite().all() for output in outputs if isinstance(output, Tensor)):
+def _check_finite(item: Item, output: Tensor) -> None:
+    if not output.isfinite().all():
         raise ValueError(
             f"The VAE gave NaN or infinite values for {item.name}. Start ComfyUI with --fp32-vae, "
             "or use a VAE that is safe in fp16."

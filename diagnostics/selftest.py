@@ -115,7 +115,7 @@ def _machine(device: torch.device) -> list[str]:
 def _smallest_sample(data: Data) -> Sample:
     example = min(data.examples, key=lambda example: example.variants[0].visual.size)
     variant = example.variants[0]
-    return replace(variant.sample("the sample", variant.texts[0]), mask=None, first_frame_given=False)
+    return replace(variant.sample("the sample", variant.texts[0]), mask=None, denoise_mask=None)
 
 
 def _random_sample(model: ModelPatcher, clip: CLIP | None) -> Sample:

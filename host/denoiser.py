@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
+import comfy.conds
 import comfy.model_sampling as sampling
 import comfy.sampler_helpers
 import comfy.samplers
@@ -19,6 +20,7 @@ from .schedule import Schedule
 from .view import without_inference_mode
 
 type Conditions = dict[str, Any]  # the model's keyword arguments for one sample, as ComfyUI's COND objects
+_SAMPLERS_MASK = "graft_denoise_mask"  # among them, and not for the model
 
 
 class Prediction(NamedTuple):
@@ -40,8 +42,6 @@ class Denoiser:
         self.name = self.family_names[0]  # of the model's family, for messages
         self._sampling = view.model_sampling
         self._options = patcher.model_options["transformer_options"]
-        if isinstance(self._sampling, (sampling.IMG_TO_IMG, sampling.IMG_TO_IMG_FLOW)):
-            raise ValueError(f"{self.name} maps one picture to another without noise, so Graft cannot train it.")
 
     def clean_latent(self, sample: Sample) -> Tensor:
         """The sample's latent on the device, with the axes and scale that the model works in."""
@@ -64,21 +64,24 @@ class Denoiser:
             extras["clip_vision_output"] = SimpleNamespace(**vision)
         conds = {"positive": comfy.sampler_helpers.convert_cond([[embedding, {"guidance": guidance, **extras}]])}
 
-        denoise_mask = None
-        if sample.first_frame_given:
-            denoise_mask = torch.ones_like(clean)
-            denoise_mask[:, :, 0] = 0
-        # Inpaint and edit models fall back on `latent_image`, so the real latent would give the answer away.
+        # Inpaint and edit models fall back on `latent_image`, so all of the real latent would give the answer away.
         zeros = torch.zeros_like(clean)
+        given = zeros
+        denoise_mask = None
+        if sample.denoise_mask is not None:
+            denoise_mask = upload(sample.denoise_mask.clone(), self.device).view_as(clean)
+            given = clean * (denoise_mask == 0)
         shapes = list(sample.streams or [zeros.shape])
         with self._sizes_embedded_beside(extras.get("pooled_output")):
             conds = comfy.samplers.process_conds(
-                self.view, zeros, conds, self.device, zeros, denoise_mask, seed=0, latent_shapes=shapes
+                self.view, zeros, conds, self.device, given, denoise_mask, seed=0, latent_shapes=shapes
             )
 
         (entry,) = conds["positive"]
-        self._check_nothing_is_ignored(sample, entry["model_conds"])
-        return {key: cond.process_cond(batch_size=1, area=None) for key, cond in entry["model_conds"].items()}
+        conditions = {key: cond.process_cond(batch_size=1, area=None) for key, cond in entry["model_conds"].items()}
+        if denoise_mask is not None:
+            conditions[_SAMPLERS_MASK] = comfy.conds.CONDRegular(denoise_mask)
+        return conditions
 
     @staticmethod
     def can_batch(first: Conditions, second: Conditions) -> bool:
@@ -89,13 +92,10 @@ class Denoiser:
 
     def predict(self, clean: Tensor, noise: Tensor, sigma: Tensor, conditions: Sequence[Conditions]) -> Prediction:
         """Noises the clean latents, and runs the model on them."""
-        if "MiniMaxH3" in self.family_names:
+        if "MiniMaxH3" in self.family_names and len(self.view.latent_shapes) > 1:
             return self._predict_audio_and_video(clean, noise, sigma, conditions)
         noisy = self._sampling.noise_scaling(sigma, noise, clean)
-        denoise_mask = _denoise_mask(conditions, clean)
-        if denoise_mask is not None:  # frames that the model is given stay as the sampler would hold them
-            given = self.view.scale_latent_inpaint(x=noisy, sigma=sigma, noise=noise, latent_image=clean)
-            noisy = torch.lerp(given, noisy, denoise_mask)
+        noisy = self._with_given_parts(noisy, clean, noise, sigma, conditions)
         if isinstance(self._sampling, sampling.V_PREDICTION_DDPM):
             noisy = noisy / (1 + sampling.reshape_sigma(sigma, noisy.ndim) ** 2).sqrt()
 
@@ -106,15 +106,14 @@ class Denoiser:
         offset = self._sampling.calculate_denoised(sigma, zero, noisy)
         output = (self.denoise(noisy, sigma, conditions) - offset) / slope
         target = (clean - offset) / slope
-        if denoise_mask is None:
-            return Prediction(output, target)
-        return Prediction(output * denoise_mask, target * denoise_mask)  # given frames have no loss
+        return Prediction(output, target)
 
     def denoise(
         self, noisy: Tensor, sigma: Tensor, conditions: Sequence[Conditions], sample_sigmas: Tensor | None = None
     ) -> Tensor:
         """The model's estimate of the clean latent. A few models look up their next step in `sample_sigmas`."""
         arguments = comfy.samplers.cond_cat(conditions)
+        arguments.pop(_SAMPLERS_MASK, None)
         arguments = map_leaves(arguments, Tensor, lambda tensor: upload(tensor, self.device))
         options = {
             **self._options,
@@ -145,7 +144,7 @@ class Denoiser:
         target = noise - clean
 
         if hasattr(self.view, "audio_scale"):  # newer ComfyUI scales the audio latent, and takes one sigma
-            noisy = torch.lerp(clean, noise, sigma)
+            noisy = self._with_given_parts(torch.lerp(clean, noise, sigma), clean, noise, sigma, conditions)
             velocity = (noisy - self.denoise(noisy, sigma, conditions)) / sigma
             gain = torch.where(is_video, 1, 1 + (self.view.audio_scale() - 1) * audio_sigma)
             return Prediction(velocity / gain, target / gain)
@@ -162,21 +161,12 @@ class Denoiser:
             return nullcontext()
         return embedder.register_forward_hook(lambda module, args, output: upload(output, pooled.device))
 
-    def _check_nothing_is_ignored(self, sample: Sample, conditions: Conditions) -> None:
-        _, extras = sample.conditioning
-        if extras.get("reference_latents") and not any("ref" in key for key in conditions):
-            raise ValueError(f"{sample.name} has a control picture, but {self.name} is no edit model.")
-        as_extra_channels = "concat_latent_image" in extras and "c_concat" in conditions
-        if sample.first_frame_given and not (as_extra_channels or "denoise_mask" in conditions):
-            raise ValueError(
-                f"Graft cannot give {self.name} the first frame of {sample.name}. Turn `first_frame` off, or "
-                "build the conditioning with the model's own image-to-video node and use Dataset From Latents."
-            )
-
-
-def _denoise_mask(conditions: Sequence[Conditions], clean: Tensor) -> Tensor | None:
-    """0 where the model is given the latent, and 1 where it has to denoise. None if it is given nothing."""
-    mask = conditions[0].get("denoise_mask")
-    if mask is None or mask.cond.ndim != clean.ndim:
-        return None
-    return torch.cat([own["denoise_mask"].cond for own in conditions]).to(clean)
+    def _with_given_parts(
+        self, noisy: Tensor, clean: Tensor, noise: Tensor, sigma: Tensor, conditions: Sequence[Conditions]
+    ) -> Tensor:
+        """What the model is given, such as a first frame, is as a sampler would hold it."""
+        if _SAMPLERS_MASK not in conditions[0]:
+            return noisy
+        mask = torch.cat([own[_SAMPLERS_MASK].cond for own in conditions])
+        given = self.view.scale_latent_inpaint(x=noisy, sigma=sigma, noise=noise, latent_image=clean, denoise_mask=mask)
+        return torch.lerp(given, noisy, mask)

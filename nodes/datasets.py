@@ -1,6 +1,5 @@
 """The nodes that find, show and encode what is trained on."""
 
-from functools import partial
 from typing import get_args
 
 import torch
@@ -8,7 +7,6 @@ from comfy_api.latest import io, ui
 
 from ..dataset.cache import Cache
 from ..dataset.data import Data, Role
-from ..dataset.encode import encode, encode_part
 from ..dataset.items import Dataset
 from ..dataset.options import Options
 from ..dataset.sheet import PAGE, preview
@@ -16,8 +14,11 @@ from ..dataset.sources.images import from_images
 from ..dataset.sources.load import fingerprint, load
 from ..dataset.sources.roots import Roots
 from ..host import folders
-from ..host.encoding.encoders import EditStyle, Encoders, geometry
-from ..host.encoding.latents import examples_from_latents
+from ..host.conditioning.parts import EditChoices, EditStyle, ReferenceMethod
+from ..host.encoding.datasets import encode_dataset
+from ..host.encoding.encoders import Encoders
+from ..host.encoding.geometry import geometry
+from ..host.encoding.latents import data_from_latents
 from ..host.encoding.prompts import Prompts
 from ..host.progress import log, progress_bar
 from ..host.protocols import CLIP, VAE, ClipVision, Conditioning, Latent
@@ -29,6 +30,10 @@ CACHE_GB = 20
 
 def _chained_dataset() -> io.Input:
     return DATASET.Input("dataset", optional=True, tooltip="Another dataset, to train together with this one.")
+
+
+def _audio_vae() -> io.Input:
+    return io.Vae.Input("audio_vae", optional=True, tooltip="For LTX-2 and MiniMax H3: to learn the clips' sound.")
 
 
 def _read(folder: str, options: dict[str, object]) -> Dataset:
@@ -47,7 +52,7 @@ class LoadDataset(io.ComfyNode):
             node_id="GraftLoadDataset",
             display_name="Load Dataset (Graft)",
             category=CATEGORY,
-            description="Finds the pictures, videos, captions, masks and control pictures in a folder.",
+            description="Finds the pictures, videos, audio, captions, masks and controls in a folder.",
             inputs=[folder, _chained_dataset(), *widgets(Options)],
             outputs=[DATASET.Output(display_name="dataset")],
         )
@@ -114,14 +119,17 @@ class PreviewDataset(io.ComfyNode):
                 io.Vae.Input("vae", tooltip="Decides the sizes and clip lengths. Nothing is encoded."),
                 io.Int.Input("page", default=1, min=1, max=100_000, tooltip=f"Each page shows {PAGE} samples."),
                 io.Clip.Input("clip", optional=True, tooltip="To find captions that are too long for it."),
+                _audio_vae(),
             ],
             outputs=[io.Image.Output(display_name="sheet"), io.String.Output(display_name="report")],
         )
 
     @classmethod
-    def execute(cls, dataset: Dataset, vae: VAE, page: int, clip: CLIP | None = None) -> io.NodeOutput:
+    def execute(
+        cls, dataset: Dataset, vae: VAE, page: int, clip: CLIP | None = None, audio_vae: VAE | None = None
+    ) -> io.NodeOutput:
         overflow = Prompts(clip).overflow if clip else None
-        sheet, report = preview(dataset, geometry(vae), overflow, folders.cache(), page, progress_bar())
+        sheet, report = preview(dataset, geometry(vae, audio_vae), overflow, folders.cache(), page, progress_bar())
         image = as_image(sheet)
         log(report)
         return io.NodeOutput(image, report, ui=ui.PreviewImage(image).as_dict() | ui.PreviewText(report).as_dict())
@@ -135,7 +143,7 @@ class EncodeDataset(DistributedNode):
             node_id="GraftEncodeDataset",
             display_name="Encode Dataset (Graft)",
             category=CATEGORY,
-            description="Encodes pictures and captions once, and keeps them in a cache on disk.",
+            description="Encodes pictures, sound and captions once, and keeps them in a cache on disk.",
             has_intermediate_output=True,  # so that its report is shown again when the node is cached
             inputs=[
                 DATASET.Input("dataset", tooltip="From Load Dataset or Dataset From Images."),
@@ -157,6 +165,14 @@ class EncodeDataset(DistributedNode):
                     tooltip="Past this size the cache drops what was read longest ago, but never data in use.",
                     **extra,
                 ),
+                _audio_vae(),
+                io.Combo.Input(
+                    "reference_method",
+                    options=list(get_args(ReferenceMethod)),
+                    default="automatic",
+                    tooltip="As on Edit Model Reference Method. Set it if the workflow that you generate with does.",
+                    **extra,
+                ),
             ],
             outputs=[DATA.Output(display_name="data")],
         )
@@ -174,12 +190,11 @@ class EncodeDataset(DistributedNode):
         clip_vision: ClipVision | None = None,
         edit_style: EditStyle = "automatic",
         cache_gb: int = CACHE_GB,
+        audio_vae: VAE | None = None,
+        reference_method: ReferenceMethod = "automatic",
     ) -> io.NodeOutput:
-        encoders = Encoders(vae, clip, clip_vision, edit_style)
-        cls.distributed.split_among_local_ranks(
-            partial(encode_part, dataset, encoders, folders.cache(), progress_bar())
-        )
-        data, report = encode(dataset, encoders, folders.cache(), cache_gb * 10**9, progress_bar())
+        encoders = Encoders.of(vae, clip, audio_vae, clip_vision, EditChoices(edit_style, reference_method))
+        data, report = encode_dataset(dataset, encoders, cache_gb * 10**9, cls.distributed.split_among_local_ranks)
         log(report)
         return io.NodeOutput(data, ui=ui.PreviewText(report))
 
@@ -191,23 +206,32 @@ class DatasetFromLatents(io.ComfyNode):
             node_id="GraftDatasetFromLatents",
             display_name="Dataset From Latents (Graft)",
             category=CATEGORY,
-            description="Trains on latents and conditioning from any nodes: audio, inpainting, ComfyUI's datasets.",
+            description="Trains on latents and conditioning from any nodes, such as a model's own.",
             is_input_list=True,
             inputs=[
                 io.Latent.Input("latents", tooltip="A batch or a list of latents, of any sizes."),
                 io.Conditioning.Input("conditioning", tooltip="One for all, or a list with one for each latent."),
                 *widgets(Options, "role"),
                 DATA.Input("data", optional=True, tooltip="Other data, to train together with this."),
+                io.Conditioning.Input(
+                    "negative", optional=True, tooltip="The same with an empty prompt, for a loss that keeps guidance."
+                ),
             ],
             outputs=[DATA.Output(display_name="data")],
         )
 
     @classmethod
     def execute(
-        cls, latents: list[Latent], conditioning: list[Conditioning], role: list[Role], data: list[Data] | None = None
+        cls,
+        latents: list[Latent],
+        conditioning: list[Conditioning],
+        role: list[Role],
+        data: list[Data] | None = None,
+        negative: list[Conditioning] | None = None,
     ) -> io.NodeOutput:
-        examples = examples_from_latents(latents, conditioning, role[0])
-        return io.NodeOutput(Data.join([*(data or ()), Data(tuple(examples))]))
+        return io.NodeOutput(
+            Data.join([*(data or ()), data_from_latents(latents, conditioning, role[0], negative or ())])
+        )
 
 
 NODES = [LoadDataset, DatasetFromImages, PreviewDataset, EncodeDataset, DatasetFromLatents]

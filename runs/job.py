@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from ..sampling.previews import Previews
 from ..training.batches import Batches
 from ..training.context import TrainingContext
 from ..training.distributed import DistributedState
+from ..training.effects import check_inputs_have_effect
 from ..training.model import TrainableModel, build_model
 from ..training.optimizers import OPTIMIZERS, optimizer_problem
 from ..training.settings import TrainSettings
@@ -82,7 +84,9 @@ def prepare_job(
     largest, *smaller = _size_classes(model, data)
     accumulates = len(batches(0)) > 1 or distributed.world_size > 1
     probe = Probe(model, largest.largest, settings.batch_size, accumulates, smaller)
-    trainer = Trainer(model, probe.plan_memory(), distributed)
+    memory = probe.plan_memory()
+    memory.retry_on_oom(partial(check_inputs_have_effect, model, data))
+    trainer = Trainer(model, memory, distributed)
     return Job(trainer, batches, probe, Exporter(model), data, previews, sources, recognition, ranks)
 
 

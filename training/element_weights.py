@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ..dataset.data import Sample
+from ..dataset.data import Sample, is_denoised
 
 
 def element_weights(sample: Sample) -> Tensor | None:
@@ -15,7 +15,7 @@ def element_weights(sample: Sample) -> Tensor | None:
     if sample.streams is None and sample.denoise_mask is None:
         return None
     shape = sample.latent.shape
-    is_learnt = torch.ones(shape) if sample.denoise_mask is None else (sample.denoise_mask == 1).float().expand(shape)
+    is_learnt = torch.ones(shape) if sample.denoise_mask is None else is_denoised(sample.denoise_mask).float()
     sizes = [stream.numel() for stream in sample.streams or [shape]]
     video, *audio = [part * sum(sizes) / part.sum().clamp(min=1) for part in is_learnt.flatten().split(sizes)]
     if sample.is_silent:

@@ -70,7 +70,7 @@ def _example(cut: Cut, identities: Identities) -> Example:
         return EncodedPrompt(_Key(caption.key))
 
     texts = captions.training_captions(cut.item)
-    encoder_identity = identities.visual(bool(cut.controls), cut.gives_first_frame)
+    encoder_identity = identities.visual(identities.inputs(cut))
     variants = []
     for job in jobs_with(cut, texts, captions.class_caption(cut.item), identities):
         variants.append(job.variant(_Key(visual_key(encoder_identity, cut, job.flip, clip_decoding=())), encoded))

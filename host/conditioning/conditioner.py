@@ -30,7 +30,7 @@ class _BlankClip:
 
 
 class _BlankVae:
-    """Stands in for the VAE, to get only the text out of such a node. Some read a picture in another way without one."""
+    """Stands in for the VAE, to get only the text out of such a node. Without one, some read pictures otherwise."""
 
     def encode(self, pixels: Tensor) -> Tensor:
         return torch.empty(0)

@@ -37,7 +37,7 @@ TEXT_ONLY = Workflow("text only")
 
 _REFERENCES = Workflow(
     None,
-    ("Flux", "FluxSchnell", "Flux2", "Flux3", "Omnigen2"),
+    ("Flux", "FluxSchnell", "Flux2", "Flux3", "Omnigen2", "Practice"),
     takes=_CONTROLS,
     visual=visual_steps.references,
 )
@@ -151,6 +151,7 @@ WORKFLOWS = (
         tokenizer="ACE15Tokenizer",
         empty_audio=sound.ace_step_15,
         is_audio_only=True,
+        takes_song_facts=True,
     ),
 )
 
@@ -185,6 +186,11 @@ def workflow_of(model: DiffusionModel, choices: EditChoices) -> Workflow:
 def likely_workflow(tokenizer: str, choices: EditChoices) -> Workflow:
     """Before the model is known. Its text step is the right one for any model that this CLIP belongs to."""
     return _as_chosen(next((row for row in WORKFLOWS if row.tokenizer == tokenizer), _REFERENCES), choices)
+
+
+def released_workflow(tokenizer: str, choices: EditChoices) -> Workflow:
+    """The one whose cache keys release 0.1.0 used."""
+    return _as_chosen(_QWEN_EDIT if tokenizer == _QWEN_EDIT.tokenizer else _REFERENCES, choices)
 
 
 def _as_chosen(workflow: Workflow, choices: EditChoices) -> Workflow:

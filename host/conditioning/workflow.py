@@ -44,6 +44,7 @@ class Workflow:
     always: bool = False  # whether a sample with no inputs also needs more than its latent
     empty_audio: EmptyAudio | None = None
     is_audio_only: bool = False
+    takes_song_facts: bool = False  # tempo, key, time signature and language
 
     def select(self, offered: Set[Input], is_clip: bool) -> frozenset[Input]:
         """What the model gets of a sample that offers these."""

@@ -1,44 +1,107 @@
 """Turns the LATENT and CONDITIONING values of any node into training examples."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
+from typing import Any, NamedTuple
 
 import comfy.utils
+import torch
 from torch import Tensor
 
-from ...dataset.data import ConditioningEntry, EncodedPrompt, Example, InMemory, Role, Variant
+from ...dataset.data import (
+    ConditioningEntry,
+    Data,
+    EncodedPrompt,
+    Example,
+    InMemory,
+    Role,
+    Variant,
+    Visual,
+    is_denoised,
+)
 from ...dataset.items import spread
 from ...runtime.tree import map_leaves
 from ..protocols import Conditioning, Latent
+from .visuals import denoise_mask
 
 # Conditioning that only a sampler acts on. The model never sees it, so training would silently ignore it.
 _SAMPLER_KEYS = {"control": "a ControlNet", "gligen": "GLIGEN", "hooks": "hooks", "area": "an area", "mask": "a mask"}
 
-# One row of a LATENT: a tensor for each stream, with a batch axis of one. Video with audio has two streams.
-type Streams = tuple[Tensor, ...]
+_CODES = "audio_codes"  # which ACE-Step 1.5's text node invents
+_CODES_NOTE = (
+    "The conditioning's audio codes are not used, since they describe another song. To save time, turn "
+    "`generate_audio_codes` off."
+)
+
+type Streams = tuple[Tensor, ...]  # each with a batch axis of one. Video with audio has two.
+
+
+class _Row(NamedTuple):
+    streams: Streams
+    denoise_masks: Streams  # empty without a noise mask
+
+
+def data_from_latents(
+    latents: Sequence[Latent], conditionings: Sequence[Conditioning], role: Role, negatives: Sequence[Conditioning] = ()
+) -> Data:
+    has_codes = any(_CODES in extras for conditioning in conditionings for _, extras in conditioning)
+    has_masks = any("noise_mask" in latent for latent in latents)
+
+    def as_released() -> Data:
+        """Release 0.1.0 passed over noise masks, and kept audio codes."""
+        return Data(
+            tuple(examples_from_latents([{"samples": each["samples"]} for each in latents], conditionings, role))
+        )
+
+    examples = examples_from_latents(latents, _without_codes(conditionings), role, _without_codes(negatives))
+    return Data(
+        tuple(examples),
+        as_released=as_released if has_codes or has_masks else None,
+        notes=(_CODES_NOTE,) if has_codes else (),
+    )
 
 
 def examples_from_latents(
-    latents: Sequence[Latent], conditionings: Sequence[Conditioning], role: Role
+    latents: Sequence[Latent], conditionings: Sequence[Conditioning], role: Role, negatives: Sequence[Conditioning] = ()
 ) -> list[Example]:
     """An example for each row of each LATENT. A conditioning can serve one row, one LATENT or all of them."""
     batches = [_split_latent(latent) for latent in latents]
     rows = [row for batch in batches for row in batch]
 
-    texts: list[InMemory] = []
-    for number, conditioning in enumerate(conditionings, 1):
-        texts += _split_entry(_only_entry(conditioning, number))
-    texts = spread(texts, [len(batch) for batch in batches], "latents", "conditionings")
+    def one_each(values: Sequence[Conditioning], what: str) -> list[EncodedPrompt]:
+        entries = [_only_entry(conditioning, number) for number, conditioning in enumerate(values, 1)]
+        prompts = [EncodedPrompt(text) for entry in entries for text in _split_entry(entry)]
+        return spread(prompts, [len(batch) for batch in batches], "latents", what)
 
+    texts = one_each(conditionings, "conditionings")
+    unconditional = one_each(negatives, "negatives") if negatives else [None] * len(rows)
     return [
-        _example(f"Latent {number}", streams, text, role)
-        for number, (streams, text) in enumerate(zip(rows, texts, strict=True), 1)
+        _example(f"Latent {number}", row, text, negative, role)
+        for number, (row, text, negative) in enumerate(zip(rows, texts, unconditional, strict=True), 1)
     ]
 
 
-def _split_latent(latent: Latent) -> list[Streams]:
-    samples = latent["samples"]
-    streams = samples.unbind() if samples.is_nested else [samples]
-    return list(zip(*(stream.split(1) for stream in streams), strict=True))
+def _without_codes(conditionings: Sequence[Conditioning]) -> list[Conditioning]:
+    return [
+        [(embedding, {key: value for key, value in extras.items() if key != _CODES}) for embedding, extras in entries]
+        for entries in conditionings
+    ]
+
+
+def _streams_of(value: Any) -> list[Tensor]:
+    return list(value.unbind()) if value.is_nested else [value]
+
+
+def _split_latent(latent: Latent) -> list[_Row]:
+    streams = _streams_of(latent["samples"])
+    masks = []
+    if "noise_mask" in latent:
+        for stream, mask in zip_longest(streams, _streams_of(latent["noise_mask"])[: len(streams)]):
+            masks.append(torch.ones(stream.shape) if mask is None else denoise_mask(mask, stream.shape))
+    return [
+        _Row(tuple(stream[row : row + 1] for stream in streams), tuple(mask[row : row + 1] for mask in masks))
+        for row in range(len(streams[0]))
+    ]
 
 
 def _only_entry(conditioning: Conditioning, number: int) -> ConditioningEntry:
@@ -70,15 +133,22 @@ def _split_entry(entry: ConditioningEntry) -> list[InMemory]:
     return [InMemory(take_row(row), size) for row in range(batch_size)]
 
 
-def _example(name: str, streams: Streams, text: InMemory, role: Role) -> Example:
+def _example(name: str, row: _Row, text: EncodedPrompt, negative: EncodedPrompt | None, role: Role) -> Example:
     # The keys of `visual` are fields of `Sample`, and are part of a run's identity.
-    if len(streams) > 1:
-        latent, shapes = comfy.utils.pack_latents(streams)  # [1, 1, values of all the streams]
-        visual = {"latent": latent, "streams": tuple(shapes)}
-    else:
-        latent = streams[0]
-        visual = {"latent": latent}
+    latent = _packed(row.streams)
+    visual: Visual = {"latent": latent}
+    if len(row.streams) > 1:
+        visual["streams"] = tuple(stream.shape for stream in row.streams)
     if not latent.isfinite().all():
         raise ValueError(f"{name} holds NaN or infinite values. Encode it with the VAE in fp32.")
-    variant = Variant(InMemory(visual, latent.nbytes), (EncodedPrompt(text),))
+    if row.denoise_masks:
+        visual["denoise_mask"] = _packed(row.denoise_masks)
+        if not is_denoised(visual["denoise_mask"]).any():
+            raise ValueError(f"{name} has a noise mask that is nowhere 1, so it leaves nothing to learn.")
+    variant = Variant(InMemory(visual, latent.nbytes), (text,), unconditional=negative)
     return Example(name, (variant,), tuple(latent.shape), role)
+
+
+def _packed(streams: Streams) -> Tensor:
+    """Several streams become [1, 1, values]."""
+    return comfy.utils.pack_latents(streams)[0] if len(streams) > 1 else streams[0]

@@ -17,6 +17,8 @@ class Messages(RunCallback):
 
     def on_start(self, trainer: Trainer) -> None:
         self._describe_plan(trainer)
+        if self.run.job.data.notes:
+            self.run.notify(" ".join(self.run.job.data.notes))
         if self.run.opening_note:
             self.run.notify(self.run.opening_note)
         if trainer.settings.validation_share and not self.run.job.data.with_role("validation"):

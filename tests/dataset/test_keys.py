@@ -14,7 +14,9 @@ import torch
 from files import write
 
 from graft.dataset.cache import key_of
+from graft.dataset.data import Visual
 from graft.dataset.encode import encode
+from graft.dataset.given import Input
 from graft.dataset.media.cuts import Geometry
 from graft.dataset.options import Options
 from graft.dataset.sheet import preview
@@ -22,6 +24,8 @@ from graft.dataset.sources.images import from_images
 from graft.dataset.sources.load import load
 from graft.dataset.sources.roots import Roots
 from graft.dataset.stamps import stamp
+from graft.host.conditioning.workflow import Workflow
+from graft.host.encoding.identities import Identities, ReleasedIdentities
 from graft.storage import digest, header, pack, unpack
 
 
@@ -46,23 +50,14 @@ def avi(width, height, frames, fps):
     return chunk(b"RIFF", b"AVI " + headers + chunk(b"LIST", b"movi" + pictures))
 
 
-class FakeIdentities:
-    """They are nested as those of the real encoders are."""
-
-    def __init__(self, edit_node):
-        self.edit_node = edit_node
-
-    def visual(self, controls, first_frame):
-        return "vae", controls and self.edit_node, first_frame and "vision"
-
-    def text(self, caption, controls):
-        return "clip", caption, False, self.edit_node and controls and (self.edit_node, controls)
-
-
 class FakeEncoders:
     def __init__(self, edit_node=None):
-        self.identities = FakeIdentities(edit_node)
+        sees = {Input.CONTROLS} if edit_node else set()
+        workflow = Workflow(edit_node, takes={Input.CONTROLS, Input.FIRST_FRAME}, text_sees=sees)
+        names = {"vae": "vae", "clip": "clip", "audio_vae": None, "clip_vision": "vision"}
+        self.identities = Identities(**names, workflow=workflow, prompts=None)
         self.geometry = Geometry(8, lambda frames: (frames - 1) // 4 * 4 + 1, edit_node is not None)
+        self.as_released = ReleasedIdentities(**vars(self.identities)), self.geometry
 
     def overflow(self, caption):
         return ""
@@ -76,13 +71,10 @@ class FakeEncoders:
     def encode_video(self, frames):
         return torch.zeros(1, 4, 2, 2, 2)
 
-    def references(self, controls):
-        return {}
+    def conditioned(self, visual, given, soundtrack):
+        return visual
 
-    def first_frame_conditioning(self, frames):
-        return {}
-
-    def text(self, caption, controls):
+    def text(self, caption, given):
         return torch.zeros(1, 2, 4), {}
 
 
@@ -110,7 +102,6 @@ MASK = {"a-masklabel.ppm": ppm(70, 50, 1)}
 CONTROL = {"a-condlabel.ppm": ppm(140, 100, 2)}
 TWO_CONTROLS = {"control_1/a.ppm": ppm(140, 100, 2), "control_2/a.ppm": ppm(40, 60, 3)}  # one of another shape
 VIDEO = {"a.avi": avi(48, 32, frames=11, fps=16)}
-VIDEO_MASK = {"a-masklabel.ppm": ppm(48, 32, 1)}
 
 VISUALS = {
     "picture": (PICTURE, {}, None, "3e7d8289cb09323ab880111e5faa2118"),
@@ -173,9 +164,8 @@ def test_a_bucket_is_written_as_a_plain_tuple(tmp_path):
     assert repr(example.bucket) == "(48, 32, 9)"
 
 
-def test_the_fields_of_a_cached_latent(tmp_path):
-    (example,) = examples_of(dataset_of(tmp_path, VIDEO | VIDEO_MASK, first_frame=True), tmp_path)
-    assert list(example.variants[0].visual.load()) == ["latent", "extras", "first_frame_given", "mask"]
+def test_the_fields_of_a_cached_latent():
+    assert set(Visual.__annotations__) == {"latent", "extras", "streams", "mask", "denoise_mask", "is_silent"}
 
 
 def test_an_index_from_the_release_is_passed_over_and_replaced(tmp_path):

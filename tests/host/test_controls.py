@@ -2,10 +2,7 @@
 
 import dataclasses
 
-import comfy.sd
-import comfy.supported_models_base
-import comfy.text_encoders.qwen_image as qwen
-import comfy.text_encoders.qwen_vl
+import encoders
 import kit
 import numpy as np
 import practice_kit
@@ -45,29 +42,6 @@ def test_flux_gets_controls_as_reference_latent_nodes_give_them(base):
     assert len(kit.train(model, data).losses) == 3
 
 
-@pytest.fixture(scope="module")
-def qwen_clip():
-    """Qwen2.5-VL with its vision tower, at toy width."""
-    tower = comfy.text_encoders.qwen_vl.Qwen2VLVisionTransformer
-
-    def small(**arguments):
-        return tower(**arguments | {"hidden_size": 32, "intermediate_size": 32, "num_heads": 2, "num_layers": 1})
-
-    config = {
-        "hidden_size": 128,
-        "intermediate_size": 32,
-        "num_hidden_layers": 1,
-        "num_attention_heads": 1,
-        "num_key_value_heads": 1,
-    }
-    with pytest.MonkeyPatch.context() as patch, torch.inference_mode():
-        patch.setattr(comfy.text_encoders.qwen_vl, "Qwen2VLVisionTransformer", small)
-        target = comfy.supported_models_base.ClipTarget(qwen.QwenImageTokenizer, qwen.te())
-        clip = comfy.sd.CLIP(target, model_options={"qwen25_7b_model_config": config, "dtype": torch.float32})
-        zoo.fill(clip.cond_stage_model, 0)
-    return clip
-
-
 @pytest.mark.parametrize(
     ("style", "node", "count"),
     [
@@ -76,7 +50,8 @@ def qwen_clip():
         pytest.param("Qwen-Image-Edit before 2509", TextEncodeQwenImageEdit, 1, marks=pytest.mark.slow),
     ],
 )
-def test_qwen_image_edit_gets_controls_as_its_own_node_gives_them(base, qwen_clip, style, node, count):
+def test_qwen_image_edit_gets_controls_as_its_own_node_gives_them(base, style, node, count):
+    qwen_clip = encoders.qwen_image_clip()
     sample = samples(encode(pairs(base, count), wan_vae(), qwen_clip, edit_style=style))["a.png"]
     with torch.inference_mode():
         expected = node.execute(qwen_clip, "make it red", wan_vae(), *map(tensor, CONTROLS[:count]))[0]
@@ -106,7 +81,7 @@ def test_gradients_with_references_are_exact(family, method):
 
 
 def test_a_model_that_would_ignore_controls_is_refused(base):
-    with pytest.raises(ValueError, match=r"set/a\.png has a control picture, but SD15 is no edit model"):
+    with pytest.raises(ValueError, match=r"cannot give SD15 the control picture of set/a\.png.*Dataset From Latents"):
         kit.train(kit.model("sd15", context_dim=64), encode(pairs(base)))
 
 

@@ -125,6 +125,26 @@ z_image_clip = cache(partial(_language_model, "z_image", "ZImageTokenizer", "te"
 
 
 @cache
+def flux3_clip():
+    """The model's text width is fixed, so this one's output is repeated to fill it."""
+    clip = _language_model("flux", "Flux3Tokenizer", "flux3_te", "qwen3vl_4b", num_hidden_layers=33)
+    encode = clip.cond_stage_model.encode_token_weights
+
+    def widened(tokens):
+        embedding, *rest = encode(tokens)
+        return embedding.repeat(1, 1, 20), *rest
+
+    clip.cond_stage_model.encode_token_weights = widened
+    return clip
+
+
+@cache
+def stable_audio_clip():
+    module = pkgutil.resolve_name("comfy.text_encoders.sa_t5")
+    return zoo._text_encoder(module.SAT5Tokenizer, module.SAT5Model, t5base=zoo.T5 | {"d_model": 768})
+
+
+@cache
 @torch.inference_mode()
 def clip_vision(width=1280):
     config = {"hidden_size": width, "intermediate_size": 32, "num_attention_heads": 2, "num_hidden_layers": 2}
