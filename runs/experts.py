@@ -34,6 +34,7 @@ def train_experts(
     check_experts(high, low)
     high_settings = _for_expert(settings, "high noise", high)
     low_settings = _for_expert(settings, "low noise", low)
+    data = data.for_model(high)  # both experts are conditioned alike
     check_inputs(data, high_settings, None)
     high_previews, low_previews = previews.for_experts(high, low) if previews else (None, None)
     return (

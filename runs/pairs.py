@@ -3,6 +3,7 @@
 from typing import Literal
 
 from .folder import RunFolder, file_name
+from .identity import differences
 from .store import RunStore
 
 type ExpertName = Literal["high noise", "low noise"]
@@ -45,7 +46,7 @@ def partners(folder: RunFolder) -> list[RunFolder]:
     return [
         run
         for run in RunStore().under(name)
-        if expert_of(run) == other and run.settings()["identity"] | _OWN_TO_AN_EXPERT == shared
+        if expert_of(run) == other and not differences(run.settings()["identity"] | _OWN_TO_AN_EXPERT, shared)
     ]
 
 

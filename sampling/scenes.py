@@ -12,7 +12,7 @@ from ..host.sampling import LatentDict, SamplingRequest, encode_prompt, streams_
 from .settings import PreviewSettings
 from .sources import Source
 
-DEFAULT_SECONDS = 10.0
+_DEFAULT_SECONDS = 10.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,8 +96,14 @@ class SceneMaker:
             song=Song(lyrics=settings.lyrics.strip()),
         )
         if is_for_audio(self.vae):
-            return replace(given, seconds=settings.seconds or DEFAULT_SECONDS)
+            return replace(given, seconds=settings.seconds or self._seconds_of(source.latent))
         return self._at_the_size_of(source.latent, given) if source.latent else given
+
+    def _seconds_of(self, latent: LatentDict | None) -> float:
+        if latent is None:
+            return _DEFAULT_SECONDS
+        stride = latent.get("downscale_ratio_temporal") or self.vae.spacial_compression_encode()
+        return streams_of(latent["samples"])[-1].shape[-1] * stride / self.vae.audio_sample_rate
 
     def _at_the_size_of(self, latent: LatentDict, given: Given) -> Given:
         """Some models take their pictures at the size of the latent."""

@@ -58,7 +58,9 @@ class PreviewSettings(SamplerSettings):
         ),
     ] = NO_FILE
     denoise: Annotated[float, advanced("As in KSampler. Under 1, some of `latent` is kept.", ge=0.01, le=1)] = 1
-    seconds: Annotated[float, advanced("For an audio model, the length. 0 is 10 seconds.", ge=0, le=1000)] = 0
+    seconds: Annotated[
+        float, advanced("For an audio model, the length. 0 is that of `latent`, or else 10.", ge=0, le=1000)
+    ] = 0
     lyrics: Annotated[
         str,
         Field(

@@ -3,12 +3,15 @@
 import io
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import av
 import encoders
+import files
 import kit
 import nodes
 import numpy as np
+import practice_kit
 import preview_kit
 import pytest
 import torch
@@ -31,12 +34,14 @@ from graft.adapters.settings import AdapterSettings
 from graft.dataset.data import Data
 from graft.dataset.given import Sound
 from graft.host.encoding.latents import examples_from_latents
+from graft.host.lora.loader import apply
 from graft.nodes.preservation import ClassImages
 from graft.nodes.runs import CompareCheckpoints
 from graft.runs.thumbnails import thumbnail
 from graft.sampling.media import Media
 from graft.sampling.settings import SamplerSettings
-from graft.training.settings import PerformanceSettings
+from graft.training.settings import PerformanceSettings, TextSettings
+from graft.training.text_encoder import TextTraining
 
 slow = pytest.mark.slow
 
@@ -49,6 +54,12 @@ def rounds(monkeypatch):
 @pytest.fixture
 def wan():
     return parts("wan21")
+
+
+@pytest.fixture
+def toadstools():
+    model, clip, vae, dataset = practice_kit.parts()
+    return model, clip, vae, files.encode(dataset)
 
 
 def trained(own, chosen, family="wan21", **settings):
@@ -303,6 +314,35 @@ def test_a_lora_for_previews_takes_no_gpu_memory_between_them(swapped, gpu, lora
 
     assert held("with", "lightning.safetensors") == held("without", "none")
     assert len(rounds) == 8
+
+
+@slow
+def test_a_music_model_is_told_the_length_of_a_given_latent():
+    own = parts("ace_step15")
+    with torch.inference_mode():
+        inputs, (positive, _, latent) = song(own)
+        (scene,) = previews(own, lyrics=inputs["lyrics"], latent=latent).scenes(own.model)
+    assert torch.equal(scene.request.positive[0][0], positive[0][0])
+
+
+@slow
+def test_previews_show_what_text_settings_train_or_say_that_they_do_not(toadstools, rounds, base):
+    model, clip, vae, examples = toadstools
+    own = SimpleNamespace(clip=clip, vae=vae, audio_vae=None)
+    settings = {"text": TextTraining(TextSettings(adapter_learning_rate=0.02), clip), "steps": 2}
+    latent = nodes.EmptyLatentImage().generate(32, 32)[0]
+
+    result = kit.train(model, examples, previews=previews(own), **settings)
+    with torch.inference_mode():
+        adapted, trained_clip = apply(model, clip, result.tensors)
+    assert_same(rounds[-1][0], ksampler(adapted, *sides(SimpleNamespace(clip=trained_clip)), latent))
+    assert "Text Settings" not in notes(base)
+
+    positive, negative = sides(own)
+    chosen = previews(own, positive_conditioning=[positive], negative_conditioning=[negative])
+    kit.train(model, examples, previews=chosen, **settings)
+    assert_same(rounds[-1][0], ksampler(adapted, positive, negative, latent))
+    assert "do not show what Text Settings train" in notes(base)
 
 
 def carrying(**extras):

@@ -1,6 +1,9 @@
 """Wan 2.2's two experts from one Train LoRA."""
 
+import os
 import re
+import subprocess
+import sys
 
 import comfy.model_management
 import kit
@@ -9,8 +12,10 @@ import preview_kit
 import pytest
 import torch
 import zoo
+from bootstrap import ROOT
 from comfy_extras.nodes_model_advanced import ModelSamplingSD3
 from comfy_extras.nodes_wan import WanImageToVideo
+from environment import with_import_path
 from preview_kit import load_lora, parts, picture, previews, text
 from safetensors.torch import load_file
 
@@ -72,7 +77,9 @@ def test_each_expert_gets_the_adapter_of_a_run_on_its_own_noise_levels(base):
 @pytest.mark.parametrize("algorithm", ["LoRA", *kit.slow("LoKr")])
 def test_previews_and_comparisons_go_through_both_as_far_as_each_is_trained(algorithm, loras, monkeypatch):
     own, models = parts("wan21"), experts()
-    lightning = [preview_kit.lightning_lora(own.model, loras / f"lightning_{seed}.safetensors", seed) for seed in (0, 1)]
+    lightning = [
+        preview_kit.lightning_lora(own.model, loras / f"lightning_{seed}.safetensors", seed) for seed in (0, 1)
+    ]
     chosen = previews(own, steps=4, lora="lightning_0.safetensors", low_noise_lora="lightning_1.safetensors")
     rounds = preview_kit.watch_latents(monkeypatch)
 
@@ -145,6 +152,37 @@ def test_finish_ends_one_expert_and_the_other_goes_on():
             live.RUNNING["my_lora_high_noise"].pressed.add("finish")
 
     assert [result.steps for result in train(experts(), watchers=[finish], steps=5)] == [2, 5]
+
+
+ON_RANKS = """
+import conftest, kit, torch
+from preview_kit import parts, previews
+from test_experts import SETTINGS, experts
+from graft.runs.experts import train_experts
+from graft.training.distributed import DistributedState
+from graft.training.settings import TrainSettings
+with DistributedState.join(torch.device("cpu"), 120) as distributed, torch.inference_mode():
+    inputs = kit.data("wan21"), TrainSettings(**SETTINGS), previews(parts("wan21"), steps=4), None, distributed
+    results = train_experts(*experts(), *inputs)
+    torch.save([kit.flat(result.tensors.values()) for result in results], f"{distributed.rank}.pt")
+"""
+
+
+@slow
+@pytest.mark.skipif(os.name == "nt", reason="torchrun is tested on POSIX only")
+def test_two_ranks_train_the_experts_that_one_does_at_twice_the_batch(tmp_path):
+    (tmp_path / "script.py").write_text(ON_RANKS, "utf-8")
+    folders = "tests", "tests/support", "tests/sampling", "scripts", "benchmarks"
+    rendezvous = "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"
+    words = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", *rendezvous, "script.py"]
+    environment = with_import_path(*(ROOT / folder for folder in folders))
+    done = subprocess.run(words, env=environment, capture_output=True, encoding="utf-8", cwd=tmp_path)
+    assert not done.returncode, done.stderr[-3000:]
+
+    alone = train(experts(), batch_size=2)
+    for rank in (0, 1):
+        for values, result in zip(torch.load(tmp_path / f"{rank}.pt"), alone, strict=True):
+            assert kit.distance(values, kit.flat(result.tensors.values())) < 1e-3
 
 
 def swapped():
