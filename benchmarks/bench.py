@@ -213,12 +213,22 @@ def lessons(arguments: argparse.Namespace) -> None:
     print(picture)
 
 
+def distilled(arguments: argparse.Namespace) -> None:
+    picture = ROOT / "docs" / "distilled.png"
+    rows = []
+    for name, seeds in isolated("distilled", "run", str(picture)).items():
+        columns = zip(*seeds, strict=True)
+        rows.append([name, *(", ".join(f"{figure:.1f}" for figure in column) for column in columns)])
+    print_table(["By seed", "Built-in cfg", "Drift", "Toadstool error"], rows)
+    print(picture)
+
+
 PARTS = {
     part.__name__: part
     for part in (
         *(modelled, whole_run, pricing, arithmetic, int8_learning),
         *(steps, algorithms, capped, start, check, datasets, videos, photographs),
-        *(small_gpu, memory, runs, ranks, lessons, convergence),
+        *(small_gpu, memory, runs, ranks, lessons, distilled, convergence),
     )
 }
 

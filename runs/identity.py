@@ -16,12 +16,16 @@ type Identity = dict[str, object]  # flat, with keys such as `optimizer.ema`
 
 # Settings that release 0.1.0 did not have, each with the value that does what that release did. A new setting that
 # changes what is learnt needs a row here, or older runs would not continue.
-ADDED_SETTINGS: Identity = {"adapter.conv_alpha": 0}
+ADDED_SETTINGS: Identity = {"adapter.conv_alpha": 0, "loss.distilled_cfg": 0}
+
+# The key of the revision of the families' defaults. A run keeps its own, so that never sets two runs apart.
+REVISION = "family_defaults"
 
 _EXPLANATIONS = {
     "model": "the model or a patch on it changed",
     "clip": "the text encoder or a patch on it changed",
     "data": "the VAE, the text encoder, the pictures, their captions or their preparation changed",
+    "negative": "the `negative` of Dataset From Latents changed",
     "adapter.continue_from": "it continues from another file",
     "adapter.helper": "the helper LoRA changed",
 }
@@ -41,6 +45,7 @@ def identify(data: Data, settings: TrainSettings, sources: Sources) -> Identity:
     identity: Identity = {
         "data": digest(repr([_content(example) for example in data.examples])),
         "examples": len(data.examples),
+        "negative": _negatives(data),
     }
     if sources.text_settings and sources.text_settings.token:
         triggers = {example.options.trigger.strip() for example in data.with_role("train") if example.options}
@@ -59,7 +64,7 @@ def differences(old: Identity, new: Identity) -> list[str]:
     if ("clip" in old) != ("clip" in new):
         return ["Text Settings were connected or removed"]
     old = ADDED_SETTINGS | old
-    changed = [key for key in new if old.get(key) != new[key]]
+    changed = [key for key in new if key != REVISION and old.get(key) != new[key]]
     return [_EXPLANATIONS.get(key, f"{key} was {old.get(key)!r} and is {new[key]!r}") for key in changed]
 
 
@@ -81,6 +86,13 @@ def _content(example: Example) -> tuple[object, ...]:
         towards, away, distance = example.direction
         direction = towards.key, away.key, distance
     return example.role, example.repeats, example.caption_dropout, tuple(example.bucket), keys, direction
+
+
+def _negatives(data: Data) -> str | None:
+    """Of latents from other nodes. For other examples it is the empty prompt's, which changes only with the rest."""
+    variants = (variant for example in data.examples if example.options is None for variant in example.variants)
+    keys = [text.key for variant in variants if (text := variant.unconditional) and text.prompt is None]
+    return digest(repr(keys)) if keys else None
 
 
 def _flattened(values: Mapping[str, object], prefix: str = "") -> Identity:

@@ -2,15 +2,24 @@
 
 from contextlib import suppress
 from functools import cached_property
+from typing import cast
 
 from ..dataset.data import Data
 from ..dataset.released.changes import describe_changes
+from ..training.families import FIRST_REVISION, LATEST_REVISION
 from ..training.settings import TrainSettings
 from .folder import StoredSettings
-from .identity import Identity, Sources, differences, identify
+from .identity import REVISION, Identity, Sources, differences, identify
 
 READING = 2  # stored with a run. One that has it is never compared with the earlier reading.
-_FROM_THE_DATA = ("data", "examples", "trigger")  # the keys of an identity
+_FROM_THE_DATA = ("data", "examples", "negative", "trigger")  # the keys of an identity
+
+
+def revision_of(stored: StoredSettings | None) -> int:
+    """The revision of the families' defaults that a run started with, or that a new one gets."""
+    if stored is None:
+        return LATEST_REVISION
+    return cast("int", stored["identity"].get(REVISION, FIRST_REVISION))
 
 
 class Recognition:
@@ -30,6 +39,10 @@ class Recognition:
             return stored["epoch_samples"]
         data = (stored and self._released_data_of(stored)) or self.data
         return sum(example.repeats for example in data.with_role("train"))
+
+    def record_revision(self, revision: int) -> None:
+        """Has the run stored with the revision of the families' defaults that it trains with."""
+        self.identity[REVISION] = revision
 
     def note(self, stored: StoredSettings) -> str:
         """For a run that continues, what is now read differently. Empty if nothing is."""

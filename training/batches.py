@@ -67,22 +67,40 @@ class Batches:
         variant = example.variants[variant_index]
         item = self._objective.noised(variant.sample(example.name, text), rng, weight)
         if example.role != "train":
-            yield item
+            yield with_unconditional(item, variant, self._objective)
             return
 
         opposite = self._opposites.get(id(example))
         if example.direction:
             yield with_slider_target(item, example, variant, slider_strength)
         elif opposite:
-            yield from _slider_pair(item, opposite, variant_index, text)
+            yield from self._slider_pair(item, variant, opposite.variants[variant_index], opposite.name, text)
         else:
-            yield item
+            yield with_unconditional(item, variant, self._objective)
 
         preservation_weight = self._objective.settings.preservation_weight
         if preservation_weight and variant.class_text:
             # With the class words in place of the trigger, the prediction should stay the base model's.
             sample = replace(variant.sample(example.name, variant.class_text), mask=None)
             yield replace(item, sample=sample, weight=weight * preservation_weight, teachers=(Teacher(1, sample),))
+
+    def _slider_pair(
+        self, item: NoisedSample, variant: Variant, opposite: Variant, opposite_name: str, text: EncodedPrompt
+    ) -> Iterator[NoisedSample]:
+        """A picture at strength 1 and its opposite at -1, under one caption, so that only the pictures differ."""
+        half = replace(item, weight=item.weight / 2)
+        other_half = replace(half, sample=opposite.sample(opposite_name, text), strength=-1)
+        yield with_unconditional(half, variant, self._objective)
+        yield with_unconditional(other_half, opposite, self._objective)
+
+
+def with_unconditional(item: NoisedSample, variant: Variant, objective: Objective) -> NoisedSample:
+    """With what the guidance-preserving loss needs, if that is on."""
+    if objective.distilled_cfg == 1 or variant.unconditional is None:
+        return item
+    # The name tells its pass from the sample's own where prompts are unknown, as for latents from other nodes.
+    name = f"{item.sample.name} without its caption"
+    return replace(item, unconditional=variant.sample(name, variant.unconditional))
 
 
 def with_slider_target(item: NoisedSample, example: Example, variant: Variant, strength: int) -> NoisedSample:
@@ -95,10 +113,3 @@ def with_slider_target(item: NoisedSample, example: Example, variant: Variant, s
         Teacher(-strength * distance, variant.sample(example.name, away)),
     )
     return replace(item, strength=strength, teachers=teachers)
-
-
-def _slider_pair(item: NoisedSample, opposite: Example, variant_index: int, text: EncodedPrompt) -> list[NoisedSample]:
-    """A picture at strength 1 and its opposite at -1, under one caption, so that only the pictures differ."""
-    opposite_sample = opposite.variants[variant_index].sample(opposite.name, text)
-    half = replace(item, weight=item.weight / 2)
-    return [half, replace(half, sample=opposite_sample, strength=-1)]

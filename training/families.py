@@ -6,6 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+# Of the table below. A run keeps the revision that it started with, so a new row is `since` a new one.
+FIRST_REVISION = 1  # release 0.1.0
+LATEST_REVISION = 2
+
 
 @dataclass(frozen=True)
 class ShiftBySize:
@@ -22,10 +26,13 @@ class ShiftBySize:
 @dataclass(frozen=True)
 class Family:
     shift: float | ShiftBySize | None = None  # of a flow model's noise levels; None is the model's own
+    is_even: bool = False  # its noise levels are uniform before the shift, and not logit-normal
     spread: float = 1.0  # of the logit-normal distribution
     uniform_share: float = 0.0  # of the noise levels, which are drawn uniformly instead
     guidance: float = 1.0  # for models with a guidance input
+    distilled_cfg: float = 1.0  # the guidance that is built into its predictions, which the loss preserves
     published_as: tuple[str, str] | None = None  # its names in a file's metadata: kohya's, and ModelSpec's
+    since: int = FIRST_REVISION
 
     def log_shift(self, latent_size: int) -> float | None:
         if isinstance(self.shift, ShiftBySize):
@@ -49,8 +56,18 @@ FAMILIES = {
     "HunyuanVideo15": Family(shift=2),
     "HunyuanImage21": Family(),
     "LTXV": Family(shift=ShiftBySize((1024, 4096), (0.95, 2.05), patch=1), uniform_share=0.1),
+    "Flux3": Family(shift=6.93, is_even=True, since=2),
+    "QwenImage21": Family(shift=ShiftBySize((256, 8192), (0.5, 0.9), patch=1), is_even=True, since=2),
+    "Krea2": Family(shift=ShiftBySize((256, 6400), (0.5, 1.15), patch=4), since=2),
+    "Anima": Family(shift=1, since=2),
+    "MiniMaxH3": Family(is_even=True, distilled_cfg=3.5, since=2),
+    "MiniMaxH3Image": Family(since=2),  # step-distilled, so other trainers give it a helper and not that loss
+    # Its makers draw two logits from N(-0.4, 1) and take the larger, which has this mean and spread.
+    "ACEStep15": Family(shift=math.exp(0.164), spread=0.826, since=2),
 }
 
 
-def family_of(family_names: Sequence[str]) -> Family:
-    return next((FAMILIES[name] for name in family_names if name in FAMILIES), Family())
+def family_of(family_names: Sequence[str], revision: int = LATEST_REVISION) -> Family:
+    """As that revision of the table had it."""
+    rows = (FAMILIES[name] for name in family_names if name in FAMILIES)
+    return next((row for row in rows if row.since <= revision), Family())

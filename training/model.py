@@ -12,6 +12,8 @@ from ..adapters.targets import choose, main_blocks
 from ..dataset.data import Data
 from ..offload.plan import Keep
 from .context import TrainingContext
+from .distilled import DistilledCfg, choose_distilled_cfg
+from .families import LATEST_REVISION, Family, family_of
 from .network import Network
 from .objective import NoisedSample, Objective
 from .optimizers.optimizer_set import ParameterGroup
@@ -21,15 +23,23 @@ from .text_encoder import TextEncoder, TextTraining
 
 class TrainableModel:
     def __init__(
-        self, context: TrainingContext, settings: TrainSettings, text_encoder: TextEncoder | None = None
+        self,
+        context: TrainingContext,
+        settings: TrainSettings,
+        text_encoder: TextEncoder | None = None,
+        family: Family | None = None,
+        distilled_cfg: DistilledCfg | None = None,
     ) -> None:
+        """`build_model` chooses the last two for a run and its data."""
+        family = family or family_of(context.denoiser.family_names)
+        self._distilled_cfg = distilled_cfg or choose_distilled_cfg(settings, family, Data(()))
         self.context = context
         self.settings = settings
         self.text_encoder = text_encoder
         self.network = context.network  # the diffusion model
         self.networks: list[Network] = [self.network, text_encoder.network] if text_encoder else [self.network]
         encode_text = text_encoder.encode_sample if text_encoder else None
-        self.objective = Objective(context.denoiser, settings.loss, encode_text)
+        self.objective = Objective(context.denoiser, settings.loss, family, self._distilled_cfg.scale, encode_text)
 
     def backward(self, batch: Sequence[NoisedSample], dropout_seed: Sequence[int] = ()) -> Tensor:
         """Adds the batch's gradients, times the loss scale, to the parameters'. Returns the batch's loss.
@@ -42,10 +52,11 @@ class TrainableModel:
         table = executor.output_table
         for micro_batch in self.micro_batches(batch):
             teacher_outputs = self.teacher_outputs(micro_batch)
+            unconditional_outputs = self.unconditional_outputs(micro_batch)
             with self._adapters_at(micro_batch[0].strength, dropout_seed), table.serving(_key_of(micro_batch)):
                 size = _size_of(micro_batch)
                 with self._casting(size), executor.forward_pass(*text_executors, size=size):
-                    loss = self.objective.loss(micro_batch, teacher_outputs)
+                    loss = self.objective.loss(micro_batch, teacher_outputs, unconditional_outputs)
                 if loss.requires_grad:
                     self.context.scaler.scale(loss).backward()
                 total += table.check(loss.detach())
@@ -57,9 +68,10 @@ class TrainableModel:
         return self.objective.micro_batches(batch, plan.micro_batch)
 
     def passes(self, batch: Sequence[NoisedSample]) -> list[list[NoisedSample]]:
-        """All that `backward` runs the model on, teachers included."""
+        """All that `backward` runs the model on, teachers and empty prompts included."""
         teachers = [[replace(item, sample=sample)] for item in batch for _, sample in self.objective.teachers(item)]
-        return [*self.micro_batches(batch), *teachers]
+        unconditional = [[replace(item, sample=item.unconditional)] for item in batch if item.unconditional]
+        return [*self.micro_batches(batch), *teachers, *unconditional]
 
     def precompute(self, micro_batches: Sequence[Sequence[NoisedSample]]) -> None:
         """Computes the modulation layers' outputs for these, so that `backward` does not need their weights."""
@@ -81,6 +93,18 @@ class TrainableModel:
             with table.serving(_key_of([as_teacher])):
                 terms.append(share * table.check(self.objective.output(as_teacher)))
         return sum(terms[1:], terms[0]) if terms else None
+
+    def unconditional_outputs(self, micro_batch: Sequence[NoisedSample]) -> list[Tensor | None]:
+        """What the adapted model predicts for the empty prompt, for each sample whose target needs that."""
+        return [self._unconditional_output(item) for item in micro_batch]
+
+    def _unconditional_output(self, item: NoisedSample) -> Tensor | None:
+        if item.unconditional is None:
+            return None
+        table = self.network.executor.output_table
+        key = _key_of([replace(item, sample=item.unconditional)])
+        with self._adapters_at(item.strength, dropout_seed=()), table.serving(key):
+            return table.check(self.objective.unconditional_output(item))
 
     def _casting(self, size: float) -> AbstractContextManager[None]:
         """A recomputed block holds no cast copies between the passes, and a compiled one fuses its casts."""
@@ -126,6 +150,8 @@ class TrainableModel:
         facts = [f"{layers} layers", f"{values:,} trained values"]
         if self.network.adapters.untrainable:
             facts.append(f"{len(self.network.adapters.untrainable)} tensors carried over unchanged")
+        if self._distilled_cfg.summary:
+            facts.append(self._distilled_cfg.summary)
         if executor.compiler and executor.compiler.compiled_blocks:
             facts.append(f"{executor.compiler.compiled_blocks} blocks compiled")
         if executor.plan.eight_bit or self.settings.performance.matmul == "8-bit":
@@ -150,20 +176,29 @@ def build_model(
     data: Data,
     text: TextTraining | None = None,
     more_prompts: Collection[str] = (),
+    revision: int = LATEST_REVISION,
 ) -> TrainableModel:
-    """Adds the adapters to the context's networks. The text encoder also has to know `more_prompts`, for previews."""
+    """Adds the adapters to the context's networks. The text encoder also has to know `more_prompts`, for previews.
+
+    `revision` is that of the families' defaults.
+    """
+    family = family_of(context.denoiser.family_names, revision)
+    distilled_cfg = choose_distilled_cfg(settings, family, data)
     add_adapters(context, settings)
     if data.is_slider and not all(adapter.additive for adapter in context.network.adapters.values()):
         raise ValueError("A slider needs LoRA, LoHa or LoKr: for the others, strength -1 is not the opposite of 1.")
     if text is None:
-        return TrainableModel(context, settings)
+        return TrainableModel(context, settings, None, family, distilled_cfg)
 
     assert context.text_network is not None
     has_text_adapter = text.settings.adapter or context.text_network.continued.entries
     stops_early = not text.settings.adapter or text.settings.adapter_until < 1
     if data.is_slider and has_text_adapter and stops_early:
         raise ValueError("A slider's text adapter runs at both strengths, so it cannot stop. Set `adapter_until` to 1.")
-    return TrainableModel(context, settings, TextEncoder(context, text, settings, data, more_prompts))
+    if distilled_cfg.scale > 1:
+        more_prompts = [*more_prompts, ""]
+    text_encoder = TextEncoder(context, text, settings, data, more_prompts)
+    return TrainableModel(context, settings, text_encoder, family, distilled_cfg)
 
 
 def add_adapters(context: TrainingContext, settings: TrainSettings) -> None:

@@ -14,9 +14,11 @@ from ..dataset.data import Sample
 from ..host.denoiser import Conditions, Denoiser, Prediction
 from ..host.device import upload
 from .element_weights import element_weights
-from .families import family_of
+from .families import Family
 from .settings import LossSettings
 from .sigmas import SigmaDistribution
+
+type Outputs = Sequence[Tensor | None]  # a prediction for each sample of a micro-batch whose target needs one
 
 
 class Teacher(NamedTuple):
@@ -36,29 +38,49 @@ class NoisedSample:
     weight: float  # its share of the batch's loss
     strength: float = 1  # of the adapter; a slider also trains at -1
     teachers: tuple[Teacher, ...] = ()  # if any, these make the target in place of the true one. Shares add up to 1.
+    unconditional: Sample | None = None  # the sample with the empty prompt, if the loss preserves guidance
 
 
 class Objective:
     def __init__(
-        self, denoiser: Denoiser, settings: LossSettings, encode_text: Callable[[Sample], Sample] | None = None
+        self,
+        denoiser: Denoiser,
+        settings: LossSettings,
+        family: Family,
+        distilled_cfg: float = 1,
+        encode_text: Callable[[Sample], Sample] | None = None,
     ) -> None:
         """If the text encoder trains, `encode_text` gives a sample its conditioning anew, with gradients."""
         self.settings = settings
+        self.distilled_cfg = distilled_cfg
         self._denoiser = denoiser
         self._encode_text = encode_text or (lambda sample: sample)
-        self._sigmas = SigmaDistribution(settings, denoiser.schedule)
-        self._guidance = family_of(denoiser.family_names).guidance if settings.guidance < 0 else settings.guidance
+        self._sigmas = SigmaDistribution(settings, denoiser.schedule, family)
+        # A model with a guidance input is asked for as much guidance as its target has.
+        self._guidance = family.guidance * distilled_cfg if settings.guidance < 0 else settings.guidance
 
-    def loss(self, micro_batch: Sequence[NoisedSample], teacher_outputs: Sequence[Tensor | None] = ()) -> Tensor:
+    def loss(
+        self, micro_batch: Sequence[NoisedSample], teacher_outputs: Outputs = (), unconditional_outputs: Outputs = ()
+    ) -> Tensor:
         """This micro-batch's part of the batch's loss."""
-        return self.losses(micro_batch, teacher_outputs).sum()
+        return self.losses(micro_batch, teacher_outputs, unconditional_outputs).sum()
 
-    def losses(self, micro_batch: Sequence[NoisedSample], teacher_outputs: Sequence[Tensor | None] = ()) -> Tensor:
-        """[samples]. `teacher_outputs` has the base model's prediction for each sample that has teachers."""
+    def losses(
+        self, micro_batch: Sequence[NoisedSample], teacher_outputs: Outputs = (), unconditional_outputs: Outputs = ()
+    ) -> Tensor:
+        """[samples]. The outputs are the base model's for the teachers, and the adapted one's for the empty prompt."""
         encoded = [replace(item, sample=self._encode_text(item.sample)) for item in micro_batch]
         outputs, targets = self._predict(encoded)
-        teacher_outputs = teacher_outputs or [None] * len(micro_batch)
-        return torch.stack(list(map(self._sample_loss, micro_batch, outputs, targets, teacher_outputs)))
+        absent = [None] * len(micro_batch)
+        guided_targets = map(self._guided, targets, unconditional_outputs or absent)
+        losses = map(self._sample_loss, micro_batch, outputs, guided_targets, teacher_outputs or absent)
+        return torch.stack(list(losses))
+
+    def _guided(self, target: Tensor, unconditional: Tensor | None) -> Tensor:
+        """Classifier-free guidance, with the true target in place of the prediction for the prompt."""
+        if unconditional is None:
+            return target
+        return unconditional + self.distilled_cfg * (target - unconditional)
 
     def _sample_loss(self, item: NoisedSample, output: Tensor, target: Tensor, teacher: Tensor | None) -> Tensor:
         """The tensors are [channels, *space]. The teacher's output is the target, or else holds outside the mask."""
@@ -117,6 +139,12 @@ class Objective:
     def output(self, item: NoisedSample) -> Tensor:
         """The model's prediction: [channels, *space]."""
         return self._predict([item]).output[0]
+
+    @torch.no_grad()
+    def unconditional_output(self, item: NoisedSample) -> Tensor:
+        """The prediction for the empty prompt, as the text encoder now reads that."""
+        assert item.unconditional
+        return self.output(replace(item, sample=self._encode_text(item.unconditional)))
 
     # Making and splitting batches.
 

@@ -46,8 +46,8 @@ class LossSettings(Settings):
     """The noise levels that are trained, how errors count, and what is preserved."""
 
     distribution: Annotated[
-        Literal["automatic", "logit-normal", "even"],
-        Field(description="Of the noise levels. Automatic suits the model."),
+        Literal["automatic", "logit-normal", "even", "weighted"],
+        Field(description="Of the noise levels. Automatic suits the model. Weighted is close to ai-toolkit's."),
     ] = "automatic"
     shift: Annotated[float, Field(ge=0, le=100, description="Above 1 favours noisy levels. 0 suits the model.")] = 0
     spread: Annotated[float, Field(ge=0, le=10, description="The logit-normal's width. 0 suits the model.")] = 0
@@ -88,6 +88,15 @@ class LossSettings(Settings):
     ] = 0
     preserve_outside_mask: Annotated[
         float, Field(ge=0, le=100, description="Holds whatever is outside a mask to the base model.")
+    ] = 0
+    distilled_cfg: Annotated[
+        float,
+        Field(
+            ge=0,
+            le=100,
+            description="Keeps the guidance that is built into a model which samples at cfg 1, with one more forward "
+            "pass. 3 to 4 is usual, 1 is off, and 0 suits the model.",
+        ),
     ] = 0
 
 

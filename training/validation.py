@@ -12,7 +12,7 @@ import torch
 from ..dataset.data import Data, Example
 from ..dataset.pairs import opposites
 from ..storage import digest
-from .batches import with_slider_target
+from .batches import with_slider_target, with_unconditional
 from .model import TrainableModel
 
 # A small set is scored at several sigmas for each sample, within so many passes in all.
@@ -84,6 +84,7 @@ def validation_loss(model: TrainableModel, data: Data) -> float | None:
                 item = with_slider_target(item, example, variant, strength=1)
                 total += model.objective.loss([item], model.teacher_outputs([item]))
             else:
-                total += model.objective.loss([item])
+                item = with_unconditional(item, variant, model.objective)
+                total += model.objective.loss([item], unconditional_outputs=model.unconditional_outputs([item]))
     loss = total.item() / (sigma_count * len(examples))
     return loss if math.isfinite(loss) else None

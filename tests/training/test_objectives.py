@@ -19,6 +19,7 @@ from graft.nodes.preservation import ClassImages
 from graft.nodes.settings import LossNode
 from graft.offload.plan import Keep, MemoryPlan
 from graft.training.batches import Batches
+from graft.training.families import FAMILIES
 from graft.training.optimizers.settings import OptimizerSettings
 from graft.training.settings import LossSettings
 from graft.training.sigmas import SigmaDistribution
@@ -30,9 +31,10 @@ def text(family, seed):
     return EncodedPrompt(InMemory(tuple(zoo.conditioning(family, seed)[0]), 0))
 
 
-def changed(data, mask=None, class_text=None, **fields):
+def changed(data, mask=None, class_text=None, unconditional=None, **fields):
     def variant(old):
-        return dataclasses.replace(old, visual=InMemory(old.visual.load() | {"mask": mask}, 0), class_text=class_text)
+        visual = InMemory(old.visual.load() | {"mask": mask}, 0)
+        return dataclasses.replace(old, visual=visual, class_text=class_text, unconditional=unconditional)
 
     return Data(tuple(dataclasses.replace(e, variants=(variant(e.variants[0]),), **fields) for e in data.examples))
 
@@ -66,6 +68,10 @@ class Step:
 
     def error(self, item, strength=1):
         return self.velocity(item, strength) - (item.noise - self.clean(item))
+
+    def guided_error(self, item, empty, cfg, strength=1):
+        unconditional = self.velocity(item, strength, empty)
+        return self.velocity(item, strength) - torch.lerp(unconditional, item.noise - self.clean(item), cfg)
 
     def equals(self, terms):
         return self.loss == pytest.approx(sum(term.mean().item() for term in terms) / 2, rel=2e-4)
@@ -157,6 +163,40 @@ def test_a_slider_from_prompts(family):
     assert step.equals(miss(item, sign) ** 2 for item, sign in zip(step.items, (1, -1), strict=True))
 
 
+@pytest.mark.parametrize("family", kit.slow_but(["wan21"], RANKS))
+def test_preserved_guidance_with_a_mask_and_both_kinds_of_prior_preservation(family):
+    mask = torch.rand(zoo.latent(family, 0).shape[-2:])
+    empty, plain = text(family, 8), text(family, 9)
+    others = kit.data(family, 4, role="regularisation").examples[2:]
+    data = changed(Data(kit.data(family).examples + others), mask, plain, empty)
+    settings = {"regularisation_weight": 0.3, "preservation_weight": 5, "preserve_outside_mask": 2}
+    step = Step(family, data, distilled_cfg=3.5, guidance=1, **settings)
+
+    def own(item):
+        drift = step.velocity(item) - step.velocity(item, 0)
+        return mask * step.guided_error(item, empty, 3.5) ** 2 + 2 * (1 - mask) * drift**2
+
+    def preserved(item):
+        return 5 * (step.velocity(item, 1, plain) - step.velocity(item, 0, plain)) ** 2
+
+    first, _, second, _, *regularisation = step.items
+    assert step.equals(
+        [own(first), preserved(first), own(second), preserved(second), *(0.3 * own(item) for item in regularisation)]
+    )
+
+
+def test_preserved_guidance_in_a_slider_from_pairs_is_at_each_pictures_strength():
+    empty = text("flux", 8)
+    first, second = kit.data("flux"), kit.data("flux", 4, role="opposite").examples[2:]
+    opposite = [dataclasses.replace(e, name=own.name) for e, own in zip(second, first.examples, strict=True)]
+    data = changed(Data((*first.examples, *opposite)), unconditional=empty)
+    step = Step("flux", data, distilled_cfg=3, guidance=1)
+    signs = (1, -1, 1, -1)
+    assert step.equals(
+        step.guided_error(item, empty, 3, sign) ** 2 / 2 for item, sign in zip(step.items, signs, strict=True)
+    )
+
+
 @pytest.mark.parametrize("family", ["stable_audio", "ltxav", *kit.slow("sdxl", "qwen_image")])
 def test_everything_at_once_trains_at_any_latent_rank(family, gpu):
     data = changed(kit.data(family, 3, mixed=True), class_text=text(family, 9))
@@ -202,6 +242,38 @@ def test_noise_levels_follow_the_distribution_shift_and_range():
     assert (steps.min(), steps.max()) == (200, 499)
     with pytest.raises(ValueError, match="no noise level between"):
         sigmas("flux", lowest=0.6, highest=0.5)
+
+
+def test_weighted_levels_are_drawn_in_inverse_proportion_to_the_best_possible_loss():
+    """Against the error of the best linear estimate, summed over the frequencies of a 128 by 128 latent."""
+    across = np.fft.fftfreq(128, 1 / 128) ** 2
+    variances = 1 / np.add.outer(across, across).ravel().clip(1)
+    variances *= 0.5 / variances.mean()
+    levels = (np.arange(200)[:, None] + 0.5) / 200
+    covariances = levels - (1 - levels) * variances  # of the velocity and the noisy latent
+    errors = 1 + variances - covariances**2 / ((1 - levels) ** 2 * variances + levels**2)
+    weights = 1 / errors.mean(1)
+    expected = weights.reshape(10, 20).sum(1) / weights.sum()
+
+    drawn = sigmas("flux", distribution="weighted")
+    assert np.histogram(drawn, 10, (0, 1))[0] / len(drawn) == pytest.approx(expected, rel=0.03)
+    assert sigmas("wan21", distribution="weighted") == pytest.approx(drawn)
+    assert sigmas("flux", distribution="weighted", shift=3) == pytest.approx(3 * drawn / (1 + 2 * drawn), abs=1e-3)
+    assert sigmas("wan21", distribution="weighted", expert="high noise").min() >= 0.875
+
+
+def test_a_family_with_even_levels_is_logit_normal_only_when_asked():
+    even = (np.arange(2000) + 0.5) / 2000
+    assert sigmas("minimax_h3") == pytest.approx(12 * even / (1 + 11 * even), abs=2e-3)
+    for settings in ({"distribution": "logit-normal"}, {"spread": 1}):
+        drawn = sigmas("minimax_h3", **settings)
+        assert np.log(drawn / (1 - drawn)).std() == pytest.approx(1, abs=0.01)
+
+
+def test_ace_steps_row_has_the_moments_of_its_makers_draw():
+    logits = np.random.default_rng(0).normal(-0.4, 1, (200_000, 2)).max(1)
+    row = FAMILIES["ACEStep15"]
+    assert (math.log(row.shift), row.spread) == pytest.approx((logits.mean(), logits.std()), abs=0.005)
 
 
 @pytest.mark.parametrize(("family", "boundary"), [("wan21", 0.875), ("wan21_i2v", 0.9)])
