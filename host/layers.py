@@ -1,5 +1,7 @@
 """Routes the linear and convolution layers of a private view through frozen layers."""
 
+import inspect
+import re
 from collections.abc import Sequence
 from functools import cache, partial
 from typing import Any
@@ -21,6 +23,8 @@ from .view import alias
 type Patch = tuple[Any, ...]  # ComfyUI's: strength, value, strength_model, offset, function
 
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
+# Such as `self.mlp[0].weight.dtype`, or `next(self.to_k.parameters()).dtype`.
+_DTYPE_OF_LAYER = re.compile(r"self\.([\w.\[\]]+)\.(?:weight|parameters\(\)\))\.dtype")
 
 
 def plain_layers(model: Module, prefix: str) -> dict[str, tuple[int, ...]]:
@@ -48,17 +52,44 @@ def freeze(view: Module, patcher: ModelPatcher, dtype: torch.dtype, prefix: str)
             module_class: type = type(module)
             module.__class__ = _routed_class(module_class)
             layers[path.removeprefix(prefix)] = layer
+    _show_compute_dtype(view, dtype)
     return layers
 
 
 def move_other_tensors(view: Module, device: torch.device) -> None:
     """Moves what no frozen layer holds: norms, embeddings and tables."""
     vars(view)["device"] = device
-    for module in view.modules():
-        if "frozen_layer" in vars(module):
+    is_diffusion_model = hasattr(view, "diffusion_model")
+    for path, module in view.named_modules():
+        # A layer beside the network, such as Zero123's projection, runs wherever the conditioning is.
+        is_beside_network = is_diffusion_model and not path.startswith("diffusion_model")
+        if "frozen_layer" in vars(module) or (is_beside_network and _is_plain_layer(module)):
             continue
         for tensors in _tensor_tables(module):
             tensors.update({name: tensor.to(device) for name, tensor in tensors.items() if tensor is not None})
+
+
+def _show_compute_dtype(view: Module, dtype: torch.dtype) -> None:
+    """A few models cast their activations to the dtype of a layer's weight, and would compute in the file's dtype."""
+    for module in view.modules():
+        module_class: type = type(module)
+        for path in _layers_asked_for_dtype(module_class):
+            layer = dict(module.named_modules()).get(path)
+            if layer is not None and "frozen_layer" in vars(layer):
+                parameters, _ = _tensor_tables(layer)
+                parameters["weight"] = read_weight(layer, parameters["weight"]).dense(dtype)
+
+
+@cache
+def _layers_asked_for_dtype(module_class: type) -> set[str]:
+    """The paths of the layers whose dtype this class's code reads. To cast them all would copy the whole model."""
+    if not module_class.__module__.startswith("comfy.ldm"):
+        return set()
+    try:
+        source = inspect.getsource(module_class)
+    except OSError:
+        return set()
+    return {path.replace("[", ".").replace("]", "") for path in _DTYPE_OF_LAYER.findall(source)}
 
 
 def _is_plain_layer(module: nn.Module) -> bool:
