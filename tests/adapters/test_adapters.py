@@ -1,5 +1,7 @@
 """Every registered algorithm, on every kind of layer, against the stock loader and LyCORIS."""
 
+import re
+
 import comfy.lora
 import comfy.ops
 import comfy.weight_adapter.lora
@@ -194,7 +196,7 @@ def test_the_stock_loader_gives_the_model_as_training_left_it(algorithm, family,
 def test_the_file_of_a_default_run_loads_whole_and_lowers_the_loss(family, caplog):
     model, examples = kit.model(family), kit.data(family, 1)
     tensors = load_file(kit.train(model, examples, steps=8, learning_rate=3e-3).file)
-    assert not [key for key in tensors if any(word in key for word in ("_mod", "adaLN", "embed", "refiner"))]
+    assert not [key for key in tensors if re.search("_mod(?!e)|adaLN|embed|refiner", key)]
     caplog.clear()
     adapted = kit.apply_adapter(model, tensors)
     assert not caplog.records

@@ -49,6 +49,7 @@ def test_attention_is_every_layer_that_makes_a_query_key_or_value(family):
         named = {part.path for part in trainable.network.adapters.catalogue.diffusers if part.rows}
     # A fused layer that also holds the MLP can be split only where ComfyUI has names for its parts.
     expected = {path for path in feeding if path.startswith(blocks) and ("linear1" not in path or path in named)}
+    expected = {path for path in expected if "repo_layers" not in path}  # TripoSplat's, which make RoPE's positions
     assert expected
     assert expected <= {name.partition("[")[0] for name in chosen(family, layers="attention")}
 

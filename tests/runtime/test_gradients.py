@@ -6,6 +6,7 @@ import kit
 import pytest
 import torch
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 from graft.adapters import ALGORITHMS
 from graft.offload.executor import Executor
@@ -32,11 +33,21 @@ def test_gradients_equal_finite_differences_with_and_without_recomputation(famil
         assert kit.distance(recomputed, kept) < 1e-5
 
 
+class OutAsCopy(TorchFunctionMode):
+    """Autograd refuses `f(..., out=x)`, which some models write."""
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        kwargs = dict(kwargs or {})
+        out = kwargs.pop("out", None)
+        result = func(*args, **kwargs)
+        return result if out is None else out.copy_(result)
+
+
 @kit.every_family
 def test_every_gradient_value_equals_that_from_pytorchs_copying_autograd(family):
     with training(family) as (trainable, items):
         _, ours = kit.gradients(trainable, items)
-        with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda copy: copy):
+        with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda copy: copy), OutAsCopy():
             loss = trainable.objective.loss(items)
         reference = torch.autograd.grad(loss, trainable.parameters(), materialize_grads=True)
         assert kit.distance(ours, kit.flat(reference)) < 1e-5

@@ -50,7 +50,7 @@ def test_the_seed_decides_every_weight(name):
     first, again, other = (zoo.build(name, seed).model.state_dict() for seed in (0, 0, 1))
     for key, tensor in first.items():
         assert torch.equal(tensor, again[key]), key
-        if not key.startswith("model_sampling.") and not key.endswith("inv_freq"):
+        if tensor.numel() and not key.startswith("model_sampling.") and not key.endswith("inv_freq"):
             assert not torch.equal(tensor, other[key]), key
 
 

@@ -234,7 +234,7 @@ def _moments(module, name, tensor):
         transposed = getattr(module, "transposed", False)
         return 0.0, (tensor.shape[0] if transposed else math.prod(tensor.shape[1:])) ** -0.5
     if name in ("weight", "scale", "gamma") and tensor.ndim == 1:
-        stored_minus_one = isinstance(module, comfy.ldm.krea2.model.RMSNorm)
+        stored_minus_one = isinstance(module, comfy.ldm.krea2.model.RMSNorm) or getattr(module, "add", False)
         return 0.0 if stored_minus_one else 1.0, 0.1
     if name in ("bias", "beta"):
         return 0.0, 0.2

@@ -4,6 +4,7 @@
 # ruff: noqa: C408
 
 import torch
+from comfy.text_encoders.qwen35 import Qwen35Config
 from zoo_rows import (
     TEXT,
     Family,
@@ -31,6 +32,11 @@ def stable_audio3_conditioners() -> dict[str, torch.Tensor]:
 
 
 # fmt: off
+NARROW_QWEN = Qwen35Config(
+    intermediate_size=16, num_attention_heads=1, num_key_value_heads=1, head_dim=64, linear_num_key_heads=1,
+    linear_num_value_heads=1, linear_key_head_dim=16, linear_value_head_dim=16, partial_rotary_factor=1.0,
+)
+
 ROWS = {
     "stable_audio": Family(
         "StableAudio", dict(embed_dim=64, num_heads=1, depth=2, project_cond_tokens=True), (64, 32),
@@ -61,12 +67,16 @@ ROWS = {
         (64, 20),
         extras={"conditioning_lyrics": lambda n, g: torch.randn(1, n, TEXT, generator=g)},
     ),
-    # Its width of 2048 is fixed. Its blocks take turns at two kinds of attention.
+    # Its width of 2048 is fixed. Its blocks take turns at two kinds of attention, and those after the 18th are
+    # refiners, whose heads must fill that width.
     "ace_music_flash": Family(
         "AceMusicFlash", {}, (128, 8), text=1024,
         extras={"lyrics": per_token(1024), "audio_codes": lambda n, g: torch.randint(32768, (1, 8), generator=g)},
-        parts={"comfy.ldm.ace.music_flash.Qwen35Config": dict(intermediate_size=64)},
-        depths={"layers": 4},
+        parts={
+            "comfy.ldm.ace.music_flash.Qwen35Config": dict(intermediate_size=16, num_hidden_layers=20),
+            "comfy.ldm.ace.music_flash.Qwen35TransformerBlock": dict(config=NARROW_QWEN),
+        },
+        gains={f"layers.{index}": 0.25 for index in range(18)},  # So many random blocks would be chaotic.
     ),
     # Its width of 2048 is fixed. It reads eight layers of its language model for each frame.
     "minimax_music3": Family(
