@@ -115,7 +115,8 @@ def _remove_sampling_shortcuts(module: nn.Module) -> None:
     """Some modules count on weights that never change, or on there being no backward pass."""
     if hasattr(module, "clear_kv_cache"):  # cached keys and values would be those of an earlier step's adapters
         module.register_forward_pre_hook(_clear_kv_cache)
-    for name, function in _methods_without_grad(type(module)).items():
+    module_class: type = type(module)
+    for name, function in _methods_without_grad(module_class).items():
         vars(module)[name] = MethodType(function, module)
 
 
