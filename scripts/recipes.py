@@ -96,6 +96,18 @@ def _unet_recipe(loaders: Graph, size: int, batch_size: int) -> Template:
     return _changed(_pictures(loaders, 1500, advice, size, **_KARRAS), nodes, train=links)
 
 
+def _turbo(loaders: Graph, length: int, helper: str, more_advice: str = "", **previews: Any) -> Template:
+    """A step-distilled model. `helper` is its training adapter: a repository on Hugging Face, and a file in it."""
+    repository, _, file = helper.rpartition("/")
+    advice = (
+        "Turbo needs its training adapter as `helper`, or it loses its speed. Put that file from "
+        f"https://huggingface.co/{repository} in `models/loras/`. It is on in training only.{more_advice}"
+    )
+    adapter = node("GraftAdapterSettings", helper=f"{file}.safetensors")
+    template = _pictures(loaders, length, advice, steps=8, cfg=1, **previews)
+    return _changed(template, {"adapter": adapter}, train={"adapter": ["adapter", 0]})
+
+
 def _practice() -> Template:
     graph = json.loads((ROOT / "practice" / "workflow.json").read_text("utf-8"))
     note = (
@@ -187,26 +199,17 @@ TEMPLATES = {
         "2. Put the originals in `my_edit/before/`, under the same names.\n"
         "3. Type a `name`, and press Run. The result is in `output/loras/`.",
     ),
-    "Krea 2": _pictures(
+    "Krea 2": _turbo(
         _parts("krea2_turbo_fp8_scaled", "qwen3vl_4b_fp8_scaled", "krea2", "qwen_image_vae"),
-        1000,
-        "Turbo is distilled, and long runs wear that off. If you have the undistilled Krea 2, train on it instead, "
-        "with 28 preview steps at cfg 4.",
-        steps=8,
-        cfg=1,
+        2000,
+        "ostris/krea2_turbo_training_adapter/krea2_turbo_training_adapter_v1",
+        "\n\nOr train on Krea 2 Raw, with no `helper` and with 28 preview steps at cfg 4.",
     ),
-    "Z-Image Turbo": _changed(
-        _pictures(
-            _parts("z_image_turbo_bf16", "qwen_3_4b", "lumina2", "ae"),
-            2500,
-            "Turbo needs its training adapter as `helper`, or it loses its speed. Put that file in `models/loras/`. "
-            "It is on in training only.",
-            steps=8,
-            cfg=1,
-            sampler="res_multistep",
-        ),
-        {"adapter": node("GraftAdapterSettings", helper="zimage_turbo_training_adapter_v2.safetensors")},
-        train={"adapter": ["adapter", 0]},
+    "Z-Image Turbo": _turbo(
+        _parts("z_image_turbo_bf16", "qwen_3_4b", "lumina2", "ae"),
+        2500,
+        "ostris/zimage_turbo_training_adapter/zimage_turbo_training_adapter_v2",
+        sampler="res_multistep",
     ),
     "Wan 2.2 video": _wan(),
     "DreamBooth with a token": _dreambooth(),
