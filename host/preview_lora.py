@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import comfy.lora
 import comfy.utils
@@ -12,7 +13,7 @@ from ..adapters.lora import LoRA, padded_up
 from ..runtime.formats import read_weight
 from ..runtime.layers import FrozenLayer, FrozenLoRA
 from .lora.file import LoraFile
-from .lora.keys import KeyMap
+from .lora.keys import KeyMap, Target
 from .lora.loader import apply
 from .protocols import ModelPatcher, Module, WeightPatch
 
@@ -64,7 +65,7 @@ class PreviewLora:
         """It is on the device only meanwhile. No tensor of the view is written to, so training sees no trace."""
         with ExitStack() as stack:
 
-            def swap(values: dict[str, object], name: str, value: object) -> None:
+            def swap(values: dict[str, Any], name: str, value: object) -> None:
                 stack.callback(values.__setitem__, name, values[name])
                 values[name] = value
 
@@ -81,9 +82,10 @@ class PreviewLora:
                 if layer is None:  # a norm, an embedding or a table
                     module = view.get_submodule(path)
                     tensors = module._parameters if name in module._parameters else module._buffers
-                    dense = read_weight(module, tensors[name]).dense(torch.float32)
+                    dense = read_weight(module, getattr(module, name)).dense(torch.float32)
                     swap(tensors, name, _merged(patches, key, dense).to(dtype))
                 elif name == "bias":
+                    assert layer.bias is not None
                     bias = _merged(patches, key, layer.bias).to(dtype)
                     swap(vars(layer), "bias", bias)
                     for (start, stop), part in layer.slices.items():
@@ -92,9 +94,9 @@ class PreviewLora:
                     add_lora(layer, _as_lora(_merged(patches, key, torch.zeros(layer.shape))))
             yield
 
-    def _add_patch(self, model: ModelPatcher, target: str | tuple, change: object) -> None:
-        """`target` is a tensor's key, alone or with a slice and a reordering."""
-        key, offset, function = (target, None, None) if isinstance(target, str) else (*target, None)[:3]
+    def _add_patch(self, model: ModelPatcher, target: Target, change: object) -> None:
+        key, offset, *reordering = (target, None) if isinstance(target, str) else target
+        function = reordering[0] if reordering else None
         if isinstance(change, tuple):  # else an adapter, on an embedding or on a layer with its own forward pass
             kind, (difference,) = change
             if kind != "diff":

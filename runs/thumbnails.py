@@ -44,7 +44,7 @@ def _shrunk(picture: Image.Image) -> Image.Image:
 def _read_small(path: Path) -> Media:
     """A file that `Media` wrote, with sound."""
     pictures = []
-    pieces = []  # each [2, samples]
+    pieces: list[np.ndarray] = []  # each [2, samples]
     with path.open("rb") as file, av.open(file, "r") as container:
         fps = float(container.streams.video[0].average_rate or 0) if container.streams.video else 0
         rate = container.streams.audio[0].codec_context.sample_rate

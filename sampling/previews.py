@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 import torch
@@ -105,13 +104,18 @@ def decode(previews: Previews, latents: Sequence[Samples]) -> list[tuple[str, Me
 def _sample(
     model: TrainableModel, memory: MemoryManager, previews: Previews, other_adapter: Mapping[str, Tensor]
 ) -> list[Samples]:
-    requests = [_with_trained_text(scene, model.text_encoder) for scene in previews.scenes]
-    own = partial(memory.between_steps, _sample_network, model.network, model.context.denoiser, previews.lora)
     expert = previews.other
+
+    def own(requests: Sequence[SamplingRequest]) -> list[Samples]:
+        return memory.between_steps(_sample_network, model.network, model.context.denoiser, previews.lora, requests)
+
+    def other(requests: Sequence[SamplingRequest]) -> list[Samples]:
+        assert expert is not None
+        return memory.between_steps(_sample_other_expert, model, expert, other_adapter, requests)
+
+    requests = [_with_trained_text(scene, model.text_encoder) for scene in previews.scenes]
     if expert is None:
         return own(requests)
-
-    other = partial(memory.between_steps, _sample_other_expert, model, expert, other_adapter)
     high, low = (other, own) if expert.goes_first else (own, other)
     if expert.handover == 0:
         return low(requests)

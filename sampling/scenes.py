@@ -48,11 +48,11 @@ class SceneMaker:
                     "This model is given its frames in the latent, which `latent` would replace. Disconnect that, or "
                     "put the frames into it with the model's own node."
                 )
-            latent = latent or own_latent
+            latent = latent or dict(own_latent)
         else:
             positive = source.positive
             negative = negative or encode_prompt(self.clip, settings.negative)
-            latent = latent or self.conditioner.for_sampling("", given)[1]
+            latent = latent or dict(self.conditioner.for_sampling("", given)[1])
 
         request = SamplingRequest(
             positive=positive,

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import av
 import encoders
 import files
+import formats
 import kit
 import nodes
 import numpy as np
@@ -297,6 +298,20 @@ def test_a_lora_for_previews_reaches_the_parts_of_a_fused_layer(rounds, loras):
     result = kit.train(own.model, data, previews=previews(own, lora="lightning.safetensors"), adapter=adapter)
     stock = load_lora(load_lora(own.model, result.tensors), tensors)
     assert_same(rounds[-1][0], ksampler(stock, *sides(own), {"samples": torch.zeros(1, 16, 4, 4)}))
+
+
+@slow
+@pytest.mark.parametrize("name", ["plain fp8", "scaled fp8", "rotated int8", "GGUF"])
+def test_a_lora_for_previews_runs_unrounded_on_a_quantised_model(name, rounds, loras):
+    model, in_fp32 = formats.load(name)
+    tensors = preview_kit.lightning_lora(in_fp32, loras / "lightning.safetensors")
+    sample = formats.data().largest()
+    conditioning, latent = [sample.conditioning], {"samples": torch.zeros_like(sample.latent)}
+    own = SimpleNamespace(clip=preview_kit.t5(), vae=zoo.taesd(16), audio_vae=None)
+    lists = {"positive_conditioning": [conditioning], "negative_conditioning": [conditioning], "latent": latent}
+    result = kit.train(model, formats.data(), previews=previews(own, lora="lightning.safetensors", **lists), steps=1)
+    stock = load_lora(load_lora(in_fp32, result.tensors), tensors)
+    assert_same(rounds[-1][0], ksampler(stock, conditioning, conditioning, latent))
 
 
 @slow

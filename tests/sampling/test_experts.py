@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import comfy.model_management
+import dynamic
 import kit
 import nodes
 import preview_kit
@@ -111,6 +112,19 @@ def test_image_to_video_hands_over_at_its_own_boundary(steps, handover, monkeypa
         inputs = WanImageToVideo.execute(*from_text(own)[:2], own.vae, 32, 32, 5, 1, picture(1)).args
     adapted = [load_lora(model, result.tensors) for model, result in zip(models, results, strict=True)]
     assert kit.distance(rounds[-1][0], two_ksamplers(*adapted, inputs, steps, handover)) < 1e-4
+
+
+@slow
+def test_dynamic_vram_gives_the_same_previews(loras, monkeypatch):
+    own = parts("wan21")
+    preview_kit.lightning_lora(own.model, loras / "lightning.safetensors")
+    chosen = previews(own, steps=4, lora="lightning.safetensors", low_noise_lora="lightning.safetensors")
+    rounds = preview_kit.watch_latents(monkeypatch)
+    train(experts(), chosen, name="plain")
+    with dynamic.enabled():
+        train(experts(), chosen)
+    assert len(rounds) == 8
+    assert kit.distance(rounds[7][0], rounds[3][0]) < 1e-4
 
 
 @slow

@@ -7,6 +7,7 @@ from functools import cache
 from types import SimpleNamespace
 
 import comfy.sd
+import comfy.taesd.taesd
 import encoders
 import nodes
 import torch
@@ -14,6 +15,14 @@ import zoo
 from safetensors.torch import save_file
 
 t5 = cache(zoo.flux_clip)
+
+
+@torch.inference_mode()
+def qwen_image21_vae():
+    network = comfy.taesd.taesd.TAESD(latent_channels=64)
+    zoo.fill(network, seed=0)
+    return comfy.sd.VAE(network.state_dict(), metadata={"tae_latent_channels": 64})
+
 
 # For each family: its CLIP, its VAE, its audio VAE, and what its config needs to fit them.
 _PARTS = {
@@ -24,7 +33,7 @@ _PARTS = {
     "wan21_i2v": (t5, zoo.wan_vae, None, {}),
     "wan_vace": (t5, zoo.wan_vae, None, {}),
     "qwen_image": (encoders.qwen_image_clip, zoo.wan_vae, None, {"joint_attention_dim": encoders.WIDTH}),
-    "qwen_image21": (t5, lambda: zoo.taesd(64), None, {}),
+    "qwen_image21": (t5, qwen_image21_vae, None, {}),
     "ltxav": (lambda: ltx_clip(), encoders.ltx_vae, encoders.ltx_audio_vae, {}),
     "minimax_h3": (encoders.h3_clip, encoders.h3_vae, encoders.h3_audio_vae, {"text_dim": encoders.WIDTH}),
     "stable_audio": (lambda: t5(768), encoders.stable_audio_vae, None, {}),
