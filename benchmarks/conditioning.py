@@ -11,9 +11,11 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
+import comfy.latent_formats
 import encoders
 import practice_kit
 import torch
+import torch.nn.functional as F
 import zoo
 from comfy_extras.nodes_audio import EmptyLatentAudio, VAEDecodeAudio
 from comfy_extras.nodes_edit_model import ReferenceLatent
@@ -28,11 +30,14 @@ from graft.host import folders
 from graft.nodes.datasets import EncodeDataset, LoadDataset
 from graft.nodes.train import TrainLora
 from graft.practice import pictures
+from graft.training.settings import LossSettings
 
 HELD_OUT = 12
 PITCHES = {"low": 215.3, "middle": 387.6, "high": 602.9}  # hertz
 _RATE = 44100
 _WINDOW = 2048
+# For a model with random weights, which has everything to learn.
+_FROM_SCRATCH = {"rank": 64, "adapter": AdapterSettings(layers="everything"), "learning_rate": 2e-3, "batch_size": 4}
 
 
 @dataclass(frozen=True)
@@ -95,30 +100,50 @@ def edit(steps: int = 400) -> Outcome:
     return Outcome(*shares, shown=[unseen, 1 - unseen, before, after])
 
 
+def _practice_video_vae() -> Any:
+    """In place of a pretrained video VAE: the practice VAE on every fourth frame, in the shape of Wan's latents."""
+    stills = practice_kit.parts()[2].first_stage_model
+    latent_format = comfy.latent_formats.Wan21()
+
+    def encode(clip: Tensor) -> Tensor:
+        latents = F.pixel_unshuffle(stills.encode(clip[0, :, ::4].transpose(0, 1)), 2)
+        return latent_format.process_out(latents.transpose(0, 1)[None])
+
+    def decode(latent: Tensor) -> Tensor:
+        latents = latent_format.process_in(latent)[0].transpose(0, 1)
+        return stills.decode(F.pixel_shuffle(latents, 2)).transpose(0, 1)[None]
+
+    vae = zoo.wan_vae.__wrapped__()
+    vars(vae.first_stage_model).update(encode=encode, decode=decode)
+    return vae
+
+
 @torch.inference_mode()
 def first_frame(steps: int = 600) -> Outcome:
-    """A random Wan image-to-video model learns clips that fade out. Its VAE is random, so latents are compared."""
-    model = zoo.build("wan22_i2v", dim=96, ffn_dim=128, text_dim=64)
-    vae, clip, rng = zoo.wan_vae(), practice_kit.parts()[1], Random(0)
-    frames = [Image.frombytes("RGB", (2, 2), rng.randbytes(12)).resize((32, 32)) for _ in range(64 + HELD_OUT)]
+    """A random Wan image-to-video model learns clips that fade out. A clip is right if it starts from its frame."""
+    model = zoo.build("wan22_i2v", dim=128, num_heads=4, ffn_dim=256, text_dim=64)
+    vae, clip, rng = _practice_video_vae(), practice_kit.parts()[1], Random(0)
+    frames = [pictures.known(rng)[0].resize((32, 32)) for _ in range(96 + HELD_OUT)]
     folder = _new_folder()
     for index, frame in enumerate(frames[HELD_OUT:]):
         black = Image.new("RGB", frame.size)
         write_media(folder / f"{index}.mkv", [Image.blend(frame, black, time / 8) for time in range(5)], 16)
-    settings = {"rank": 64, "adapter": AdapterSettings(layers="everything"), "learning_rate": 3e-3}
-    adapted = _trained(model, clip, vae, folder, steps=steps, batch_size=4, **settings)
+    adapted = _trained(model, clip, vae, folder, steps=steps, **_FROM_SCRATCH)
 
-    unseen = [pixels(frame) for frame in frames[:HELD_OUT]]
+    unseen = torch.cat([pixels(frame) for frame in frames[:HELD_OUT]])
     text = CLIPTextEncode().encode(clip, "")[0]
 
-    def share(by: Any) -> float:
-        starts = []
-        for seed, frame in enumerate(unseen):
+    def clips(by: Any) -> Tensor:
+        """[first and last frame, clips, height, width, 3]"""
+        results = []
+        for seed, frame in enumerate(unseen.split(1)):
             conditioning, _, latent = WanImageToVideo.execute(text, text, vae, 32, 32, 5, 1, frame).args
-            starts.append(_sample(by, conditioning, latent, seed)[:, :, :1])
-        return _share_nearest_their_own(torch.cat(starts), torch.cat([vae.encode(frame) for frame in unseen]))
+            results.append(vae.decode(_sample(by, conditioning, latent, seed))[0])
+        return torch.stack(results, dim=1)
 
-    return Outcome(share(model), share(adapted), [])
+    before, after = clips(model), clips(adapted)
+    shares = [_share_nearest_their_own(results[0], unseen) for results in (before, after)]
+    return Outcome(*shares, shown=[unseen, before[0], *after])
 
 
 class _CosineCodec(nn.Module):
@@ -146,10 +171,9 @@ def pitch(steps: int = 600) -> Outcome:
     folder = _new_folder()
     for index, (name, hertz) in enumerate([*PITCHES.items()] * 6):
         rate = rng.choice([22050, 44100, 48000])
-        write_media(folder / f"{index}.wav", sound=rng.uniform(0.6, 1.2) * tone(0.74, hertz, rate), rate=rate)
+        write_media(folder / f"{index}.wav", sound=rng.uniform(0.3, 0.5) * tone(0.74, hertz, rate), rate=rate)
         (folder / f"{index}.txt").write_text(f"a {name} tone", "utf-8")
-    settings = {"rank": 64, "adapter": AdapterSettings(layers="everything"), "learning_rate": 3e-3}
-    adapted = _trained(model, clip, vae, folder, steps=steps, batch_size=4, **settings)
+    adapted = _trained(model, clip, vae, folder, steps=steps, loss=LossSettings(shift=4, spread=1.6), **_FROM_SCRATCH)
 
     def share(by: Any) -> float:
         right = 0

@@ -35,9 +35,7 @@ class Sample:
     latent: Tensor  # [1, channels, ...] as the VAE gives it, with any number of axes
     conditioning: ConditioningEntry
     streams: tuple[torch.Size, ...] | None = None  # the shape of each part, if the latent packs video and audio
-    mask: Tensor | None = (
-        None  # each place's weight in the loss: [latent height, latent width], or packed
-    )
+    mask: Tensor | None = None  # each place's weight in the loss: [latent height, latent width], or packed
     denoise_mask: Tensor | None = None  # as a sampler's, in the latent's shape. Under 1, the model is given the latent.
     is_silent: bool = False  # its audio stream only fills a place, and has no loss
     prompt: str | None = None  # what the text encoder read
@@ -154,7 +152,7 @@ class Example:
     inputs: frozenset[Input] = frozenset()  # what the model gets of its cut
 
     @staticmethod
-    def of(cut: Cut, variants: tuple[Variant, ...], caption: str) -> "Example":
+    def of(cut: Cut, variants: tuple[Variant, ...], caption: str, inputs: frozenset[Input]) -> "Example":
         options = cut.item.options
         return Example(
             name=cut.item.name,
@@ -166,6 +164,7 @@ class Example:
             caption=caption,
             options=options,
             cut=cut,
+            inputs=inputs,
         )
 
     def choose(self, rng: np.random.Generator) -> tuple[int, EncodedPrompt]:

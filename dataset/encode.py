@@ -96,8 +96,8 @@ def _example(jobs: Sequence[EncodeJob], twin_of: Mapping[str, str], encoders: En
     """The example of one cut, from its finished jobs."""
     cut = jobs[0].cut
     variants = tuple(_variant(job, encoders, cache) for job in jobs)
-    example = Example.of(cut, variants, jobs[0].captions[0].text)
-    return replace(example, twin_of=twin_of.get(cut.item.name, ""), inputs=jobs[0].inputs)
+    example = Example.of(cut, variants, jobs[0].captions[0].text, jobs[0].inputs)
+    return replace(example, twin_of=twin_of.get(cut.item.name, ""))
 
 
 def _variant(job: EncodeJob, encoders: Encoders, cache: Cache) -> Variant:

@@ -39,6 +39,8 @@ NEEDS: dict[Feature, dict[str, list[str]]] = {
     "training": {
         "comfy.cli_args": ["args"],
         "comfy.clip_model": ["CLIPTextModel"],
+        "comfy.clip_vision": ["Output"],
+        "comfy.conds": ["CONDRegular(cond)"],
         "comfy.ldm.flux.math": ["_apply_rope1(x, freqs_cis)"],
         "comfy.ldm.modules.attention": ["REGISTERED_ATTENTION_FUNCTIONS", "attention_pytorch", "optimized_attention"],
         "comfy.lora": [
@@ -55,7 +57,7 @@ NEEDS: dict[Feature, dict[str, list[str]]] = {
             "BaseModel.get_dtype(self)",
             "BaseModel.get_dtype_inference(self)",
             "BaseModel.process_latent_in(self, latent)",
-            "BaseModel.scale_latent_inpaint(self, x=, sigma=, noise=, latent_image=)",
+            "BaseModel.scale_latent_inpaint(self, x=, sigma=, noise=, latent_image=, denoise_mask=)",
             "Flux2",
         ],
         "comfy.model_management": [
@@ -145,6 +147,7 @@ NEEDS: dict[Feature, dict[str, list[str]]] = {
             "VAE.throw_exception_if_invalid(self)",
             "VAE.vae_output_dtype(self)",
         ],
+        "comfy.utils": ["pack_latents(latents)", "reshape_mask(input_mask, output_shape)"],
     },
     "practice": {
         "comfy.latent_formats": ["LatentFormat"],

@@ -17,7 +17,11 @@ from .folder import FORMAT_VERSION
 from .identity import ADDED_SETTINGS, Sources
 
 _MOST_TAGS = 1000
-_ADDED_OPTIONS = {"caption_lines"}  # of Load Dataset, since release 0.1.0. See `_drop_added_settings`.
+_ADDED_OPTIONS = {
+    "caption_lines",
+    "last_frame",
+    "seconds",
+}  # of Load Dataset, since release 0.1.0. See `_drop_added_settings`.
 _USUAL_STRIDE = 8  # pixels for each position of a latent
 
 
@@ -59,6 +63,8 @@ def metadata(name: str, trainer: Trainer, data: Data, sources: Sources) -> dict[
         "modelspec.resolution": f"{width}x{height}",
         "modelspec.trigger_phrase": ", ".join(filter(None, triggers)) or None,
     }
+    if not width:  # audio
+        values |= dict.fromkeys(["ss_resolution", "ss_bucket_info", "modelspec.resolution"])
     if settings.adapter.continue_from == NO_FILE:
         values["ss_network_dim"] = settings.rank
         values["ss_network_alpha"] = settings.adapter.alpha_at(settings.rank)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ..dataset.data import Data, Example, Sample, is_denoised
-from ..host.conditioning.extras import GIVEN_EXTRAS
+from ..host.conditioning.extras import GIVEN_EXTRAS, POOLED, has_token_ids, is_vision_output
 from ..runtime.tree import map_leaves
 from .element_weights import element_weights
 from .model import TrainableModel
@@ -31,7 +31,7 @@ def check_inputs_have_effect(model: TrainableModel, data: Data) -> None:
     checked: set[str] = set()
     for example in _one_of_each_kind(data):
         sample = _sample_of(example)
-        changes = {name: changed for name, changed in _changes(sample) if name not in checked}
+        changes = {name: changed for name, changed in _changes(example, sample) if name not in checked}
         if not changes:
             continue
         item = objective.noised(sample, np.random.default_rng(0), weight=1, quantile=_QUANTILE)
@@ -69,16 +69,16 @@ def _learnt_part(output: Tensor, sample: Sample) -> Tensor:
     return output.cpu().flatten() if weights is None else output.cpu().flatten()[weights.flatten() > 0]
 
 
-def _changes(sample: Sample) -> Iterator[tuple[str, Sample]]:
+def _changes(example: Example, sample: Sample) -> Iterator[tuple[str, Sample]]:
     """The name of each input, and the sample with another in its place."""
-    embedding, extras = sample.conditioning
-    if embedding is not None and embedding.any():  # zeros stand for no text
-        yield _CAPTION, replace(sample, conditioning=(_another(embedding), extras))
+    other_caption = _with_another_caption(example, sample)
+    if other_caption:
+        yield _CAPTION, other_caption
 
+    embedding, extras = sample.conditioning
     for key, name in GIVEN_EXTRAS.items():
         if extras.get(key) is not None:
-            value = extras[key]
-            value = vars(value) if hasattr(value, "penultimate_hidden_states") else value
+            value = vars(extras[key]) if is_vision_output(extras[key]) else extras[key]
             yield name, replace(sample, conditioning=(embedding, extras | {key: map_leaves(value, Tensor, _another)}))
 
     latent = sample.latent
@@ -90,6 +90,19 @@ def _changes(sample: Sample) -> Iterator[tuple[str, Sample]]:
     if sample.streams and not sample.is_silent:
         is_video = torch.arange(latent.shape[-1]) < sample.streams[0].numel()
         yield "sound", replace(sample, latent=torch.where(is_video, latent, _another(latent)))
+
+
+def _with_another_caption(example: Example, sample: Sample) -> Sample | None:
+    """None if there is no telling what another would be."""
+    embedding, extras = sample.conditioning
+    if has_token_ids(extras):  # which the model may read in place of the embedding, and which cannot be made up
+        variant = example.variants[0]
+        empty = variant.unconditional
+        return variant.sample(example.name, empty) if empty and empty.key != variant.texts[0].key else None
+    if embedding is None or not embedding.any():  # zeros stand for no text
+        return None
+    pooled = map_leaves(extras.get(POOLED), Tensor, _another)
+    return replace(sample, conditioning=(_another(embedding), extras | {POOLED: pooled}))
 
 
 def _another(values: Tensor) -> Tensor:

@@ -99,11 +99,6 @@ class Cut:
     def can_flip(self) -> bool:
         return self.excerpt is None
 
-    @property
-    def gives_first_frame(self) -> bool:
-        """Whether this is an image-to-video example, in which the model is given the clip's first frame."""
-        return self.item.options.first_frame and self.frames > 1
-
 
 class Unusable(Exception):
     """An item has to be skipped. The message is a clause that says why, such as "it ends early"."""

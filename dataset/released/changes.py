@@ -39,7 +39,7 @@ def describe_changes(old: Data, new: Data) -> list[str]:
         if len(changes) > _SHOWN_NAMES:
             others = [name for names in list(by_change.values())[_SHOWN_NAMES:] for name in names]
             lines.append(f"{title}, in other ways: {_some(others)}.")
-        if describe in (_sizes, _mask, _controls):
+        if describe in (_sizes, _mask, _controls, _inputs):
             explained.update(*by_change.values())
 
     def differing(keys: Callable[[Example], object]) -> list[str]:
@@ -104,6 +104,10 @@ def _controls(examples: _Examples) -> str:
     return " + ".join(map(_file, _cuts(examples)[0].item.controls)) or "none"
 
 
+def _inputs(examples: _Examples) -> str:
+    return " and ".join(sorted(examples[0].inputs)) or "nothing"
+
+
 def _file(path: Path) -> str:
     return f"{path.parent.name}/{path.name}"
 
@@ -116,4 +120,5 @@ _ASPECTS: dict[str, Callable[[_Examples], object]] = {
     "Size and clips": _sizes,
     "The mask": _mask,
     "Control pictures": _controls,
+    "What the model gets besides the caption": _inputs,
 }

@@ -70,8 +70,9 @@ def _example(cut: Cut, identities: Identities) -> Example:
         return EncodedPrompt(_Key(caption.key))
 
     texts = captions.training_captions(cut.item)
-    encoder_identity = identities.visual(identities.inputs(cut))
+    inputs = identities.inputs(cut)
+    encoder_identity = identities.visual(inputs)
     variants = []
     for job in jobs_with(cut, texts, captions.class_caption(cut.item), identities):
         variants.append(job.variant(_Key(visual_key(encoder_identity, cut, job.flip, clip_decoding=())), encoded))
-    return Example.of(cut, tuple(variants), texts[0])
+    return Example.of(cut, tuple(variants), texts[0], inputs)

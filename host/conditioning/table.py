@@ -152,6 +152,7 @@ WORKFLOWS = (
         empty_audio=sound.ace_step_15,
         is_audio_only=True,
         takes_song_facts=True,
+        invents_codes=True,
     ),
 )
 

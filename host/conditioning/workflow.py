@@ -45,6 +45,7 @@ class Workflow:
     empty_audio: EmptyAudio | None = None
     is_audio_only: bool = False
     takes_song_facts: bool = False  # tempo, key, time signature and language
+    invents_codes: bool = False  # its text node can add audio codes, which are not those of the song
 
     def select(self, offered: Set[Input], is_clip: bool) -> frozenset[Input]:
         """What the model gets of a sample that offers these."""

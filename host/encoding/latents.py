@@ -1,6 +1,7 @@
 """Turns the LATENT and CONDITIONING values of any node into training examples."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
@@ -21,13 +22,15 @@ from ...dataset.data import (
 )
 from ...dataset.items import spread
 from ...runtime.tree import map_leaves
-from ..protocols import Conditioning, Latent
+from ..conditioning.parts import EditChoices
+from ..conditioning.table import workflow_of
+from ..protocols import Conditioning, Latent, ModelPatcher
 from .visuals import denoise_mask
 
 # Conditioning that only a sampler acts on. The model never sees it, so training would silently ignore it.
 _SAMPLER_KEYS = {"control": "a ControlNet", "gligen": "GLIGEN", "hooks": "hooks", "area": "an area", "mask": "a mask"}
 
-_CODES = "audio_codes"  # which ACE-Step 1.5's text node invents
+_CODES = "audio_codes"
 _CODES_NOTE = (
     "The conditioning's audio codes are not used, since they describe another song. To save time, turn "
     "`generate_audio_codes` off."
@@ -44,21 +47,25 @@ class _Row(NamedTuple):
 def data_from_latents(
     latents: Sequence[Latent], conditionings: Sequence[Conditioning], role: Role, negatives: Sequence[Conditioning] = ()
 ) -> Data:
-    has_codes = any(_CODES in extras for conditioning in conditionings for _, extras in conditioning)
-    has_masks = any("noise_mask" in latent for latent in latents)
-
     def as_released() -> Data:
         """Release 0.1.0 passed over noise masks, and kept audio codes."""
-        return Data(
-            tuple(examples_from_latents([{"samples": each["samples"]} for each in latents], conditionings, role))
-        )
+        unmasked: list[Latent] = [{"samples": latent["samples"]} for latent in latents]
+        return Data(tuple(examples_from_latents(unmasked, conditionings, role)))
 
-    examples = examples_from_latents(latents, _without_codes(conditionings), role, _without_codes(negatives))
-    return Data(
-        tuple(examples),
-        as_released=as_released if has_codes or has_masks else None,
-        notes=(_CODES_NOTE,) if has_codes else (),
+    def complete(patcher: ModelPatcher) -> Data:
+        if not workflow_of(patcher.model, EditChoices()).invents_codes:
+            return replace(data, complete=None)
+        examples = examples_from_latents(latents, _without_codes(conditionings), role, _without_codes(negatives))
+        return Data(tuple(examples), as_released=as_released, notes=(_CODES_NOTE,))
+
+    has_codes = any(_CODES in extras for conditioning in conditionings for _, extras in conditioning)
+    has_masks = any("noise_mask" in latent for latent in latents)
+    data = Data(
+        tuple(examples_from_latents(latents, conditionings, role, negatives)),
+        as_released=as_released if has_masks else None,
+        complete=complete if has_codes else None,
     )
+    return data
 
 
 def examples_from_latents(

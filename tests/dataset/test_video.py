@@ -1,7 +1,6 @@
 """Clips from video files."""
 
 import copy
-import dataclasses
 import weakref
 from fractions import Fraction
 
@@ -12,8 +11,6 @@ import files
 import kit
 import numpy as np
 import pytest
-import torch
-from comfy_extras.nodes_wan import WanImageToVideo
 from files import encode, load, samples, write
 from videos import clips, numbered, numbers, write_frames, write_video
 from zoo import wan_vae
@@ -284,43 +281,12 @@ def test_a_clip_over_the_pixel_limit_is_refused(folder, frames, resolution):
         encode(load(resolution=resolution, upscale=True), wan_vae())
 
 
-def mixed(folder, **options):
+def mixed(folder):
     write_video(folder / "a.mp4", 9)
-    return encode(load(write(folder, {"b.png": 0, "c.png": 50}), **options), wan_vae())
+    return encode(load(write(folder, {"b.png": 0, "c.png": 50})), wan_vae())
 
 
 def test_stills_and_clips_train_together(folder):
     data = mixed(folder)
     assert [sample.latent.shape[2] for sample in samples(data).values()] == [3, 1, 1]
     assert len(kit.train(kit.model("wan21", text_dim=64), data, batch_size=3).losses) == 3
-
-
-def test_wan_gets_the_first_frame_as_its_own_node_gives_it(folder):
-    data = mixed(folder, first_frame=True)
-    first = next(frames for frames in clips() if len(frames) > 1)[0]
-    with torch.inference_mode():
-        blank, image = [[None, {}]], torch.from_numpy(np.array(first))[None] / 255
-        expected = WanImageToVideo.execute(blank, blank, wan_vae(), 64, 48, 9, 1, image)[0][0][1]
-    extras = samples(data)["a.mp4"].conditioning[1]
-    torch.testing.assert_close({key: extras[key] for key in expected}, expected)
-    assert len(kit.train(kit.model("wan21_i2v", text_dim=64), data, batch_size=3).losses) == 3
-    with pytest.raises(ValueError, match=r"cannot give WAN21_T2V the first frame of set/a\.mp4"):
-        kit.train(kit.model("wan21", text_dim=64), data, batch_size=3)
-
-
-@pytest.mark.parametrize("family", ["wan22", "ltxv"])
-def test_models_that_hold_the_first_frame_see_it_clean_and_have_no_loss_on_it(family):
-    sample = kit.data(family, 1).largest()
-    with kit.trainable(kit.model(family), dtype=None) as trainable:
-        calls = kit.network_calls(trainable)
-        sample = dataclasses.replace(sample, first_frame_given=True)
-        clean = trainable.context.denoiser.clean_latent(sample)
-        conditions = trainable.context.denoiser.conditions(sample, clean, 1)
-        noise, sigma = torch.randn_like(clean), torch.tensor([0.5])
-        output, target = trainable.context.denoiser.predict(clean, noise, sigma, [conditions])
-        error = output - target
-    seen, times = calls[0][0][:2]
-    assert torch.equal(seen[:, :, 0], clean[:, :, 0])
-    assert times.flatten()[0] == 0 < times.flatten()[-1]
-    assert not error[:, :, 0].any()
-    assert error[:, :, 1].all()

@@ -18,6 +18,7 @@ from files import counting, encode, load, picture, samples, write
 from models import SETUPS, moving, pixels, tone, write_media
 from PIL import Image
 
+from graft.dataset.released.changes import describe_changes
 from graft.host.conditioning.table import NEED_THEIR_OWN_NODES, WORKFLOWS
 from graft.nodes.datasets import DatasetFromLatents
 
@@ -99,6 +100,22 @@ def test_a_frame_that_is_held_in_the_latent_is_clean_and_has_no_loss(folder, set
 def test_a_frame_is_refused_by_a_model_that_takes_none(folder, options, message):
     with pytest.raises(ValueError, match=f"cannot give WAN21_T2V {message}.*Dataset From Latents"):
         trained("Wan", clip_folder(folder, **options))
+
+
+def test_a_run_that_the_first_release_gave_no_frame_is_known_by_its_keys(folder):
+    setup = SETUPS["Wan 2.2 I2V"]
+    dataset = clip_folder(folder)
+    as_text_to_video = setup.data(dataset, SETUPS["Wan"].model()).as_released()
+    data = setup.data(dataset, setup.model())
+    assert data.as_released().examples[0].variants[0].visual == as_text_to_video.examples[0].variants[0].visual
+    change = "What the model gets besides the caption, from nothing to first frame: set/a.mkv."
+    assert change in describe_changes(data.as_released(), data)
+
+
+@pytest.mark.slow
+def test_cosmos_is_given_its_first_and_last_frame(base, folder):
+    trained("Cosmos Predict2", clip_folder(folder, first_frame=True, last_frame=True))
+    assert "the model gets: first frame, last frame." in notes(base)
 
 
 # Sound.
@@ -229,6 +246,18 @@ def test_a_model_for_pictures_is_not_trained_on_sound(folder):
 
 
 # Controls.
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("setup", "name"), [("SD1.5 inpainting", "a-masklabel.png"), ("InstructPix2Pix", "control/a.png")]
+)
+def test_a_unet_gets_its_picture_in_further_channels(folder, setup, name):
+    dataset = load(write(folder, {"a.png": 0, "a.txt": "a cup", name: picture(50).convert("L")}))
+    model = SETUPS[setup].model()
+    data = SETUPS[setup].data(dataset, model)
+    assert data.largest().conditioning[1]["concat_latent_image"].shape == data.largest().latent.shape
+    assert len(kit.train(model, data).losses) == 3
 
 
 @pytest.mark.slow

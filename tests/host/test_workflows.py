@@ -77,6 +77,7 @@ CASES = [
     Case("MiniMax H3", "video_minimax_h3_t2v", "clip, sound", frames=22),
     Case("MiniMax H3", "video_minimax_h3_i2v", "clip, sound", FIRST, frames=22, is_quick=True),
     Case("MiniMax H3", "video_minimax_h3_r2v", "clip, sound, reference", frames=22),
+    Case("ACE-Step", "audio_ace_step_1_t2a_song", "song"),
     Case("ACE-Step 1.5", "audio_ace_step1_5_xl_base", "song", is_quick=True),
     Case("Stable Audio", "audio_stable_audio_example", "song"),
 ]
@@ -99,6 +100,7 @@ def write_sample(case, folder):
         facts = {"bpm": 90, "keyscale": "D major", "timesignature": "3", "language": "fr", "lyrics": LYRICS}
         write(folder, {"a.json": json.dumps(facts)})
         supplies.values |= facts | {"seconds": seconds, "duration": float(seconds), "generate_audio_codes": False}
+        supplies.values |= {"lyrics_strength": 1.0}  # the node's default
     elif "clip" in case.files:
         write_media(folder / "a.mkv", frames, FPS, tone(seconds) if "sound" in case.files else None)
         if "control" in case.files:

@@ -1,5 +1,6 @@
 """Tiny, random, real VAEs and text encoders for the models that take pictures, video and sound."""
 
+import io
 import json
 import pkgutil
 from contextlib import ExitStack
@@ -10,6 +11,8 @@ import comfy.clip_vision
 import comfy.memory_management
 import comfy.sd
 import comfy.supported_models_base
+import comfy.taesd.taesd
+import sentencepiece
 import torch
 import zoo
 
@@ -114,7 +117,9 @@ def _language_model(module, tokenizer, model, name, **sizes):
 
 
 qwen_image_clip = cache(partial(_language_model, "qwen_image", "QwenImageTokenizer", "te", "qwen25_7b"))
-qwen_image21_clip = cache(partial(_language_model, "qwen_image21", "QwenImage21Tokenizer", "te", "qwen3vl_8b"))
+qwen_image21_clip = cache(
+    partial(_language_model, "qwen_image21", "QwenImage21Tokenizer", "te", "qwen3vl_8b", num_hidden_layers=2)
+)
 h3_clip = cache(partial(_language_model, "minimax", "MiniMaxH3Tokenizer", "te", "qwen3vl_32b"))
 anima_clip = cache(partial(_language_model, "anima", "AnimaTokenizer", "te", "qwen3_06b"))
 ace_step15_clip = cache(partial(_language_model, "ace15", "ACE15Tokenizer", "te", "qwen3_06b"))
@@ -142,6 +147,34 @@ def flux3_clip():
 def stable_audio_clip():
     module = pkgutil.resolve_name("comfy.text_encoders.sa_t5")
     return zoo._text_encoder(module.SAT5Tokenizer, module.SAT5Model, t5base=zoo.T5 | {"d_model": 768})
+
+
+@cache
+def ace_step_vae():
+    return _vae("comfy.ldm.ace.vae.music_dcae_pipeline.MusicDCAE", {})  # at full size
+
+
+@cache
+@torch.inference_mode()
+def ace_step_clip():
+    """Its tokenizer comes in its file, so this one is made of a few words."""
+    module = pkgutil.resolve_name("comfy.text_encoders.ace")
+    words, pieces = ["a cup of coffee, turning", "the quick brown fox jumps over the lazy dog"], io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(sentence_iterator=iter(words), model_writer=pieces, model_type="char")
+    target = comfy.supported_models_base.ClipTarget(module.AceT5Tokenizer, module.AceT5Model)
+    options = {"_model_config": zoo.T5 | {"vocab_size": 64}, "dtype": torch.float32}
+    clip = comfy.sd.CLIP(target, tokenizer_data={"spiece_model": pieces.getvalue()}, model_options=options)
+    zoo.fill(clip.cond_stage_model, seed=0)
+    return clip
+
+
+@cache
+@torch.inference_mode()
+def qwen_image21_vae():
+    network = comfy.taesd.taesd.TAESD(latent_channels=64)
+    zoo.fill(network, seed=0)
+    network.vae_scale.fill_(1)
+    return comfy.sd.VAE(network.state_dict(), metadata={"tae_latent_channels": 64})
 
 
 @cache

@@ -65,6 +65,8 @@ SETUPS = {
         functools.partial(taesd, 4),
         functools.cache(zoo.sdxl_clip),
     ),
+    "SD1.5 inpainting": Setup("sd15_inpaint", {"context_dim": WIDTH}, functools.partial(taesd, 4), _text),
+    "InstructPix2Pix": Setup("sd15_pix2pix", {"context_dim": WIDTH}, functools.partial(taesd, 4), _text),
     "Flux Kontext": _flux("flux"),
     "Flux Fill": _flux("flux_inpaint"),
     "Flux Canny": _flux("flux", in_channels=32),
@@ -75,7 +77,7 @@ SETUPS = {
     "Krea 2": Setup("krea2", {"txtdim": WIDTH, "txtlayers": 12}, zoo.wan_vae, encoders.krea2_clip),
     "Qwen-Image": Setup("qwen_image", {"joint_attention_dim": WIDTH}, zoo.wan_vae, encoders.qwen_image_clip),
     "Qwen-Image 2.1": Setup(
-        "qwen_image21", {"context_in_dim": WIDTH}, functools.partial(taesd, 64), encoders.qwen_image21_clip
+        "qwen_image21", {"context_in_dim": WIDTH}, encoders.qwen_image21_vae, encoders.qwen_image21_clip
     ),
     "Wan": _wan("wan21"),
     "Wan 2.1 I2V": _wan("wan21_i2v", clip_vision=encoders.clip_vision),
@@ -86,9 +88,11 @@ SETUPS = {
     "Wan 2.2 Fun Control": _wan("wan22_fun_control"),
     "Wan 2.2 5B": _wan("wan22", encoders.wan22_vae),
     "Wan 2.2 5B Fun Inpaint": _wan("wan22", encoders.wan22_vae, in_dim=100),
+    "Cosmos Predict2": Setup("cosmos_predict2_i2v", {"crossattn_emb_channels": WIDTH}, zoo.wan_vae, _text),
     "LTXV": Setup("ltxv", _LTX, encoders.ltx_vae, _text),
     "LTX-2": Setup("ltxav", _LTX2, encoders.ltx_vae, _text, encoders.ltx_audio_vae),
     "MiniMax H3": Setup("minimax_h3", {"text_dim": WIDTH}, encoders.h3_vae, encoders.h3_clip, encoders.h3_audio_vae),
+    "ACE-Step": Setup("ace_step", {"lyric_encoder_vocab_size": 6693}, encoders.ace_step_vae, encoders.ace_step_clip),
     "ACE-Step 1.5": Setup("ace_step15", {"text_hidden_dim": WIDTH}, encoders.ace_step15_vae, encoders.ace_step15_clip),
     "Stable Audio": Setup("stable_audio", {}, encoders.stable_audio_vae, encoders.stable_audio_clip),
 }
