@@ -17,11 +17,8 @@ from .folder import FORMAT_VERSION
 from .identity import ADDED_SETTINGS, Sources
 
 _MOST_TAGS = 1000
-_ADDED_OPTIONS = {
-    "caption_lines",
-    "last_frame",
-    "seconds",
-}  # of Load Dataset, since release 0.1.0. See `_drop_added_settings`.
+# Of Load Dataset, since release 0.1.0. See `_drop_added_settings`.
+_ADDED_OPTIONS = {"caption_lines", "last_frame", "seconds"}
 _USUAL_STRIDE = 8  # pixels for each position of a latent
 
 

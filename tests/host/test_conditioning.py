@@ -337,7 +337,7 @@ def test_audio_codes_that_were_invented_are_left_out(base):
 # Every family.
 
 
-def changed_inputs(sample):
+def changed_inputs(family, sample):
     """For each kind of input that ComfyUI's nodes give: two values of it."""
     text, extras = sample.conditioning
     first, second = (torch.randn(sample.latent.shape, generator=torch.Generator().manual_seed(seed)) for seed in (1, 2))
@@ -345,7 +345,9 @@ def changed_inputs(sample):
     def with_extra(key, *values):
         return [{"conditioning": (text, extras | {key: value})} for value in values]
 
-    yield "caption", [{}, {"conditioning": (text.flip(-1), extras)}]
+    other = zoo.conditioning(family, 1)[0]
+    others_text = {key: value for key, value in other[1].items() if key == "pooled_output" or key.endswith("_ids")}
+    yield "caption", [{}, {"conditioning": (other[0], extras | others_text)}]
     if sample.streams:
         is_video = torch.arange(first.shape[-1]) < sample.streams[0].numel()
         yield "sound", [{}, {"latent": torch.where(is_video, sample.latent, first)}]
@@ -368,7 +370,7 @@ def as_data(sample):
 @pytest.mark.parametrize("family", kit.slow_but(["sd15", "flux", "ltxav"], zoo.FAMILIES))
 def test_each_input_changes_the_adapter_or_is_refused(family):
     model, sample = kit.model(family), kit.data(family, 1).largest()
-    for name, changes in changed_inputs(sample):
+    for name, changes in changed_inputs(family, sample):
         adapters = []
         try:
             for change in changes:
