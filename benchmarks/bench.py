@@ -223,12 +223,20 @@ def distilled(arguments: argparse.Namespace) -> None:
     print(picture)
 
 
+def conditioning(arguments: argparse.Namespace) -> None:
+    picture = ROOT / "docs" / "edit.png"
+    shares = isolated("conditioning", "run", str(picture))
+    rows = [(name, f"{before:.0%}", f"{after:.0%}") for name, (before, after) in shares.items()]
+    print_table(["Samples that are right", "Without the adapter", "With it"], rows)
+    print(picture)
+
+
 PARTS = {
     part.__name__: part
     for part in (
         *(modelled, whole_run, pricing, arithmetic, int8_learning),
         *(steps, algorithms, capped, start, check, datasets, videos, photographs),
-        *(small_gpu, memory, runs, ranks, lessons, distilled, convergence),
+        *(small_gpu, memory, runs, ranks, lessons, distilled, conditioning, convergence),
     )
 }
 

@@ -186,3 +186,10 @@ def pitch(steps: int = 600) -> Outcome:
         return right / HELD_OUT
 
     return Outcome(share(model), share(adapted), [])
+
+
+def run(picture: str) -> dict[str, tuple[float, float]]:
+    outcomes = {lesson.__name__: lesson() for lesson in (edit, first_frame, pitch)}
+    sheet = torch.cat([torch.cat(list(row), dim=1) for row in outcomes["edit"].shown])
+    Image.fromarray((255 * sheet.clamp(0, 1)).byte().numpy()).save(picture)
+    return {name: (outcome.before, outcome.after) for name, outcome in outcomes.items()}

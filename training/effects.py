@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ..dataset.data import Data, Example, Sample, is_denoised
-from ..host.conditioning.extras import GIVEN_EXTRAS, POOLED, has_token_ids, is_vision_output
+from ..host.conditioning.extras import GIVEN_EXTRAS, POOLED, is_vision_output, may_hold_the_caption
 from ..runtime.tree import map_leaves
 from .element_weights import element_weights
 from .model import TrainableModel
@@ -95,7 +95,7 @@ def _changes(example: Example, sample: Sample) -> Iterator[tuple[str, Sample]]:
 def _with_another_caption(example: Example, sample: Sample) -> Sample | None:
     """None if there is no telling what another would be."""
     embedding, extras = sample.conditioning
-    if has_token_ids(extras):  # which the model may read in place of the embedding, and which cannot be made up
+    if may_hold_the_caption(extras):  # so only a real one will do
         variant = example.variants[0]
         empty = variant.unconditional
         return variant.sample(example.name, empty) if empty and empty.key != variant.texts[0].key else None

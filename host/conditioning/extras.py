@@ -4,7 +4,10 @@ from collections.abc import Mapping
 
 import comfy.clip_vision
 
+from ...runtime.tree import tensors_in
+
 POOLED = "pooled_output"  # of the caption. Some models read nothing else of it.
+_MASKS = ("attention_mask", "concat_mask", "vace_mask")
 
 # Each with its name in a message. Nodes for new models mostly use the same keys.
 GIVEN_EXTRAS = {
@@ -18,8 +21,9 @@ GIVEN_EXTRAS = {
 }
 
 
-def has_token_ids(extras: Mapping[str, object]) -> bool:
-    return any(key.endswith("_ids") for key in extras)
+def may_hold_the_caption(extras: Mapping[str, object]) -> bool:
+    """Whether there are other tensors than these, such as token ids, that a model may read for the embedding."""
+    return any(tensors_in(value) for key, value in extras.items() if key not in {POOLED, *_MASKS, *GIVEN_EXTRAS})
 
 
 def is_vision_output(value: object) -> bool:

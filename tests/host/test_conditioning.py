@@ -307,6 +307,7 @@ def test_a_caption_that_the_model_passes_over_stops_the_run(base):
     model = kit.model("flux")
     with torch.inference_mode():
         model.model.diffusion_model.txt_in.weight.zero_()
+        model.model.diffusion_model.vector_in.in_layer.weight.zero_()
     with pytest.raises(ValueError, match="Flux ignores the caption of Latent 1"):
         kit.train(model, kit.data("flux"))
     assert not (base / "output/graft").exists()
@@ -336,6 +337,8 @@ def test_audio_codes_that_were_invented_are_left_out(base):
 
 # Every family.
 
+TEXT_EXTRAS = {"pooled_output", "text_input_ids", "prefix_keys", "prefix_values"}
+
 
 def changed_inputs(family, sample):
     """For each kind of input that ComfyUI's nodes give: two values of it."""
@@ -346,7 +349,7 @@ def changed_inputs(family, sample):
         return [{"conditioning": (text, extras | {key: value})} for value in values]
 
     other = zoo.conditioning(family, 1)[0]
-    others_text = {key: value for key, value in other[1].items() if key == "pooled_output" or key.endswith("_ids")}
+    others_text = {key: value for key, value in other[1].items() if key in TEXT_EXTRAS}
     yield "caption", [{}, {"conditioning": (other[0], extras | others_text)}]
     if sample.streams:
         is_video = torch.arange(first.shape[-1]) < sample.streams[0].numel()

@@ -118,7 +118,7 @@ class Probe:
     def _measure_first(self) -> Costs:
         try:
             return self._measure(self.largest)
-        except (RuntimeError, KeyError, TypeError, AttributeError) as error:
+        except (RuntimeError, KeyError, TypeError, AttributeError, ArithmeticError) as error:
             if is_out_of_memory(error):
                 raise
             raise RuntimeError(
