@@ -23,7 +23,7 @@ from comfy_extras.nodes_wan import WanImageToVideo
 from models import pixels, tone, write_media
 from nodes import CLIPTextEncode, EmptyLatentImage, KSampler
 from PIL import Image, ImageOps
-from torch import Tensor, nn
+from torch import Tensor
 
 from graft.adapters.settings import AdapterSettings
 from graft.host import folders
@@ -97,7 +97,7 @@ def edit(steps: int = 400) -> Outcome:
 
     before, after = edited(model), edited(adapted)
     shares = [_share_nearest_their_own(results, 1 - unseen) for results in (before, after)]
-    return Outcome(*shares, shown=[unseen, 1 - unseen, before, after])
+    return Outcome(shares[0], shares[1], shown=[unseen, 1 - unseen, before, after])
 
 
 def _practice_video_vae() -> Any:
@@ -143,16 +143,15 @@ def first_frame(steps: int = 600) -> Outcome:
 
     before, after = clips(model), clips(adapted)
     shares = [_share_nearest_their_own(results[0], unseen) for results in (before, after)]
-    return Outcome(*shares, shown=[unseen, before[0], *after])
+    return Outcome(shares[0], shares[1], shown=[unseen, before[0], *after])
 
 
-class _CosineCodec(nn.Module):
+class _CosineCodec:
     """In place of a pretrained audio VAE: each window's lowest 64 cosine coefficients, which reach 689 Hz."""
 
     def __init__(self) -> None:
-        super().__init__()
         angles = math.pi / _WINDOW * (torch.arange(_WINDOW) + 0.5) * (torch.arange(64)[:, None] + 0.5)
-        self.register_buffer("basis", angles.cos() * math.sqrt(2 / _WINDOW))
+        self.basis = angles.cos() * math.sqrt(2 / _WINDOW)
 
     def encode(self, sound: Tensor) -> Tensor:
         return (sound[:, 0].unflatten(1, (-1, _WINDOW)) @ self.basis.T).mT

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from random import Random
+from typing import Any
 
 import numpy as np
 import practice_kit as kit
@@ -107,13 +108,13 @@ def adapted(distilled_cfg: float, seed: int, regularised: bool = True) -> ModelP
     data = kit.toadstools(seed, caption_dropout=0.05)
     if regularised:
         data = kit.joined(data, _known(100 + seed, 72, role="regularisation", caption_dropout=0.05))
-    settings = {"steps": _ADAPTER_STEPS, "batch_size": 2 if regularised else 4, "seed": seed, "save_every": 0}
+    batch_size = 2 if regularised else 4
+    settings: dict[str, Any] = {"steps": _ADAPTER_STEPS, "batch_size": batch_size, "seed": seed, "save_every": 0}
     loss = LossSettings(distilled_cfg=distilled_cfg)
     with torch.inference_mode():
         return TrainLora.execute(model, data, name=uuid.uuid4().hex, loss=loss, **settings)[0]
 
 
-@cache
 def _predictions(model: ModelPatcher, with_caption: bool) -> Tensor:
     """On noised pictures that nothing was trained on."""
     outputs = []
@@ -129,16 +130,19 @@ def _predictions(model: ModelPatcher, with_caption: bool) -> Tensor:
     return torch.stack(outputs)
 
 
+@cache
+def _undistilled_predictions(with_caption: bool) -> Tensor:
+    return _predictions(kit.parts()[0], with_caption)
+
+
 def _built_in_cfg(model: ModelPatcher) -> float:
     """The cfg at which the undistilled model comes nearest to this one's predictions, by least squares."""
-    undistilled = kit.parts()[0]
-    unconditional = _predictions(undistilled, False)
-    direction = _predictions(undistilled, True) - unconditional
-    moved = _predictions(model, True) - unconditional
+    unconditional = _undistilled_predictions(with_caption=False)
+    direction = _undistilled_predictions(with_caption=True) - unconditional
+    moved = _predictions(model, with_caption=True) - unconditional
     return ((moved * direction).sum() / direction.square().sum()).item()
 
 
-@cache
 @torch.inference_mode()
 def _drawn(model: ModelPatcher, prompts: Sequence[str]) -> Tensor:
     """At cfg 1: [prompts, pictures, height, width, 3]."""
@@ -150,6 +154,11 @@ def _drawn(model: ModelPatcher, prompts: Sequence[str]) -> Tensor:
         latent = KSampler().sample(model, seed, _SAMPLING_STEPS, 1, "euler", "simple", text, text, empty)[0]
         drawn.append(vae.decode(latent["samples"]))
     return torch.stack(drawn)
+
+
+@cache
+def _drawn_before_training() -> Tensor:
+    return _drawn(distilled(), _KNOWN_PROMPTS)
 
 
 def _toadstool_error(drawn: Tensor, background: str) -> float:
@@ -164,7 +173,7 @@ def measure(model: ModelPatcher) -> Outcome:
     toadstools = _drawn(model, tuple(f"a toadstool on {background}" for background in pictures.BACKGROUNDS))
     return Outcome(
         built_in_cfg=_built_in_cfg(model),
-        drift=255 * (known - _drawn(distilled(), _KNOWN_PROMPTS)).abs().mean().item(),
+        drift=255 * (known - _drawn_before_training()).abs().mean().item(),
         toadstool_error=float(np.mean(list(map(_toadstool_error, toadstools, pictures.BACKGROUNDS)))),
         shown=torch.cat([known[:, 0], toadstools[:, 0]]),
     )

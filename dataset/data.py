@@ -6,7 +6,7 @@ its caption. Those only refer to tensors, which mostly stay on disk. A `Sample` 
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NotRequired, Protocol, TypedDict, get_args
 
@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from ..storage import digest
-from .given import Input
+from .given import EditChoices, Input
 from .media.cuts import Cut
 from .options import Options, Role
 
@@ -190,6 +190,7 @@ class Data:
     # Takes a MODEL, and adds the conditioning that depends on it. None if there is none, or it has been added.
     complete: Callable[[Any], "Data"] | None = None
     notes: tuple[str, ...] = ()  # for the user: what the model gets, and what was given and is not used
+    edit_choices: EditChoices | None = None  # if any were made, so that previews can follow them
 
     @staticmethod
     def join(parts: Sequence["Data"]) -> "Data":
@@ -206,6 +207,7 @@ class Data:
             as_released=as_released if any(part.as_released for part in parts) else None,
             complete=complete if any(part.complete for part in parts) else None,
             notes=tuple(dict.fromkeys(note for part in parts for note in part.notes)),
+            edit_choices=next((part.edit_choices for part in parts if part.edit_choices), None),
         )
 
     def changed(self, change: Callable[["Data"], Iterable[Example]]) -> "Data":
@@ -213,7 +215,7 @@ class Data:
         earlier = self.as_released
         as_released = (lambda: earlier().changed(change)) if earlier else None
         complete = (lambda model: self.for_model(model).changed(change)) if self.complete else None
-        return Data(tuple(change(self)), self.keep_alive, as_released, complete, self.notes)
+        return replace(self, examples=tuple(change(self)), as_released=as_released, complete=complete)
 
     def for_model(self, model: object) -> "Data":
         """As that MODEL trains on it. This may run the VAE, and refuses what the model cannot be given."""

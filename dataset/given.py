@@ -2,9 +2,20 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from torch import Tensor
+
+EditStyle = Literal["automatic", "Qwen-Image-Edit before 2509"]
+ReferenceMethod = Literal["automatic", "offset", "index", "uxo/uno", "index_timestep_zero"]
+
+
+@dataclass(frozen=True)
+class EditChoices:
+    """What an edit model's weights do not tell."""
+
+    edit_style: EditStyle = "automatic"
+    reference_method: ReferenceMethod = "automatic"
 
 
 class Input(StrEnum):

@@ -7,6 +7,7 @@ from comfy_api.latest import io, ui
 
 from ..dataset.cache import Cache
 from ..dataset.data import Data, Role
+from ..dataset.given import EditChoices, EditStyle, ReferenceMethod
 from ..dataset.items import Dataset
 from ..dataset.options import Options
 from ..dataset.sheet import PAGE, preview
@@ -14,10 +15,9 @@ from ..dataset.sources.images import from_images
 from ..dataset.sources.load import fingerprint, load
 from ..dataset.sources.roots import Roots
 from ..host import folders
-from ..host.conditioning.parts import EditChoices, EditStyle, ReferenceMethod
+from ..host.conditioning.geometry import geometry
 from ..host.encoding.datasets import encode_dataset
 from ..host.encoding.encoders import Encoders
-from ..host.encoding.geometry import geometry
 from ..host.encoding.latents import data_from_latents
 from ..host.encoding.prompts import Prompts
 from ..host.progress import log, progress_bar

@@ -54,7 +54,7 @@ def train(
     """Trains a new run or continues one, and saves the adapter. `callbacks` watch it, after the run's own."""
     data = data.for_model(model)
     check_inputs(data, settings, text)
-    prepared = previews.for_model(model, trains_text=text is not None) if previews else None
+    prepared = previews.following(data).for_model(model, trains_text=text is not None) if previews else None
     return train_checked(model, data, settings, prepared, text, distributed, callbacks)
 
 

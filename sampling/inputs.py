@@ -1,12 +1,15 @@
 """What the Preview Settings node gives, and the way from that to previews for a model."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
+from typing import Self
 
 from ..adapters.settings import NO_FILE
-from ..host.conditioning import Conditioner, EditChoices
+from ..dataset.data import Data
+from ..dataset.given import EditChoices
+from ..host.conditioning import Conditioner
+from ..host.conditioning.geometry import is_for_audio
 from ..host.encoding.encoders import require_clip
-from ..host.encoding.geometry import is_for_audio
 from ..host.preview_lora import PreviewLora
 from ..host.protocols import CLIP, VAE, ClipVision, ModelPatcher
 from ..host.sampling import beyond_the_view, streams_of
@@ -38,6 +41,14 @@ class PreviewInputs:
     @property
     def decoder(self) -> Decoder:
         return Decoder(self.vae, self.audio_vae)
+
+    def following(self, data: Data) -> Self:
+        """Edits are previewed as they are trained, unless Preview Settings says otherwise."""
+        if not (data.edit_choices and self.sockets.controls):
+            return self
+        choices = asdict(data.edit_choices)
+        unset = {name: choice for name, choice in choices.items() if getattr(self.settings, name) == "automatic"}
+        return replace(self, settings=self.settings.model_copy(update=unset))
 
     def scenes(self, model: ModelPatcher, trains_text: bool = False) -> list[Scene]:
         """This runs the CLIP and the VAE, which can then stay off the GPU."""

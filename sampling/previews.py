@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from ..host.conditioning import decode_sound
+from ..host.conditioning.geometry import is_for_audio
 from ..host.denoiser import Denoiser
-from ..host.encoding.geometry import is_for_audio
 from ..host.preview_lora import PreviewLora
 from ..host.protocols import VAE, Conditioning
 from ..host.sampling import Samples, SamplingRequest, decoding, sample_view, split_batch, streams_of, without_guides

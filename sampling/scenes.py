@@ -6,7 +6,7 @@ import torch
 
 from ..dataset.given import Given, Song
 from ..host.conditioning import Conditioner
-from ..host.encoding.geometry import is_for_audio
+from ..host.conditioning.geometry import is_for_audio
 from ..host.protocols import CLIP, VAE, Conditioning, ModelPatcher
 from ..host.sampling import LatentDict, SamplingRequest, encode_prompt, streams_of
 from .settings import PreviewSettings

@@ -5,8 +5,8 @@ from typing import Annotated
 from pydantic import Field
 
 from ..adapters.settings import NO_FILE
+from ..dataset.given import EditStyle, ReferenceMethod
 from ..dataset.options import advanced
-from ..host.conditioning.parts import EditStyle, ReferenceMethod
 from ..host.sampling import SAMPLERS, SCHEDULERS
 from ..training.fields import Settings, seed_field
 
@@ -68,10 +68,12 @@ class PreviewSettings(SamplerSettings):
             json_schema_extra={"advanced": True, "multiline": True},
         ),
     ] = ""
-    edit_style: Annotated[EditStyle, advanced("For control pictures. Set it as in Encode Dataset.")] = "automatic"
-    reference_method: Annotated[ReferenceMethod, advanced("For control pictures. Set it as in Encode Dataset.")] = (
+    edit_style: Annotated[EditStyle, advanced("For control pictures. In training, automatic follows the dataset.")] = (
         "automatic"
     )
+    reference_method: Annotated[
+        ReferenceMethod, advanced("For control pictures. In training, automatic follows the dataset.")
+    ] = "automatic"
 
     def for_key(self) -> dict[str, object]:
         """All that changes a preview. Later fields count only when set, so that older runs keep their keys."""

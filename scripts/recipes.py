@@ -119,18 +119,11 @@ def _practice() -> Template:
 
 def _wan() -> Template:
     clips = _load(resolution=512, frames=33, fps=16)
-    graph = _training(_WAN, 1500, clips, loss=node("GraftLossSettings", model=["model", 0], expert="high noise"))
-    graph["train"]["inputs"]["name"] = "my_subject_high"
-    low = {"model": ["low model", 0], "loss": ["low loss", 0], "name": "my_subject_low"}
-    graph |= {
-        "low model": _unet("wan2.2_t2v_low_noise_14B_fp8_scaled"),
-        "low loss": node("GraftLossSettings", model=["low model", 0], expert="low noise"),
-        "low train": node("GraftTrainLora", **graph["train"]["inputs"] | low),
-    }
+    loaders = _WAN | {"low model": _unet("wan2.2_t2v_low_noise_14B_fp8_scaled")}
+    graph = _training(loaders, 1500, clips, previews=_previews(loaders, 512, frames=17, cfg=3.5))
+    graph["train"]["inputs"]["low_noise_model"] = ["low model", 0]
     advice = "Each expert trains on its own noise levels, one after the other. Load each file onto its own model."
-    return Template(
-        graph, _STEPS.format(what="short videos or pictures").replace("the preview `prompts` and ", "") + advice
-    )
+    return Template(graph, _STEPS.format(what="short videos or pictures") + advice)
 
 
 def _dreambooth() -> Template:

@@ -54,6 +54,7 @@ def traced(card: Card) -> Iterator[Timeline]:
         standin.plugged_in(observer=timeline, tracing=True, capacity=card.memory - _DESKTOP_BYTES),
         timeline.as_grafts_clock(),
         patch("comfy.model_management.device_supports_non_blocking", return_value=True),
+        patch("graft.runs.job.check_inputs_have_effect"),  # which reads values, and a trace has only shapes
         torch.inference_mode(),
     ):
         yield timeline

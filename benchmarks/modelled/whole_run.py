@@ -19,8 +19,10 @@ from torch import Tensor, nn
 from graft.dataset.data import Data
 from graft.offload.plan import PASSES_AHEAD
 from graft.runs.callbacks import previews, validation
-from graft.sampling.previews import Previews
+from graft.sampling.inputs import PreviewInputs
+from graft.sampling.media import MediaFile
 from graft.sampling.settings import PreviewSettings
+from graft.sampling.sources import Sockets
 from graft.training.lookahead import Lookahead
 from graft.training.trainer import Trainer
 
@@ -60,11 +62,11 @@ def _encode() -> None:
         vae(torch.empty(1, 3, 1024, 1024, dtype=torch.bfloat16).to(DEVICE))
 
 
-def _decode(vae: object, latents: list[Tensor]) -> list[Tensor]:
+def _decode(previews: object, latents: list[Tensor]) -> list[tuple[str, MediaFile]]:
     decoder = _loaded(Decoder(**_VAE), torch.bfloat16)
     for latent in latents:
         decoder(latent.to(DEVICE, torch.bfloat16))
-    return [torch.zeros(1, 8, 8, 3) for _ in latents]
+    return [("a", MediaFile(".png", b"")) for _ in latents]
 
 
 def _look_a_whole_window_ahead(lookahead: Lookahead, trainer: Trainer) -> None:
@@ -100,8 +102,9 @@ def phases(card: str) -> dict[str, float]:
     data = Data((example, *[replace(example, role="validation")] * HELD_OUT))
     _, text, pooled = case.inputs()
     settings = PreviewSettings(prompts="a", width=1024, height=1024, cfg=1)
-    conditioning = {prompt: [(text, {"pooled_output": pooled})] for prompt in ("a", "")}
-    one_preview = Previews(settings, zoo.flux_clip(), zoo.taesd(16), conditioning)
+    conditioning = [[(text, {"pooled_output": pooled})]]
+    sockets = Sockets(conditioning, conditioning, latent=[{"samples": torch.zeros(1, 16, 128, 128)}])
+    one_preview = PreviewInputs(settings, zoo.flux_clip(), zoo.taesd(16), sockets)
 
     with traced(CARDS[card]) as timeline, cuda_kernels():
         watch = _Stopwatch(timeline)

@@ -1,7 +1,6 @@
 """How each model is conditioned: by calling the nodes that ComfyUI's own workflow for it has."""
 
 from .conditioner import Conditioner
-from .parts import EditChoices
 from .sound import decode_sound
 
-__all__ = ["Conditioner", "EditChoices", "decode_sound"]
+__all__ = ["Conditioner", "decode_sound"]

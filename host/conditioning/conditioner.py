@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from ...dataset.data import ConditioningEntry
-from ...dataset.given import Given, Input
-from ..encoding.geometry import frame_rate, longest_seconds
+from ...dataset.given import EditChoices, Given, Input
 from ..protocols import CLIP, VAE, ClipVision, Conditioning, Latent, ModelPatcher, TextEmbedding
-from .parts import EditChoices, Parts, run_node
+from .geometry import frame_rate, longest_seconds
+from .parts import Parts, run_node
 from .table import family_name, reads_clip_vision, workflow_of
 from .visual_steps import Conditioned
 from .workflow import Workflow

@@ -2,21 +2,10 @@
 
 import pkgutil
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from ..interfaces import explain
 from ..protocols import VAE, ClipVision
-
-EditStyle = Literal["automatic", "Qwen-Image-Edit before 2509"]
-ReferenceMethod = Literal["automatic", "offset", "index", "uxo/uno", "index_timestep_zero"]
-
-
-@dataclass(frozen=True)
-class EditChoices:
-    """What an edit model's weights do not tell."""
-
-    edit_style: EditStyle = "automatic"
-    reference_method: ReferenceMethod = "automatic"
 
 
 @dataclass(frozen=True)

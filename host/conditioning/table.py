@@ -2,10 +2,9 @@
 
 from dataclasses import replace
 
-from ...dataset.given import Input
+from ...dataset.given import EditChoices, Input
 from ..protocols import DiffusionModel
 from . import sound, text_steps, visual_steps
-from .parts import EditChoices
 from .workflow import Workflow
 
 _CONTROLS = frozenset({Input.CONTROLS})

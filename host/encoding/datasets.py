@@ -10,7 +10,7 @@ from functools import partial
 
 from ...dataset.data import Data
 from ...dataset.encode import encode, encode_part
-from ...dataset.given import Input, Song
+from ...dataset.given import EditChoices, Input, Song
 from ...dataset.inputs import offered_by
 from ...dataset.items import Dataset
 from ...dataset.media.cuts import Cut
@@ -53,10 +53,10 @@ def _complete(
     _check(own, model, kinds)
 
     notes = (*_given(own, kinds), *_unused(likely, own, family_name(model), cuts))
-    if all(_key(own, cut) == _key(likely, cut) for cut in kinds):
-        return replace(data, notes=notes)
-    completed, _ = run(own, "complete")
-    return replace(completed, as_released=data.as_released, notes=notes)
+    is_complete = all(_key(own, cut) == _key(likely, cut) for cut in kinds)
+    completed = data if is_complete else run(own, "complete")[0]
+    choices = None if own.choices == EditChoices() else own.choices
+    return replace(completed, as_released=data.as_released, notes=notes, edit_choices=choices)
 
 
 def _key(encoders: Encoders, cut: Cut) -> object:

@@ -8,17 +8,17 @@ import torch
 from torch import Tensor
 
 from ...dataset.data import Visual
-from ...dataset.given import Given, Sound
+from ...dataset.given import EditChoices, Given, Sound
 from ...dataset.media.cuts import Geometry
 from ...storage import digest
-from ..conditioning import Conditioner, EditChoices
+from ..conditioning import Conditioner
+from ..conditioning.geometry import geometry
 from ..conditioning.parts import Parts
 from ..conditioning.sound import encode_sound
 from ..conditioning.table import likely_workflow, reads_clip_vision, released_workflow, workflow_of
 from ..identity import clip_identity, encoder_identity
 from ..interfaces import require
 from ..protocols import CLIP, VAE, ClipVision, DiffusionModel, TextEmbedding
-from .geometry import geometry
 from .identities import Identities, ReleasedIdentities
 from .prompts import Prompts
 from .visuals import with_audio, with_noise_mask
@@ -88,7 +88,7 @@ class Encoders:
     @property
     def as_released(self) -> tuple[Identities, Geometry]:
         workflow = released_workflow(self.tokenizer, self.choices)
-        identities = ReleasedIdentities(**vars(self.identities) | {"workflow": workflow})
+        identities = ReleasedIdentities(**vars(replace(self.identities, workflow=workflow)))
         return identities, replace(self.geometry, full_size_controls=workflow.scales_controls, sound="none")
 
     def escape_brackets(self, caption: str) -> str:

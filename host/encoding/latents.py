@@ -20,9 +20,9 @@ from ...dataset.data import (
     Visual,
     is_denoised,
 )
+from ...dataset.given import EditChoices
 from ...dataset.items import spread
 from ...runtime.tree import map_leaves
-from ..conditioning.parts import EditChoices
 from ..conditioning.table import workflow_of
 from ..protocols import Conditioning, Latent, ModelPatcher
 from .visuals import denoise_mask

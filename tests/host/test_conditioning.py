@@ -2,6 +2,7 @@
 
 import dataclasses
 import gc
+import re
 import weakref
 
 import comfy.nested_tensor
@@ -21,6 +22,9 @@ from PIL import Image
 from graft.dataset.released.changes import describe_changes
 from graft.host.conditioning.table import NEED_THEIR_OWN_NODES, WORKFLOWS
 from graft.nodes.datasets import DatasetFromLatents
+from graft.sampling.inputs import PreviewInputs
+from graft.sampling.settings import PreviewSettings
+from graft.sampling.sources import Sockets
 
 
 def clip_folder(folder, frames=9, sound=None, **options):
@@ -270,6 +274,17 @@ def test_krea_2_learns_from_its_control_pictures(folder):
     assert not any(kit.same_tensors(adapters[index - 1], adapters[index]) for index in range(3))
 
 
+def test_previews_follow_the_reference_method_of_the_dataset(folder):
+    model, clip, vae, _ = practice_kit.parts()
+    data = encode(load(write(folder, {"a.png": 0, "control/a.png": 50})), reference_method="index").for_model(model)
+    sockets = Sockets(controls=[[pixels(picture(50))]])
+    inputs = PreviewInputs(PreviewSettings(prompts="a", width=64, height=64), clip, vae, sockets)
+    with torch.inference_mode():
+        (scene,) = inputs.following(data).scenes(model)
+    assert scene.request.positive[0][1]["reference_latents_method"] == "index"
+    assert data.largest().conditioning[1]["reference_latents_method"] == "index"
+
+
 def test_a_model_is_not_given_controls_through_another_models_text_encoder(folder):
     write(folder, {"a.png": 0, "control/a.png": 50})
     with pytest.raises(ValueError, match="another text encoder than this model's"):
@@ -381,7 +396,7 @@ def test_each_input_changes_the_adapter_or_is_refused(family):
                 adapters.append(kit.train(model, data, steps=2, name=name).tensors)
         except (ValueError, RuntimeError) as error:
             assert name not in ("caption", "sound"), error
-            assert "Latent 1" in str(error)
+            assert re.search("Latent 1|Encode reference images", str(error))  # the latter is SenseNova's own
         else:
             assert not kit.same_tensors(*adapters), name
 

@@ -29,7 +29,7 @@ from graft.host import identity
 from graft.host.sampling import sample_model, sample_view
 from graft.runtime.backends import backend_for
 from graft.runtime.tree import map_leaves
-from graft.sampling.previews import Previews
+from graft.sampling.inputs import PreviewInputs
 from graft.sampling.settings import PreviewSettings
 from graft.storage import digest
 from graft.training.settings import TextSettings
@@ -169,10 +169,9 @@ def test_previews_tell_the_model_the_samplers_own_schedule():
     """Step-distilled models look up their next noise level in it."""
     model, clip, vae, _ = practice_kit.parts()
 
-    (request,), seen = (
-        Previews.prepare(PreviewSettings(prompts="a", width=64, height=64, steps=2), clip, vae).requests(),
-        [],
-    )
+    with torch.inference_mode():
+        (scene,) = PreviewInputs(PreviewSettings(prompts="a", width=64, height=64, steps=2), clip, vae).scenes(model)
+    request, seen = scene.request, []
 
     def note(_, args, kwargs):
         seen.append(kwargs["transformer_options"]["sample_sigmas"].tolist())

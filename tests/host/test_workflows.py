@@ -17,7 +17,7 @@ from comfy.ldm.minimax.model import time_shift_sigma
 from files import load, picture, write
 from models import SETUPS, moving, pixels, tone, write_media
 from PIL import Image
-from templates import Supplies, sampler_inputs
+from stock_templates import Supplies, sampler_inputs
 
 CAPTION = "a cup of coffee, turning"
 LYRICS = "[Verse]\nOne more cup"

@@ -81,8 +81,8 @@ def shrunk(graph):
         for name, value in own["inputs"].items():
             own["inputs"][name] = moved.get(value[0], value) if isinstance(value, list) else SMALL.get(name, value)
     small = {
-        key: node("SmallModel", family=next(f for start, f in FAMILIES.items() if name.startswith(start)))
-        for key, name in files.items()
+        key: node("SmallModel", family=next(f for start, f in FAMILIES.items() if name.startswith(start)), seed=seed)
+        for seed, (key, name) in enumerate(files.items())
     }
     return {key: small.get(key, own) for key, own in graph.items() if key not in moved}
 

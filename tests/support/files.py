@@ -17,7 +17,7 @@ from PIL import Image
 from graft.dataset.encode import open_cache
 from graft.dataset.media.plan import plan_cuts
 from graft.host import folders
-from graft.host.encoding.geometry import geometry
+from graft.host.conditioning.geometry import geometry
 from graft.nodes.datasets import EncodeDataset, LoadDataset, PreviewDataset
 
 

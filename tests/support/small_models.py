@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import encoders
 import torch
 import zoo
 
@@ -18,19 +19,25 @@ class SmallModel:
 
     @classmethod
     def INPUT_TYPES(cls):
-        return {"required": {"family": (list(zoo.FAMILIES),)}, "optional": {"dtype": (["float32", "float8_e4m3fn"],)}}
+        optional = {"dtype": (["float32", "float8_e4m3fn"],), "seed": ("INT",)}
+        return {"required": {"family": (list(zoo.FAMILIES),)}, "optional": optional}
 
-    def load(self, family, dtype="float32"):
-        """Every family but the UNets reads its text from a small T5."""
+    def load(self, family, dtype="float32", seed=0):
+        """The text encoder is a small T5, but for the UNets and for Qwen-Image, whose own sees pictures."""
         shape, width = zoo.FAMILIES[family].latent, zoo.CLIP_WIDTH
         sizes = {
             "flux": {"vec_in_dim": width},
             "sd15": {"context_dim": 2 * width},
             "sdxl": {"context_dim": 2 * width, "adm_in_channels": width + 6 * 256},
+            "qwen_image": {"joint_attention_dim": encoders.WIDTH},
         }
+        if family == "qwen_image":
+            clip = encoders.qwen_image_clip()
+        else:
+            clip = zoo.sdxl_clip() if family.startswith("sd") else zoo.flux_clip(zoo.FAMILIES[family].text)
         return (
-            zoo.build(family, dtype=getattr(torch, dtype), **sizes.get(family, {})),
-            zoo.sdxl_clip() if family.startswith("sd") else zoo.flux_clip(zoo.FAMILIES[family].text),
+            zoo.build(family, seed, dtype=getattr(torch, dtype), **sizes.get(family, {})),
+            clip,
             zoo.wan_vae() if len(shape) == 4 else zoo.taesd(shape[0]),
         )
 
