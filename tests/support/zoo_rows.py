@@ -72,12 +72,14 @@ def per_token(width: int) -> Extra:
     return lambda tokens, generator: torch.randn(1, tokens, width, generator=generator)
 
 
-def vision(field_name: str, *shape: int) -> Extra:
-    """What CLIP Vision Encode gives, with the one field that the model reads."""
+def vision(width: int) -> Extra:
+    """What CLIP Vision Encode gives."""
 
     def make(tokens: int, generator: torch.Generator) -> comfy.clip_vision.Output:
         output = comfy.clip_vision.Output()
-        output[field_name] = torch.randn(1, *shape, generator=generator)
+        output["last_hidden_state"] = torch.randn(1, 4, width, generator=generator)
+        output["penultimate_hidden_states"] = torch.randn(1, 4, width, generator=generator)
+        output["image_embeds"] = torch.randn(1, width, generator=generator)
         return output
 
     return make

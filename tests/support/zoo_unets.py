@@ -24,7 +24,7 @@ def v_prediction_marker():
 
 def unclip(width: int) -> Extra:
     """What unCLIP Conditioning gives."""
-    embed = vision("image_embeds", width)
+    embed = vision(width)
     return listed(lambda n, g: {"clip_vision_output": embed(n, g), "strength": 1.0, "noise_augmentation": 0.1})
 
 

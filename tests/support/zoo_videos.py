@@ -66,7 +66,7 @@ ROWS = {
             "conditioning_byt5small": normal(3, 1472),
             "concat_latent_image": normal(32, 2, 4, 4),
             "concat_mask": first_frame_mask(1),
-            "clip_vision_output": vision("last_hidden_state", 4, 16),
+            "clip_vision_output": vision(16),
         },
     ),
     "hunyuan_video15_sr": Family(

@@ -17,7 +17,7 @@ from zoo_rows import (
 )
 
 FIRST_FRAME = {"concat_latent_image": normal(*VIDEO), "concat_mask": first_frame_mask(1)}
-CLIP_VISION = {"clip_vision_output": vision("penultimate_hidden_states", 4, 1280)}
+CLIP_VISION = {"clip_vision_output": vision(1280)}
 REFERENCE = {"reference_latents": listed(normal(*STILL))}
 CAMERA = {"camera_conditions": normal(24, 2, 64, 64)}
 SCAIL = {**REFERENCE, **CLIP_VISION, "pose_video_latent": normal(16, 2, 4, 4)}
@@ -93,7 +93,7 @@ ROWS = {
         extras={
             **FIRST_FRAME,
             **CLIP_VISION,
-            "clip_vision_output_ref": CLIP_VISION["clip_vision_output"],
+            "clip_vision_output_ref": vision(1280),
             "audio_embed": normal(5, 35),
             "fps": constant(30.0),
         },
