@@ -98,8 +98,24 @@ def test_h3_learns_its_audio_on_the_audios_own_schedule_and_at_its_own_scale(sig
     if not hasattr(model.model, "audio_scale"):  # ComfyUI 0.30 multiplies it by the slope of the map between the clocks
         audio = audio / (shift / (1 + (shift - 1) * sigma) ** 2)
     torch.testing.assert_close(x[1].flatten(), torch.lerp(clean, item.noise, audio_sigma).flatten()[cut:])
-    velocity = torch.cat([video.flatten(), audio.flatten()])
-    assert loss.item() == pytest.approx((velocity - (item.noise - clean).flatten()).square().mean().item(), rel=1e-4)
+    target = (item.noise - clean).flatten()
+    by_hand = (video.flatten() - target[:cut]).square().mean() + (audio.flatten() - target[cut:]).square().mean()
+    assert loss.item() == pytest.approx(by_hand.item(), rel=1e-4)
+
+
+@pytest.mark.parametrize("is_silent", [False, True])
+def test_ltx_2_adds_the_mean_error_of_its_audio_to_that_of_its_video(is_silent):
+    with kit.trainable(kit.model("ltxav"), dtype=None) as trainable:
+        calls = kit.network_calls(trainable)
+        (item,) = kit.batch(trainable, kit.data("ltxav", 1), 0.4)
+        item = dataclasses.replace(item, sample=dataclasses.replace(item.sample, is_silent=is_silent))
+        loss = trainable.objective.loss([item])
+    (((x, *_), _, (video, audio)),), cut = calls, item.sample.streams[0].numel()
+    clean, noise = item.sample.latent.flatten(), item.noise.flatten()
+    torch.testing.assert_close(torch.cat([stream.flatten() for stream in x]), 0.6 * clean + 0.4 * noise)
+    video_loss = (video.flatten() - (noise - clean)[:cut]).square().mean()
+    audio_loss = (audio.flatten() - (noise - clean)[cut:]).square().mean()
+    assert loss.item() == pytest.approx((video_loss + (0 if is_silent else audio_loss)).item(), rel=1e-4)
 
 
 def test_latents_of_every_size_get_the_models_scaling():
@@ -261,7 +277,9 @@ def drawn_sigmas(model, family, shape=None):
         ("wan21", None, math.log(3)),
         ("hunyuan_video", None, math.log(7)),
         ("aura_flow", None, math.log(1.73)),  # has no row
-        ("krea2", None, 1.15),  # has no row, and stores a logarithm
+        ("krea2", (1, 16, 1, 160, 160), 1.15),
+        ("krea2", (1, 16, 1, 32, 32), 0.5),
+        ("lens", None, 1.829),  # has no row, and stores a logarithm
     ],
 )
 def test_flow_models_draw_logit_normal_levels_at_their_familys_shift(family, shape, log_shift):
