@@ -24,7 +24,7 @@ from ..training.validation import hold_out
 from .export import Exporter
 from .folder import file_name
 from .identity import Sources, differences
-from .migration import Recognition
+from .migration import Recognition, revision_of
 from .store import RunStore
 
 
@@ -74,11 +74,12 @@ def prepare_job(
     sources = sources_of(context, text)
     recognition = _hold_out(data, settings, sources, distributed)
     data = recognition.data
-    ranks, epoch_samples = _as_started(settings, recognition, distributed)
+    ranks, epoch_samples, revision = _as_started(settings, recognition, distributed)
+    recognition.record_revision(revision)
     batch_size = settings.samples_per_step * ranks
     settings = _with_epochs_as_steps(settings, epoch_samples, batch_size)
 
-    model = build_model(context, settings, data, text, previews.conditioning if previews else ())
+    model = build_model(context, settings, data, text, previews.conditioning if previews else (), revision)
     batches = Batches(data, model.objective, batch_size, settings.seed, distributed.rank, distributed.world_size)
 
     largest, *smaller = _size_classes(model, data)
@@ -121,19 +122,25 @@ def sources_of(context: TrainingContext, text: TextTraining | None) -> Sources:
     )
 
 
-def _as_started(settings: TrainSettings, recognition: Recognition, distributed: DistributedState) -> tuple[int, int]:
-    """The ranks and the samples in an epoch at the run's start. Also checks that every rank is in the same run."""
+def _as_started(
+    settings: TrainSettings, recognition: Recognition, distributed: DistributedState
+) -> tuple[int, int, int]:
+    """The ranks, the samples in an epoch and the revision of the families' defaults at the run's start.
+
+    Also checks that every rank is in the same run.
+    """
     identity = recognition.identity
     stored = RunStore().started(file_name(settings.name), recognition) if distributed.rank == 0 else None
-    own = (identity, stored["ranks"] if stored else distributed.world_size, recognition.epoch_samples(stored))
-    identity_on_rank_0, ranks, epoch_samples = distributed.broadcast(own)
+    ranks = stored["ranks"] if stored else distributed.world_size
+    own = (identity, ranks, recognition.epoch_samples(stored), revision_of(stored))
+    identity_on_rank_0, ranks, epoch_samples, revision = distributed.broadcast(own)
     changed = differences(identity_on_rank_0, identity)
     if changed:
         raise ValueError(f"Rank {distributed.rank} differs from rank 0: {'; '.join(changed)}.")
     if ranks != distributed.world_size:
         samples = settings.samples_per_step * ranks
         log(f"This run was started on {ranks} ranks, so its {samples} samples a step are shared among these.")
-    return ranks, epoch_samples
+    return ranks, epoch_samples, revision
 
 
 def _with_epochs_as_steps(settings: TrainSettings, samples: int, batch_size: int) -> TrainSettings:

@@ -22,13 +22,13 @@ class ClassPrompts:
     settings: SamplerSettings
     clip: CLIP
     vae: VAE
-    conditioning: Mapping[str, Conditioning]  # by prompt, the negative one included
+    conditioning: Mapping[str, Conditioning]  # by prompt, the negative and the empty one included
 
     @classmethod
     def encode(cls, settings: SamplerSettings, clip: CLIP, vae: VAE) -> Self:
         if not settings.prompt_list:
             raise ValueError("Type at least one prompt into `prompts`.")
-        prompts = *settings.prompt_list, settings.negative
+        prompts = *settings.prompt_list, settings.negative, ""
         return cls(settings, clip, vae, {prompt: encode_prompt(clip, prompt) for prompt in prompts})
 
 
@@ -81,7 +81,7 @@ def class_images(
                 if not latent.isfinite().all():
                     raise ValueError(f"The model gave NaN or infinite values for {prompt!r}.")
                 cache.store(key, {"latent": latent})
-            variant = Variant(cache[key], (texts[prompt],))
+            variant = Variant(cache[key], (texts[prompt],), unconditional=texts[""])
             examples.append(Example(f"Class image {number + 1}", (variant,), tuple(empty["samples"].shape), role))
             progress(number + 1, count)
     return Data(tuple(examples), keep_alive=(cache,))

@@ -314,6 +314,7 @@ def test_class_images_are_the_samplers_and_are_drawn_once(monkeypatch):
     data = ClassImages.execute(model, clip, vae, 3, "regularisation", practice_kit.toadstools(0, 2), **settings)[0]
     assert drawn == [1, 2, 3]
     assert [e.variants[0].texts[0].prompt for e in data.with_role("regularisation")] == ["a tree", "a star", "a tree"]
+    assert {e.variants[0].unconditional.prompt for e in data.examples} == {""}
     first = vae.decode(data.examples[2].variants[0].visual.load()["latent"])
     assert torch.allclose(first, practice_kit.draw(model, "a tree", 1), atol=1e-4)
     assert load_file(kit.train(model, data).file)
