@@ -41,16 +41,26 @@ class Denoiser:
         self.family_names = self.schedule.family_names
         self.name = self.family_names[0]  # of the model's family, for messages
         self._sampling = view.model_sampling
+        # This refiner's latent format doubles the first frame, and joins each pair of frames along the channels.
+        self._joined_frames = 2 if "HunyuanImage21Refiner" in self.family_names else 1
         self._options = patcher.model_options["transformer_options"]
+
+    def noise_shape(self, sample: Sample) -> tuple[int, ...]:
+        """With as many values as the sample's clean latent."""
+        if self._joined_frames == 1:
+            return tuple(sample.latent.shape)
+        batch, channels, frames, height, width = sample.latent.shape
+        return batch, 2 * channels, (frames + 1) // 2, height, width
 
     def clean_latent(self, sample: Sample) -> Tensor:
         """The sample's latent on the device, with the axes and scale that the model works in."""
         latent = upload(sample.latent.to(torch.float32, copy=True), self.device)
         latent_format = self.view.latent_format
-        if sample.streams is None and latent.shape[1] != latent_format.latent_channels:
+        channels = latent_format.latent_channels // self._joined_frames
+        if sample.streams is None and latent.shape[1] != channels:
             raise ValueError(
                 f"{sample.name} has a latent of {latent.shape[1]} channels, but {self.name} takes "
-                f"{latent_format.latent_channels}. Encode the dataset with the VAE that belongs to this model."
+                f"{channels}. Encode the dataset with the VAE that belongs to this model."
             )
         if latent_format.latent_dimensions == 3 and latent.ndim == 4:
             latent = latent.unsqueeze(2)  # a picture is one frame

@@ -152,7 +152,7 @@ class Objective:
         self, sample: Sample, rng: np.random.Generator, weight: float, quantile: float | None = None
     ) -> NoisedSample:
         """With `quantile`, the sigma is that one of its distribution, and not a random one."""
-        shape = tuple(sample.latent.shape)
+        shape = self._denoiser.noise_shape(sample)
         noise = rng.standard_normal(shape, np.float32)
         random_quantile = rng.random()  # always drawn, so that the draws after it stay the same
         if self.settings.noise_offset:

@@ -182,6 +182,7 @@ def stock_denoised(patcher, sample, noisy, sigma, **extras):
     conds = comfy.samplers.process_conds(patcher.model, noisy, conds, device, 0 * noisy, None, 0, shapes)
     sigma = torch.tensor([sigma], device=device)
     options = comfy.utils.deepcopy_list_dict(patcher.model_options)
+    options["transformer_options"]["sample_sigmas"] = patcher.get_model_object("model_sampling").sigmas.flip(0)
     (denoised,) = comfy.samplers.calc_cond_batch(patcher.model, [conds["positive"]], noisy, sigma, options)
     patcher.cleanup()
     return denoised.cpu()
@@ -200,7 +201,8 @@ def graft_denoised(trainable, sample, noisy, sigma):
 def one_sample(family):
     """A sample, and a noisy latent of its shape."""
     sample = data(family, 1).largest()
-    return sample, torch.randn(sample.latent.shape, generator=torch.Generator().manual_seed(3))
+    shape = (1, 64, 1, 4, 4) if family == "hunyuan_image21_refiner" else sample.latent.shape  # it joins two frames
+    return sample, torch.randn(shape, generator=torch.Generator().manual_seed(3))
 
 
 class Watcher(Callback):

@@ -21,6 +21,10 @@ from graft.host.encoding.latents import examples_from_latents
 from graft.training.batches import Batches
 from graft.training.tuning.probe import Probe
 
+# These mix the samples of a batch, or have conditioning that cannot be batched.
+RUN_ALONE = {"minimax_h3", "minimax_h3_image", "ltxav", "ace_step15", "hunyuan_video15_sr", "hunyuan3d21"}
+RUN_ALONE |= {"trellis2", "direct3d", "direct3d_11"}
+
 
 @kit.every_family
 def test_a_batch_is_the_mean_of_its_samples_each_run_alone(family, device):
@@ -34,7 +38,8 @@ def test_a_batch_is_the_mean_of_its_samples_each_run_alone(family, device):
         groups = list(trainable.objective.micro_batches(items, trainable.network.executor.plan.memory.micro_batch))
     assert loss == pytest.approx(np.mean([one for one, _ in alone]), rel=1e-5)
     assert kit.distance(gradient, sum(one for _, one in alone) / 5) < 1e-4
-    assert (len(groups) == 5) == (family in ("minimax_h3", "ltxav", "ace_step15"))  # these mix their samples
+    if family != "seedvr2":  # which mixes them only in older ComfyUI
+        assert (len(groups) == 5) == (family in RUN_ALONE)
 
 
 def discrete(kind):
