@@ -10,7 +10,7 @@ GRAFT = "0.2.0"
 
 # Versions of ComfyUI.
 OLDEST = (0, 30, 0)
-NEWEST_TESTED = (0, 33, 0)
+NEWEST_TESTED = (0, 50, 0)
 
 
 def dotted(version: tuple[int, ...]) -> str:

@@ -4,6 +4,7 @@ The expected values come from running release 0970304. Do not update them to mak
 written byte by byte and the encoders are stand-ins, so that no key depends on a library's version or the machine.
 """
 
+import dataclasses
 import io
 import json
 import os
@@ -17,6 +18,8 @@ from graft.dataset.cache import key_of
 from graft.dataset.data import Visual
 from graft.dataset.encode import encode
 from graft.dataset.given import Input
+from graft.dataset.keys import visual_key
+from graft.dataset.media.audio import Excerpt
 from graft.dataset.media.cuts import Geometry
 from graft.dataset.options import Options
 from graft.dataset.sheet import preview
@@ -129,6 +132,18 @@ def test_the_key_of_a_latent(tmp_path, files, options, edit_node, expected):
 def test_the_key_of_a_clip_since_release_0_2_0(tmp_path):
     (example,) = examples_of(dataset_of(tmp_path, VIDEO), tmp_path)
     assert example.variants[0].visual.key == "f57c447c9ba2942269a096e342bb9277"
+
+
+def test_the_keys_of_sound_and_of_a_control_video_since_release_0_2_0(tmp_path):
+    (example,) = examples_of(dataset_of(tmp_path, VIDEO), tmp_path)
+    cut = example.cut
+    changes = [{"has_sound": True}, {"control_video": cut.crop}, {"clip": None, "excerpt": Excerpt(0.0, 2.0)}]
+    keys = [visual_key("vae", dataclasses.replace(cut, **change), flip=False) for change in changes]
+    assert keys == [
+        "8cedf600c92a797083e6ebedc7e05e83",
+        "e55e3e45d5c70c53c75811b3026fb246",
+        "6f2004e74e57113dee6dc7e544369748",
+    ]
 
 
 def test_the_key_of_a_picture_from_another_node(tmp_path):

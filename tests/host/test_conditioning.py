@@ -136,7 +136,8 @@ def test_a_soundtrack_changes_the_adapter(folder, setup, frames):
 
 @pytest.mark.parametrize(("setup", "frames", "axis"), [("LTX-2", 49, 2), ("MiniMax H3", 39, 3)])
 @pytest.mark.parametrize(
-    ("rate", "channels"), [(48000, 2), *[pytest.param(8000, 1, marks=pytest.mark.slow)], (44100, 6)]
+    ("rate", "channels"),
+    [(48000, 2), *[pytest.param(*case, marks=pytest.mark.slow) for case in [(8000, 1), (44100, 6)]]],
 )
 def test_sound_is_in_step_with_the_frames(folder, setup, frames, axis, rate, channels):
     """A beep starts after a second. It shows in the latent when it would if the VAE got the sound as it wants it."""
@@ -385,7 +386,7 @@ def as_data(sample):
     return from_latents({"samples": samples}, [list(sample.conditioning)])
 
 
-@pytest.mark.parametrize("family", kit.slow_but(["sd15", "flux", "ltxav"], zoo.FAMILIES))
+@pytest.mark.parametrize("family", kit.slow_but(["flux"], zoo.FAMILIES))
 def test_each_input_changes_the_adapter_or_is_refused(family):
     model, sample = kit.model(family), kit.data(family, 1).largest()
     for name, changes in changed_inputs(family, sample):

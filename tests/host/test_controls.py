@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import comfy.sd
 import encoders
 import kit
 import numpy as np
@@ -13,7 +14,6 @@ from comfy_extras.nodes_edit_model import ReferenceLatent
 from comfy_extras.nodes_qwen import TextEncodeQwenImageEdit, TextEncodeQwenImageEditPlus
 from files import encode, load, picture, samples, write
 from nodes import CLIPTextEncode, VAEEncode
-from zoo import wan_vae
 
 CONTROLS = [picture(100), picture(50, (48, 80))]
 
@@ -52,9 +52,10 @@ def test_flux_gets_controls_as_reference_latent_nodes_give_them(base):
 )
 def test_qwen_image_edit_gets_controls_as_its_own_node_gives_them(base, style, node, count):
     qwen_clip = encoders.qwen_image_clip()
-    sample = samples(encode(pairs(base, count), wan_vae(), qwen_clip, edit_style=style))["a.png"]
+    vae = comfy.sd.VAE({"pixel_space_vae": torch.zeros(1)})  # quick at the megapixel that these nodes encode
+    sample = samples(encode(pairs(base, count), vae, qwen_clip, edit_style=style))["a.png"]
     with torch.inference_mode():
-        expected = node.execute(qwen_clip, "make it red", wan_vae(), *map(tensor, CONTROLS[:count]))[0]
+        expected = node.execute(qwen_clip, "make it red", vae, *map(tensor, CONTROLS[:count]))[0]
     torch.testing.assert_close(list(sample.conditioning), expected[0])
 
 

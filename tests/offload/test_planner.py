@@ -173,7 +173,7 @@ def allocator(request, gpu):
         pytest.param("flux", 1, "fused", marks=pytest.mark.slow),
         ("flux", 2, "fused"),
         pytest.param("wan21", 1, "fused", marks=pytest.mark.slow),
-        ("sdxl", 1, "fused"),
+        pytest.param("sdxl", 1, "fused", marks=pytest.mark.slow),
         ("flux", 1, "plain"),
         pytest.param("sdxl", 1, "plain", marks=pytest.mark.slow),
     ],

@@ -170,7 +170,7 @@ def loses_the_gradient_of_down(module, flat):
     return module(*(value.detach() if down else value for value, down in zip(flat, is_down, strict=True)))
 
 
-@pytest.mark.parametrize("fault", [None, slightly_off, mixes_its_batch, loses_the_gradient_of_down])
+@pytest.mark.parametrize("fault", [None, slightly_off, *kit.slow(mixes_its_batch, loses_the_gradient_of_down)])
 def test_a_compiler_that_fails_or_is_wrong_is_done_without(fault, monkeypatch, caplog):
     def broken(module, inputs, **_):
         if fault is None:

@@ -197,7 +197,7 @@ def test_preserved_guidance_in_a_slider_from_pairs_is_at_each_pictures_strength(
     )
 
 
-@pytest.mark.parametrize("family", ["stable_audio", "ltxav", *kit.slow("sdxl", "qwen_image")])
+@pytest.mark.parametrize("family", ["stable_audio", *kit.slow("ltxav", "sdxl", "qwen_image")])
 def test_everything_at_once_trains_at_any_latent_rank(family, gpu):
     data = changed(kit.data(family, 3, mixed=True), class_text=text(family, 9))
     data = Data(data.examples + kit.data(family, 2, role="regularisation").examples)
