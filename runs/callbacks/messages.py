@@ -17,8 +17,6 @@ class Messages(RunCallback):
 
     def on_start(self, trainer: Trainer) -> None:
         self._describe_plan(trainer)
-        if self.run.job.data.notes:
-            self.run.notify(" ".join(self.run.job.data.notes))
         if self.run.opening_note:
             self.run.notify(self.run.opening_note)
         if trainer.settings.validation_share and not self.run.job.data.with_role("validation"):
@@ -52,5 +50,6 @@ class Messages(RunCallback):
         summary = f"{model.describe()}, {trainer.settings.optimizer.optimizer} at {rate_text}."
         if model.context.sampling_patches:
             summary += f" Left out, as for sampling only: {', '.join(model.context.sampling_patches)}."
+        summary = " ".join([summary, *self.run.job.data.notes])  # here they stay in view, where a note is replaced
         log(summary)
         self.run.metrics.add(trainer.steps_done, steps=trainer.settings.steps, summary=summary)

@@ -38,7 +38,7 @@ def from_latents(latent, conditioning, **inputs):
 
 
 def notes(base):
-    return " ".join(record.get("note", "") for record in kit.records(base))
+    return " ".join(record.get("summary", "") for record in kit.records(base))
 
 
 def trained(setup, dataset, model=None, **encoding):
