@@ -67,7 +67,9 @@ class Options(BaseModel):
         float, advanced("Convert videos to this frame rate. 0 is the model's own, such as Wan's 16.", ge=0, le=240)
     ] = 0
     clips: Annotated[Literal["first", "all"], advanced("Take a video's first clip, or cut all of it up.")] = "first"
-    first_frame: Annotated[bool, advanced("For image-to-video: give the model each clip's first frame.")] = False
+    first_frame: Annotated[
+        bool, advanced("Give the model each clip's first frame. An image-to-video model always gets it.")
+    ] = False
     caption_lines: Annotated[
         CaptionLines,
         advanced("For a caption of several lines. join: as one. first: only that line. each: a random line each time."),

@@ -146,14 +146,15 @@ class Headless:
         self._main.nodes.interrupt_processing(True)
 
     def execute(self, graph: Graph, outputs: list[str]) -> Failure | None:
-        self._executor.execute(graph, uuid.uuid4().hex, {}, outputs)
+        # Newer ComfyUI returns the outcome, and older keeps it on the executor.
+        outcome = self._executor.execute(graph, uuid.uuid4().hex, {}, outputs) or self._executor
         self._progress.close()
-        event, details = self._executor.status_messages[-1]
+        event, details = outcome.status_messages[-1]
         if event == "execution_interrupted":
             return Failure("Stopped. Run the same command to continue.", stopped=True)
-        if not self._executor.success:
+        if not outcome.success:
             return Failure(f"{details['node_type']} failed: {details['exception_message'].strip()}")
-        self.shown = self._executor.history_result["outputs"]
+        self.shown = outcome.history_result["outputs"]
         root = Path(self._main.folder_paths.get_output_directory())
         self.saved = list(dict.fromkeys([*self.saved, *(root / name for name in self._saved_names(graph))]))
         return None

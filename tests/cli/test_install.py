@@ -20,7 +20,7 @@ import graft
 from graft.host import version
 
 START = """
-import asyncio, sys, time
+import asyncio, inspect, pkgutil, sys, time
 optional = ["bitsandbytes", "prodigyopt", "schedulefree", "triton", "pillow_heif", "gguf", "pynvml"]
 sys.modules.update(dict.fromkeys(optional))
 folder = sys.argv[1]
@@ -28,7 +28,10 @@ sys.path.insert(0, ".")
 sys.argv = ["main.py", "--cpu", "--base-directory", sys.argv[2]]
 import main
 loop = asyncio.new_event_loop()
-main.server.PromptServer(loop)
+if "asset_manager" in inspect.signature(main.server.PromptServer).parameters:
+    main.server.PromptServer(loop, pkgutil.resolve_name("app.assets.manager:NoAssets")(main.args))
+else:
+    main.server.PromptServer(loop)
 loop.run_until_complete(main.nodes.init_builtin_extra_nodes())
 before, began = set(sys.modules), time.perf_counter()
 assert loop.run_until_complete(main.nodes.load_custom_node(folder))

@@ -65,11 +65,11 @@ def run(graph):
     """What each output node shows. No result is taken from an earlier workflow."""
     server = SimpleNamespace(client_id=None, last_node_id=None, send_sync=lambda *message: None)
     executor = execution.PromptExecutor(server, execution.CacheType.CLASSIC, {"ram": 0, "ram_inactive": 0})
-    executor.execute(graph, "test", {}, validate(graph))
-    event, details = executor.status_messages[-1]
+    outcome = executor.execute(graph, "test", {}, validate(graph)) or executor  # as this ComfyUI has it
+    event, details = outcome.status_messages[-1]
     if event == "execution_interrupted":
         raise Cancelled
     if event == "execution_error":
         trace = "".join(details["traceback"])
         raise RuntimeError(f"{trace}{details['node_type']}: {details['exception_message']}")
-    return executor.history_result["outputs"]
+    return outcome.history_result["outputs"]

@@ -1,7 +1,9 @@
 """Gradients against finite differences of the loss, and against PyTorch's own way to allow mutation."""
 
 import contextlib
+import inspect
 
+import comfy.ldm.flux.layers
 import kit
 import pytest
 import torch
@@ -63,6 +65,8 @@ def test_the_other_algorithms_equal_finite_differences(algorithm, device):
 @pytest.mark.parametrize("recomputed", [False, True])
 @pytest.mark.parametrize("family", ["flux", "flux2", "ltxv"])
 def test_without_the_protection_the_run_stops_or_the_check_fails(family, recomputed, monkeypatch):
+    if "flux" in family and "in_training" in inspect.getsource(comfy.ldm.flux.layers):
+        pytest.skip("this ComfyUI's Flux overwrites nothing in training")
     monkeypatch.setattr(mutation.SavedTensor, "copy_out", lambda self: None)
     with training(family) as (trainable, items):
         kit.recompute(trainable, recomputed)
