@@ -233,7 +233,7 @@ def _prompts_of(data: Data) -> list[str]:
             if text.prompt is None:
                 raise ValueError(
                     f"Graft cannot encode the caption of {example.name} again, so Text Settings cannot train on it. "
-                    "They take data from Encode Dataset or Class Images, without control pictures that the text "
+                    "They take data from Encode Dataset or Class Images, without pictures or lyrics that the text "
                     "encoder sees."
                 )
             prompts.append(text.prompt)

@@ -206,6 +206,15 @@ def test_h3_trains_from_a_folder_with_first_frames_in_batches(folder):
     assert len(kit.train(setup.model(), data, batch_size=2).losses) == 3
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("setup", ["Wan 2.1 I2V", "Wan 2.2 5B", "LTX-2", "MiniMax H3"])
+def test_frames_masks_and_sound_train_on_a_gpu(folder, gpu, setup):
+    write(folder, {"a-masklabel.png": picture(50).convert("L")})
+    dataset = clip_folder(folder, sound=tone(9 / 24), first_frame=True)
+    losses = kit.train(SETUPS[setup].model(gpu.device), encode(dataset, **SETUPS[setup].encoders())).losses
+    assert len(losses) == 3
+
+
 def test_sound_that_is_not_learnt_is_named(base, folder):
     trained("LTX-2", clip_folder(folder, sound=tone(9 / 24)), audio_vae=None)
     assert "The clips' sound is not learnt. For that, connect LTXAV's audio VAE" in notes(base)
