@@ -51,7 +51,7 @@ def test_it_loads_under_any_folder_name_without_optional_packages_and_imports_no
     assert not done.returncode, done.stderr[-2000:]
     figures, imported = done.stdout.split("\n")[-3:-1]
     assert int(figures.split()[1]) == len(help_pages.pages())
-    assert set(imported.split()) - sys.stdlib_module_names <= {"blake3", "PIL"}
+    assert set(imported.split()) - sys.stdlib_module_names <= {"blake3", "PIL", "regex"}  # older ComfyUI has regex
 
 
 def test_no_requirement_has_a_version_that_could_move_one_of_comfyuis():
