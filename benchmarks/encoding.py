@@ -1,6 +1,5 @@
 """Times the way from a folder to encoded data, through the nodes."""
 
-import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -12,7 +11,6 @@ import folder_paths
 import numpy as np
 import skimage.data
 import torch
-from bootstrap import ROOT
 from comfy_extras import nodes_dataset
 from measure import peak_memory
 from PIL import Image
@@ -67,7 +65,6 @@ def _encoders(base: str, vae_name: str) -> tuple[Any, Any]:
     folder_paths.set_user_directory(f"{base}/user")
     _, clip, vae, _ = PracticeModel.execute().args
     if vae_name != "practice":
-        sys.path.append(str(ROOT / "tests" / "support"))
         import zoo
 
         vae = zoo.taesd(4) if vae_name == "TAESD" else zoo.wan_vae()

@@ -2,12 +2,11 @@
 
 import json
 import math
-import sys
 from unittest.mock import patch
 
+import ddpm
 import numpy as np
 import torch
-from bootstrap import ROOT
 from convergence import METHODS, training
 from convergence_tasks import Dino
 
@@ -20,9 +19,6 @@ from graft.runs.train import train
 from graft.runtime.formats.int8_matmul import Int8MatmulWeight
 from graft.training.settings import PerformanceSettings, TrainSettings
 from graft.training.tuning import eight_bit
-
-sys.path.append(str(ROOT / "tests" / "support"))
-import ddpm
 
 SEEDS = 1, 2, 3
 _DDPM_STEPS = 200

@@ -64,4 +64,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as base:
         Path(base, "input").mkdir()
         bootstrap.load("--base-directory", base, "--use-pytorch-cross-attention", pack=Path(pack))
+        sys.path.append(str(bootstrap.ROOT / "tests" / "support"))  # for its small models
         print(json.dumps(getattr(import_module(module), function)(*json.loads(arguments))))
