@@ -79,22 +79,6 @@ class SamplingRequest:
         return noise * 0 if self.first_step else noise
 
 
-def empty_latent(patcher: ModelPatcher, vae: VAE, width: int, height: int, frames: int) -> LatentDict:
-    """Of [1, channels, height, width], or [1, channels, time, height, width]."""
-    latent_format = patcher.get_model_object("latent_format")
-    stride = round(vae.spacial_compression_encode())
-    space = [height // stride, width // stride]
-    if latent_format.latent_dimensions == 3:
-        ratio = vae.downscale_ratio
-        space.insert(0, ratio[0](frames) if isinstance(ratio, tuple) else 1)
-    return {"samples": torch.zeros(1, latent_format.latent_channels, *space)}
-
-
-def streams_of(samples: Samples) -> list[Tensor]:
-    """The video and the audio of a nested latent, or else the latent alone."""
-    return list(samples.unbind()) if samples.is_nested else [samples]
-
-
 def split_batch(samples: Samples) -> list[Samples]:
     """Batches of one."""
     if not samples.is_nested:

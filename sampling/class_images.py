@@ -9,9 +9,10 @@ from ..dataset.cache import Cache, key_of
 from ..dataset.data import Data, EncodedPrompt, Example, InMemory, Role, Variant
 from ..dataset.media.cuts import Progress
 from ..host import folders
+from ..host.conditioning.geometry import empty_latent
 from ..host.identity import clip_identity, fingerprint
 from ..host.protocols import CLIP, VAE, Conditioning, ModelPatcher
-from ..host.sampling import SamplingRequest, empty_latent, encode_prompt, sample_model
+from ..host.sampling import SamplingRequest, encode_prompt, sample_model
 from .settings import SamplerSettings
 
 
@@ -57,7 +58,7 @@ def class_images(
     prompt_list = settings.prompt_list
     texts = {prompt: encoded_prompt(encoded, prompt, prompts.clip) for prompt, encoded in prompts.conditioning.items()}
     negative = texts[settings.negative]
-    empty = empty_latent(model, prompts.vae, settings.width, settings.height, settings.frames)
+    empty = {"samples": empty_latent(model, prompts.vae, settings.width, settings.height, settings.frames)}
     sampler_settings = settings.model_dump(exclude={"prompts", "negative", "seed"})
     model_identity = fingerprint(model)
 

@@ -8,11 +8,12 @@ from ..adapters.settings import NO_FILE
 from ..dataset.data import Data
 from ..dataset.given import EditChoices
 from ..host.conditioning import Conditioner
-from ..host.conditioning.geometry import is_for_audio
+from ..host.conditioning.geometry import check_audio_vae, is_for_audio
 from ..host.encoding.encoders import require_clip
+from ..host.encoding.visuals import streams_of
 from ..host.preview_lora import PreviewLora
 from ..host.protocols import CLIP, VAE, ClipVision, ModelPatcher
-from ..host.sampling import beyond_the_view, streams_of
+from ..host.sampling import beyond_the_view
 from ..storage import digest
 from .experts import Expert, handover_step
 from .previews import Decoder, Previews
@@ -35,8 +36,8 @@ class PreviewInputs:
     def __post_init__(self) -> None:
         require_clip(self.clip)
         pair(self.settings, self.sockets)
-        if self.audio_vae and not is_for_audio(self.audio_vae):
-            raise ValueError("`audio_vae` is a VAE for pictures. Connect the model's audio VAE there.")
+        if self.audio_vae:
+            check_audio_vae(self.audio_vae)
 
     @property
     def decoder(self) -> Decoder:

@@ -10,9 +10,10 @@ from torch import Tensor
 from ..host.conditioning import decode_sound
 from ..host.conditioning.geometry import is_for_audio
 from ..host.denoiser import Denoiser
+from ..host.encoding.visuals import streams_of
 from ..host.preview_lora import PreviewLora
 from ..host.protocols import VAE, Conditioning
-from ..host.sampling import Samples, SamplingRequest, decoding, sample_view, split_batch, streams_of, without_guides
+from ..host.sampling import Samples, SamplingRequest, decoding, sample_view, split_batch, without_guides
 from ..storage import write_whole
 from ..training.memory import MemoryManager
 from ..training.model import TrainableModel

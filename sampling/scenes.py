@@ -7,8 +7,9 @@ import torch
 from ..dataset.given import Given, Song
 from ..host.conditioning import Conditioner
 from ..host.conditioning.geometry import is_for_audio
+from ..host.encoding.visuals import streams_of
 from ..host.protocols import CLIP, VAE, Conditioning, ModelPatcher
-from ..host.sampling import LatentDict, SamplingRequest, encode_prompt, streams_of
+from ..host.sampling import LatentDict, SamplingRequest, encode_prompt
 from .settings import PreviewSettings
 from .sources import Source
 

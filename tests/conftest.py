@@ -68,6 +68,16 @@ def patcher(request):
         yield request.param
 
 
+@pytest.fixture(scope="module")
+def chromium():
+    import editor  # which needs playwright, where most tests do not
+
+    if not editor.CHROMIUM:
+        pytest.skip("needs Chromium on the PATH, or in CHROMIUM")
+    with editor.browser() as running:
+        yield running
+
+
 @pytest.fixture
 def loras(base):
     (base / "models/loras").mkdir(parents=True, exist_ok=True)

@@ -10,7 +10,7 @@ from torch import Tensor
 from ...dataset.data import ConditioningEntry
 from ...dataset.given import EditChoices, Given, Input
 from ..protocols import CLIP, VAE, ClipVision, Conditioning, Latent, ModelPatcher, TextEmbedding
-from .geometry import frame_rate, longest_seconds
+from .geometry import empty_latent, frame_rate, longest_seconds
 from .parts import Parts, run_node
 from .table import family_name, reads_clip_vision, workflow_of
 from .visual_steps import Conditioned
@@ -75,7 +75,8 @@ class Conditioner:
             return workflow.text(self.parts, prompt, given), self._empty_sound(given)
 
         given = replace(given, fps=given.fps or self.fps)
-        conditioning, latent = self._run(self.parts, prompt, given, self._empty_pictures(given))
+        empty = empty_latent(self.model, self.parts.vae, given.width, given.height, given.frames)
+        conditioning, latent = self._run(self.parts, prompt, given, {"samples": empty})
         audio = self.empty_audio(given)
         if audio is not None:
             node = "comfy_extras.nodes_lt:LTXVConcatAVLatent"
@@ -112,17 +113,6 @@ class Conditioner:
             node = "comfy_extras.nodes_lt:LTXVConditioning"
             conditioning = run_node(node, positive=conditioning, negative=conditioning, frame_rate=given.fps)[0]
         return conditioning, latent
-
-    def _empty_pictures(self, given: Given) -> Latent:
-        assert self.model
-        vae = self.parts.vae
-        latent_format = self.model.get_model_object("latent_format")
-        stride = round(vae.spacial_compression_encode())
-        space = [given.height // stride, given.width // stride]
-        if latent_format.latent_dimensions == 3:
-            ratio = vae.downscale_ratio
-            space.insert(0, ratio[0](given.frames) if isinstance(ratio, tuple) else 1)
-        return {"samples": torch.zeros(1, vae.latent_channels, *space)}
 
     def _empty_sound(self, given: Given) -> Latent:
         """Fitted to the model as KSampler fits it, since one node serves several VAEs."""

@@ -1,7 +1,10 @@
 """The sizes, lengths and rates that go with a VAE."""
 
+import torch
+from torch import Tensor
+
 from ...dataset.media.cuts import Geometry
-from ..protocols import VAE
+from ..protocols import VAE, ModelPatcher
 
 # The frame rate of the models that go with a video VAE, by the module of its network. LTX and Cosmos have no row,
 # since they are told each clip's rate.
@@ -26,13 +29,17 @@ def is_for_audio(vae: VAE) -> bool:
     return vae.latent_dim == 1 or vae.extra_1d_channel is not None or vae.output_channels == 2
 
 
+def check_audio_vae(audio_vae: VAE) -> None:
+    if not is_for_audio(audio_vae):
+        raise ValueError("`audio_vae` is a VAE for pictures. Connect the model's audio VAE there.")
+
+
 def geometry(vae: VAE, audio_vae: VAE | None = None, full_size_controls: bool = False) -> Geometry:
     """The picture sizes, the numbers of frames and the sound that these VAEs can encode."""
     vae.throw_exception_if_invalid()
     if audio_vae is not None:
         audio_vae.throw_exception_if_invalid()
-        if not is_for_audio(audio_vae):
-            raise ValueError("`audio_vae` is a VAE for pictures. Connect the model's audio VAE there.")
+        check_audio_vae(audio_vae)
     if is_for_audio(vae):
         if audio_vae is not None:
             raise ValueError("Both VAEs are for audio. `audio_vae` is only for the soundtracks of video.")
@@ -55,6 +62,17 @@ def geometry(vae: VAE, audio_vae: VAE | None = None, full_size_controls: bool = 
         return 1
 
     return Geometry(stride, clip_length, full_size_controls, frame_rate(vae), "soundtracks" if audio_vae else "none")
+
+
+def empty_latent(patcher: ModelPatcher, vae: VAE, width: int, height: int, frames: int) -> Tensor:
+    """Of [1, channels, height, width], or [1, channels, time, height, width]."""
+    latent_format = patcher.get_model_object("latent_format")
+    stride = round(vae.spacial_compression_encode())
+    space = [height // stride, width // stride]
+    if latent_format.latent_dimensions == 3:
+        ratio = vae.downscale_ratio
+        space.insert(0, ratio[0](frames) if isinstance(ratio, tuple) else 1)
+    return torch.zeros(1, latent_format.latent_channels, *space)
 
 
 def frame_rate(vae: VAE) -> float:

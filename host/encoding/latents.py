@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import zip_longest
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import comfy.utils
 import torch
@@ -25,7 +25,7 @@ from ...dataset.items import spread
 from ...runtime.tree import map_leaves
 from ..conditioning.table import workflow_of
 from ..protocols import Conditioning, Latent, ModelPatcher
-from .visuals import denoise_mask
+from .visuals import denoise_mask, streams_of
 
 # Conditioning that only a sampler acts on. The model never sees it, so training would silently ignore it.
 _SAMPLER_KEYS = {"control": "a ControlNet", "gligen": "GLIGEN", "hooks": "hooks", "area": "an area", "mask": "a mask"}
@@ -95,15 +95,11 @@ def _without_codes(conditionings: Sequence[Conditioning]) -> list[Conditioning]:
     ]
 
 
-def _streams_of(value: Any) -> list[Tensor]:
-    return list(value.unbind()) if value.is_nested else [value]
-
-
 def _split_latent(latent: Latent) -> list[_Row]:
-    streams = _streams_of(latent["samples"])
+    streams = streams_of(latent["samples"])
     masks = []
     if "noise_mask" in latent:
-        for stream, mask in zip_longest(streams, _streams_of(latent["noise_mask"])[: len(streams)]):
+        for stream, mask in zip_longest(streams, streams_of(latent["noise_mask"])[: len(streams)]):
             masks.append(torch.ones(stream.shape) if mask is None else denoise_mask(mask, stream.shape))
     return [
         _Row(tuple(stream[row : row + 1] for stream in streams), tuple(mask[row : row + 1] for mask in masks))

@@ -1,11 +1,18 @@
 """Puts a sample's latent together as a sampler would hold it: with what the model is given, and with its audio."""
 
+from typing import Any
+
 import comfy.utils
 import torch
 from torch import Tensor
 
 from ...dataset.data import Visual, is_denoised
 from ..protocols import Latent
+
+
+def streams_of(samples: Any) -> list[Tensor]:
+    """The video and the audio of a nested latent, or else the latent alone."""
+    return list(samples.unbind()) if samples.is_nested else [samples]
 
 
 def denoise_mask(noise_mask: Tensor, shape: torch.Size) -> Tensor:

@@ -21,14 +21,6 @@ def server(tmp_path_factory):
         yield running
 
 
-@pytest.fixture(scope="module")
-def chromium():
-    if not editor.CHROMIUM:
-        pytest.skip("needs Chromium on the PATH, or in CHROMIUM")
-    with editor.browser() as running:
-        yield running
-
-
 def show_train_node(page):
     page.evaluate("""() => {
         const train = app.graph.nodes.find((node) => node.type === "GraftTrainLora");

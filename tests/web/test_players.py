@@ -22,14 +22,6 @@ def server(tmp_path_factory):
         yield running
 
 
-@pytest.fixture(scope="module")
-def chromium():
-    if not editor.CHROMIUM:
-        pytest.skip("needs Chromium on the PATH, or in CHROMIUM")
-    with editor.browser() as running:
-        yield running
-
-
 def training(family, name, **previews):
     previews = {"prompts": "a cat", "width": 64, "height": 64, "steps": 2, "cfg": 1} | previews
     settings = {"algorithm": "LoRA", "rank": 4, "steps": 2, "batch_size": 1, "learning_rate": 0.02, "seed": 0}
