@@ -158,13 +158,13 @@ WORKFLOWS = (
 # Models that are never sampled from a prompt alone, and whose other inputs have no row.
 # fmt: off
 NEED_THEIR_OWN_NODES = frozenset({
-    "CogVideoX_I2V", "CogVideoX_Inpaint", "HunyuanVideoI2V", "HunyuanVideoSkyreelsI2V", "SVD_img2vid",
+    "CogVideoX_I2V", "CogVideoX_Inpaint", "HunyuanVideoI2V", "HunyuanVideoSkyreelsI2V",
     "WAN21_Camera", "WAN22_Camera", "WAN21_HuMo", "WAN22_S2V", "WAN22_WanDancer",
     "WAN21_SCAIL", "WAN21_SCAIL2", "WAN22_Animate", "WAN_Animate2",
-    "HunyuanImage21Refiner", "HunyuanVideo15_SR_Distilled", "KandinskyImageSR", "PiD", "SD_X4Upscaler", "SeedVR2",
+    "HunyuanImage21Refiner", "HunyuanVideo15_SR_Distilled", "PiD", "SD_X4Upscaler", "SeedVR2",
     "Stable_Cascade_B", "WAN22_RelayVSR",
-    "Direct3DV3", "Direct3DV3_1_1", "Hunyuan3Dv2", "Hunyuan3Dv2_1", "Hunyuan3Dv2mini", "Stable_Zero123", "SV3D_p",
-    "SV3D_u", "Trellis2", "TripoSplat",
+    "Direct3DV3", "Direct3DV3_1_1", "Hunyuan3Dv2", "Hunyuan3Dv2_1", "Hunyuan3Dv2mini", "Stable_Zero123",
+    "Trellis2", "TripoSplat",
     "AceMusicFlash", "MiniMaxMusic3", "YuE2",
 })
 # fmt: on

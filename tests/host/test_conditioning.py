@@ -411,6 +411,12 @@ def test_each_input_changes_the_adapter_or_is_refused(family):
             assert not kit.same_tensors(*adapters), name
 
 
+def test_no_model_is_sent_to_dataset_from_latents_to_be_refused_there():
+    trainable = {row.model for row in zoo.FAMILIES.values()}
+    detected = {config.__name__ for config in comfy.supported_models.models}
+    assert NEED_THEIR_OWN_NODES & detected <= trainable
+
+
 def test_the_table_names_only_families_that_the_newest_comfyui_has():
     if "flux3" not in zoo.FAMILIES:
         pytest.skip("this ComfyUI lacks some")
