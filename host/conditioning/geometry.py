@@ -72,7 +72,7 @@ def empty_latent(patcher: ModelPatcher, vae: VAE, width: int, height: int, frame
     if latent_format.latent_dimensions == 3:
         ratio = vae.downscale_ratio
         space.insert(0, ratio[0](frames) if isinstance(ratio, tuple) else 1)
-    return torch.zeros(1, latent_format.latent_channels, *space)
+    return torch.zeros(1, vae.latent_channels, *space)  # MiniMax H3's format gives its audio's channels
 
 
 def frame_rate(vae: VAE) -> float:
