@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NotRequired, TypedDict
 
+from filelock import FileLock
+
 from ..storage import retrying
 
 FORMAT_VERSION = 1
@@ -63,6 +65,14 @@ class RunFolder:
     @property
     def previews(self) -> Path:
         return self.path / "previews"
+
+    @property
+    def workflow(self) -> Path:
+        return self.path / "workflow.json"
+
+    def lock(self) -> FileLock:
+        """Whoever trains, frees or deletes the run holds it. Acquiring it does not wait."""
+        return FileLock(self.path / ".lock", timeout=0)
 
     def checkpoint(self, step: int) -> Path:
         """The adapter at this step, as Load LoRA takes it."""

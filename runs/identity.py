@@ -70,7 +70,7 @@ def differences(old: Identity, new: Identity) -> list[str]:
 
 def _settings_that_change_learning(settings: TrainSettings) -> dict[str, object]:
     values = settings.model_dump(
-        mode="json", exclude={"name", "steps", "save_every", "keep_checkpoints", "performance"}
+        mode="json", exclude={"name", "steps", "save_every", "keep_checkpoints", "branch_from", "performance"}
     )
     for name in AdapterSettings.SAVING:
         del values["adapter"][name]

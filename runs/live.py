@@ -1,5 +1,6 @@
 """The runs that are training in this process, and the panel's buttons that have been pressed for them."""
 
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,12 +10,27 @@ from typing import Literal
 type Button = Literal["save", "preview", "finish"]
 
 
-@dataclass(frozen=True)
+@dataclass
 class LiveRun:
     offered: tuple[Button, ...]
     pressed: set[Button] = field(default_factory=set)
     # A new token tells the panel to read the metrics from their start, since they may have been cut back.
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
+    activity: str = "Starting"  # what it is doing now, for the panel
+    ends_at: float | None = None  # an estimate, on `time.monotonic`
+
+    @property
+    def seconds_left(self) -> float | None:
+        return None if self.ends_at is None else max(0, self.ends_at - time.monotonic())
+
+    @contextmanager
+    def doing(self, activity: str) -> Iterator[None]:
+        before = self.activity
+        self.activity = activity
+        try:
+            yield
+        finally:
+            self.activity = before
 
     def take(self, button: Button) -> bool:
         """Whether the button has been pressed since the last call."""

@@ -1,7 +1,7 @@
 """A run's record, as JSON lines in the order of their steps."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -36,6 +36,15 @@ def best_checkpoint(folder: RunFolder, records: Iterable[Record]) -> int | None:
         if record.get("validation") is not None and record["step"] in checkpoints
     ]
     return min(scores)[1] if scores else None
+
+
+def beats_model_alone(records: Sequence[Record], step: int | None) -> bool | None:
+    """Whether the validation loss at this step is below that of the model with no adapter. None if that is unknown."""
+    scores = {record["step"]: record["validation"] for record in records if "validation" in record}
+    baselines = [scores.get(0), *(record["baseline"] for record in records if "baseline" in record)]
+    if scores.get(step) is None or baselines[-1] is None:
+        return None
+    return scores[step] < baselines[-1]
 
 
 class Metrics:

@@ -22,9 +22,13 @@ class RunStore:
         self._output = folders.output()
         self._root = self._output / "graft"
 
+    def all(self) -> list[RunFolder]:
+        candidates = map(RunFolder, self._root.glob("*"))
+        return [folder for folder in candidates if folder.holds_a_run()]
+
     def named(self, name: str) -> RunFolder:
         """The run of exactly this name. The name is only compared, so it may come from a request."""
-        runs = {path.name: RunFolder(path) for path in self._root.glob("*") if RunFolder(path).holds_a_run()}
+        runs = {folder.name: folder for folder in self.all()}
         if name not in runs:
             raise ValueError(f"There is no run named {name!r} in {self._root}. It has: {', '.join(sorted(runs))}.")
         return runs[name]

@@ -142,6 +142,9 @@ class TrainSettings(Settings):
         float,
         advanced("The share of pictures that are scored and not learnt, to find the best checkpoint.", ge=0, le=0.5),
     ] = 0
+    branch_from: Annotated[
+        str, advanced("Go on from a run's checkpoint, such as my_lora:1200, as a new run. Empty starts at step 0.")
+    ] = ""
     adapter: AdapterSettings = AdapterSettings()
     optimizer: OptimizerSettings = OptimizerSettings()
     loss: LossSettings = LossSettings()
