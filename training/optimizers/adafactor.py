@@ -11,6 +11,7 @@ from .base import Hyperparameters, OptimizerRecipe
 
 class Adafactor(OptimizerRecipe, name="Adafactor"):
     state_size = 0.2
+    uses = set()
 
     def build(self, parameters: Sequence[nn.Parameter], learning_rate: float, hyper: Hyperparameters) -> Optimizer:
         # Its step is relative to a tensor's size, or to the second eps if that is more. At 1, zeros can move.

@@ -33,6 +33,8 @@ class OptimizerRecipe(ABC):
     name: ClassVar[str]
     state_size: ClassVar[float]  # the memory of its state, in multiples of the parameters'
     package: ClassVar[str] = "torch"  # another one is imported inside `build`, since users may not have it
+    # The Optimizer Settings that only some optimisers have. One that ignores `hyper.momentum` leaves it out.
+    uses: ClassVar[set[str]] = {"momentum"}
     has_own_average: ClassVar[bool] = False  # if so, it gets no EMA
     can_skip_on_device: ClassVar[bool] = False  # whether it obeys `found_inf`, as PyTorch's fused optimisers do
 

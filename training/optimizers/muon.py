@@ -11,6 +11,7 @@ from .base import Hyperparameters, OptimizerRecipe
 
 class Muon(OptimizerRecipe, name="Muon"):
     state_size = 2
+    uses = {"momentum"}  # in the AdamW that takes what Muon does not support
 
     def build(self, parameters: Sequence[nn.Parameter], learning_rate: float, hyper: Hyperparameters) -> Optimizer:
         return torch.optim.Muon(

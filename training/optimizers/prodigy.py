@@ -11,6 +11,7 @@ from .base import Hyperparameters, OptimizerRecipe
 class Prodigy(OptimizerRecipe, name="Prodigy"):
     state_size = 4
     package = "prodigyopt"
+    uses = set()
 
     def build(self, parameters: Sequence[nn.Parameter], learning_rate: float, hyper: Hyperparameters) -> Optimizer:
         import prodigyopt

@@ -13,6 +13,7 @@ from .base import Hyperparameters, OptimizerRecipe
 class ScheduleFreeAdamW(OptimizerRecipe, name="schedule-free AdamW"):
     state_size = 2
     package = "schedulefree"
+    uses = set()
     has_own_average = True
 
     def build(self, parameters: Sequence[nn.Parameter], learning_rate: float, hyper: Hyperparameters) -> Optimizer:

@@ -14,6 +14,7 @@ _FIRST_STEP = 0.2  # the size of the first update, as a share of AdamW's
 
 class SGD(OptimizerRecipe, name="SGD"):
     state_size = 1
+    uses = set()  # its momentum is fixed
 
     def build(self, parameters: Sequence[nn.Parameter], learning_rate: float, hyper: Hyperparameters) -> Optimizer:
         # PyTorch adds SGD's decay to the gradient, where the large rate would make it swamp the rest.
