@@ -6,6 +6,18 @@ import type { ComfyApp, ComfyExtension, DOMWidget, DOMWidgetOptions } from "@com
 type LGraphNode = Parameters<NonNullable<ComfyExtension["nodeCreated"]>>[0];
 type BaseWidget = NonNullable<LGraphNode["widgets"]>[number];
 
+export type Graph = NonNullable<LGraphNode["graph"]>;
+
+/** A workflow as the editor saves it, and as the server runs it. */
+export type EditorGraph = NonNullable<Parameters<ComfyApp["loadGraphData"]>[0]>;
+export type ApiGraph = Parameters<ComfyApp["loadApiJson"]>[0];
+
+declare global {
+  interface Window {
+    LiteGraph: { createNode(type: string): LGraphNode | null };
+  }
+}
+
 /** What a node's Python returned as `ui`. */
 export type NodeOutput = ComfyApp["nodeOutputs"][string];
 

@@ -1,0 +1,54 @@
+// Opens workflows in tabs, and cancels and queues them.
+
+/** @import { ApiGraph, EditorGraph } from "./types.js" */
+import { api, app } from "./comfyui.js";
+
+/**
+ * Opens an editor's graph in a new tab, or without one, an API graph.
+ * @param {string} name
+ * @param {EditorGraph | null} workflow
+ * @param {ApiGraph} prompt
+ */
+export async function openInNewTab(name, workflow, prompt) {
+  const title = unusedTitle(name);
+  if (workflow) {
+    // The tab that it was queued from may still be open, and the editor keeps widgets' values by the graph's id.
+    await app.loadGraphData({ ...workflow, id: undefined }, true, true, title);
+    return;
+  }
+  app.canvas.setGraph(app.rootGraph);
+  await app.loadApiJson(prompt, title);
+  // The editor opens the tab afterwards, and only changes from then on can be undone.
+  await new Promise((resolve) => setTimeout(resolve));
+}
+
+/**
+ * Cancels the running job, if it is the one that is meant.
+ * @param {(prompt: ApiGraph) => boolean} isMeant
+ */
+export async function cancelRunningJob(isMeant) {
+  const response = await api.fetchApi("/queue");
+  /** @type {{ queue_running: [number: number, id: string, prompt: ApiGraph][] }} */
+  const { queue_running: running } = await response.json();
+  for (const [, id, prompt] of running) {
+    if (isMeant(prompt)) await api.interrupt(id);
+  }
+}
+
+/** Puts the open workflow at the front of the queue. False if the server refuses it, which the editor then shows. */
+export async function queueNext() {
+  return (await app.queuePrompt(-1)) !== false;
+}
+
+/**
+ * Under the name of a saved or open workflow, the editor would load into that one.
+ * @param {string} name
+ */
+function unusedTitle(name) {
+  const store = /** @type {{ workflow?: { getWorkflowByPath(path: string): unknown } }} */ (app.extensionManager);
+  let title = name;
+  for (let number = 2; store.workflow?.getWorkflowByPath(`workflows/${title}.json`); number++) {
+    title = `${name} (${number})`;
+  }
+  return title;
+}
