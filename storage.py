@@ -17,6 +17,7 @@ from torch import Tensor
 
 TEMPORARY = ".partial"  # the suffix of a file that is still being written
 _PAUSES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 1, 2)  # seconds between attempts
+_REPEATS_AFTER_DELETION = 5
 _MAX_HEADER_BYTES = 10**8  # safetensors' own limit
 
 
@@ -32,6 +33,14 @@ def retrying[Value](action: Callable[[], Value]) -> Value:
     return action()
 
 
+def despite_deletion[Value](action: Callable[[], Value]) -> Value:
+    """Call `action`, and again if a file or folder vanishes under it: people tidy up while Graft runs."""
+    for _ in range(_REPEATS_AFTER_DELETION):
+        with suppress(FileNotFoundError):
+            return action()
+    return action()
+
+
 def delete(path: Path) -> None:
     """Delete a file if it exists."""
     retrying(lambda: path.unlink(missing_ok=True))
@@ -40,8 +49,13 @@ def delete(path: Path) -> None:
 def write_whole(path: Path, content: bytes, durable: bool = True) -> None:
     """Write a file atomically: readers see the old content or the new, and never a part.
 
-    With `durable`, that also holds after a power cut, at the cost of waiting for the disk.
+    With `durable`, that also holds after a power cut, at the cost of waiting for the disk. Missing folders are made.
     """
+    despite_deletion(lambda: _write_and_rename(path, content, durable))
+
+
+def _write_and_rename(path: Path, content: bytes, durable: bool) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{uuid.uuid4().hex[:12]}{TEMPORARY}")
     try:
         with temporary.open("wb") as file:

@@ -25,6 +25,8 @@ _MOST_SIZE_CLASSES = 4  # each is measured before training
 
 # One entry of a CONDITIONING: the text embedding [1, tokens, width], and the model's other inputs by name.
 type ConditioningEntry = tuple[Tensor | None, dict[str, Any]]
+# Of the networks that made some data, each under the name of its input, such as `vae`. See host/signatures.py.
+type Signatures = tuple[tuple[str, str], ...]
 
 
 @dataclass(frozen=True)
@@ -150,6 +152,8 @@ class Example:
     cut: Cut | None = None  # None for latents from other nodes
     twin_of: str = ""  # the name of the first file in its group of near-duplicates, if it is in one
     inputs: frozenset[Input] = frozenset()  # what the model gets of its cut
+    # A digest of what its variants were encoded from, which is the same on any GPU. Empty if that is unknown.
+    source: str = ""
 
     @staticmethod
     def of(cut: Cut, variants: tuple[Variant, ...], caption: str, inputs: frozenset[Input]) -> "Example":
@@ -191,6 +195,7 @@ class Data:
     complete: Callable[[Any], "Data"] | None = None
     notes: tuple[str, ...] = ()  # for the user: what the model gets, and what was given and is not used
     edit_choices: EditChoices | None = None  # if any were made, so that previews can follow them
+    signatures: Signatures = ()
 
     @staticmethod
     def join(parts: Sequence["Data"]) -> "Data":
@@ -208,6 +213,7 @@ class Data:
             complete=complete if any(part.complete for part in parts) else None,
             notes=tuple(dict.fromkeys(note for part in parts for note in part.notes)),
             edit_choices=next((part.edit_choices for part in parts if part.edit_choices), None),
+            signatures=tuple(dict.fromkeys(signature for part in parts for signature in part.signatures)),
         )
 
     def changed(self, change: Callable[["Data"], Iterable[Example]]) -> "Data":
@@ -216,6 +222,10 @@ class Data:
         as_released = (lambda: earlier().changed(change)) if earlier else None
         complete = (lambda model: self.for_model(model).changed(change)) if self.complete else None
         return replace(self, examples=tuple(change(self)), as_released=as_released, complete=complete)
+
+    def signed(self, *more: tuple[str, str]) -> "Data":
+        """With the signatures of further networks that took part."""
+        return Data.join([self, Data((), signatures=more)])
 
     def for_model(self, model: object) -> "Data":
         """As that MODEL trains on it. This may run the VAE, and refuses what the model cannot be given."""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from .cache import Cache, key_of
 from .data import Data, EncodedPrompt, Example, Variant
-from .encoders import Encoders
+from .encoders import Encoders, Identities
 from .health.report import report
 from .health.survey import Findings, Survey
 from .items import Dataset
@@ -37,10 +37,12 @@ def encode(
         cache.close(limit)
 
     twin_of = {cut.item.name: twins[0].item.name for twins in findings.twins for cut in twins}
-    examples = tuple(_example(of_one_cut, twin_of, encoders, cache) for of_one_cut in jobs)
+    without_weights = encoders.identities.without_weights()
+    examples = tuple(_example(of_one_cut, twin_of, encoders, without_weights, cache) for of_one_cut in jobs)
+    signatures = encoders.identities.signatures_for({example.inputs for example in examples})
     cuts = findings.plan.cuts
     as_released = partial(read_as_released, dataset.origins, cuts, *encoders.as_released, folder)
-    return Data(examples, keep_alive=(cache,), as_released=as_released), text
+    return Data(examples, keep_alive=(cache,), as_released=as_released, signatures=signatures), text
 
 
 def encode_part(
@@ -92,12 +94,15 @@ def _overflow(encoders: Encoders, cache: Cache, caption: str) -> str:
     return answer
 
 
-def _example(jobs: Sequence[EncodeJob], twin_of: Mapping[str, str], encoders: Encoders, cache: Cache) -> Example:
+def _example(
+    jobs: Sequence[EncodeJob], twin_of: Mapping[str, str], encoders: Encoders, without_weights: Identities, cache: Cache
+) -> Example:
     """The example of one cut, from its finished jobs."""
     cut = jobs[0].cut
     variants = tuple(_variant(job, encoders, cache) for job in jobs)
     example = Example.of(cut, variants, jobs[0].captions[0].text, jobs[0].inputs)
-    return replace(example, twin_of=twin_of.get(cut.item.name, ""))
+    source = key_of([job.keys_with(without_weights) for job in jobs])
+    return replace(example, twin_of=twin_of.get(cut.item.name, ""), source=source)
 
 
 def _variant(job: EncodeJob, encoders: Encoders, cache: Cache) -> Variant:

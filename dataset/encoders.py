@@ -1,11 +1,11 @@
 """What encoding needs of a VAE and a text encoder. `host/` provides it with ComfyUI's models."""
 
-from collections.abc import Mapping, Set
-from typing import Protocol
+from collections.abc import Collection, Mapping, Set
+from typing import Protocol, Self
 
 from torch import Tensor
 
-from .data import Visual
+from .data import Signatures, Visual
 from .given import Given, Input, Sound
 from .media.cuts import Cut, Geometry
 
@@ -27,6 +27,12 @@ class Identities(Protocol):
 
     def text(self, caption: str, seen: object) -> object:
         """Plain values for a caption's cache key. `seen` identifies what else the text encoder gets, or is None."""
+
+    def without_weights(self) -> Self:
+        """Its keys say what is encoded and how, but not by which weights."""
+
+    def signatures_for(self, kinds: Collection[Set[Input]]) -> Signatures:
+        """Of the encoders that take part, when the model gets these kinds of input."""
 
 
 class Encoders(Protocol):

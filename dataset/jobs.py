@@ -37,6 +37,12 @@ class EncodeJob:
         captions = (*self.captions, self.empty_caption, self.class_caption)
         return [caption for caption in captions if caption is not None]
 
+    def keys_with(self, identities: Identities) -> tuple[object, ...]:
+        """What would name its latent and the captions that a step draws from, with other encoders."""
+        seen = spell_seen(self.cut, self.flip, self.text_sees)
+        captions = [identities.text(caption.text, seen) for caption in self.captions]
+        return visual_key(identities.visual(self.inputs), self.cut, self.flip), captions
+
     def variant(self, visual: Stored, encoded: Callable[[Caption], EncodedPrompt]) -> Variant:
         return Variant(
             visual=visual,

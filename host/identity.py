@@ -17,7 +17,7 @@ from ..runtime.tree import map_leaves
 from ..storage import digest
 from . import folders
 from .progress import progress_bar
-from .protocols import CLIP, ModelPatcher
+from .protocols import CLIP, VAE, ModelPatcher
 from .weights import loaded_weights
 
 _SAMPLED_BYTES = 4096  # from the start of each tensor, where a digest does not read all of it
@@ -29,10 +29,10 @@ _weight_digests: weakref.WeakKeyDictionary[nn.Module, str] = weakref.WeakKeyDict
 def fingerprint(patcher: ModelPatcher) -> str:
     """Identify a MODEL without reading gigabytes: any fine-tune or merge changes the start of some tensor."""
     weights = {key: value for key, value in loaded_weights(patcher).items() if not key.startswith("model_sampling.")}
-    return digest(weights, patcher.patches, _schedule_identity(patcher), bytes_per_tensor=_SAMPLED_BYTES)
+    return digest(weights, patcher.patches, schedule_identity(patcher), bytes_per_tensor=_SAMPLED_BYTES)
 
 
-def _schedule_identity(patcher: ModelPatcher) -> tuple[list[str], str] | None:
+def schedule_identity(patcher: ModelPatcher) -> tuple[list[str], str] | None:
     sampling = patcher.object_patches.get("model_sampling") or getattr(patcher.model, "model_sampling", None)
     if sampling is None:
         return None
@@ -50,12 +50,25 @@ def encoder_identity(patcher: ModelPatcher) -> str:
 
 def clip_identity(clip: CLIP) -> str:
     """Identify a CLIP by more than its weights, which can serve several models with different templates and layers."""
-    weights = encoder_identity(clip.patcher)
+    return digest(encoder_identity(clip.patcher), *clip_options(clip))
+
+
+def clip_options(clip: CLIP) -> tuple[object, ...]:
     tokenizer_types = [type(clip.tokenizer), *(type(part) for part in vars(clip.tokenizer).values())]
     encoder_options = [
         module.options_default for module in clip.cond_stage_model.modules() if hasattr(module, "options_default")
     ]
-    return digest(weights, tokenizer_types, clip.layer_idx, clip.tokenizer_options, encoder_options)
+    return tokenizer_types, clip.layer_idx, clip.tokenizer_options, encoder_options
+
+
+def vae_identity(vae: VAE) -> str:
+    return digest(encoder_identity(vae.patcher), vae.vae_dtype, vae.vae_output_dtype())
+
+
+def source_file_name(patcher: ModelPatcher) -> str:
+    """Without its folder. Empty if its loader does not say."""
+    _, arguments, *_ = patcher.cached_patcher_init or (None, ())
+    return Path(arguments[0]).name if arguments and isinstance(arguments[0], str) else ""
 
 
 def _cached_weights_digest(patcher: ModelPatcher) -> str:

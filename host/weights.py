@@ -23,11 +23,11 @@ def materialised(tensor: Tensor) -> Tensor:
 def release_pages_after_node(model: nn.Module) -> None:
     """Mark the files that dynamic VRAM has mapped, so that ComfyUI frees the RAM of their pages when the node ends."""
     for weight in model.parameters():
-        for tensor in _plain_tensors(weight):
+        for tensor in plain_tensors(weight):
             management.mark_mmap_dirty(tensor.untyped_storage())
 
 
-def _plain_tensors(weight: Tensor) -> list[Tensor]:
+def plain_tensors(weight: Tensor) -> list[Tensor]:
     """The values and scales that a quantised weight wraps, or else the weight itself."""
     if not hasattr(weight, "__tensor_flatten__"):
         return [weight]

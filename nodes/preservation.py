@@ -12,8 +12,10 @@ from ..dataset.data import Data, Example, Role
 from ..host.progress import progress_bar
 from ..host.protocols import CLIP, VAE, ModelPatcher
 from ..host.sampling import decode, encode_prompt
+from ..host.signatures import clip_signature
 from ..sampling.class_images import ClassPrompts, class_images, encoded_prompt
 from ..sampling.settings import SamplerSettings
+from ..storage import digest
 from .distributed import DistributedNode
 from .widgets import CATEGORY, DATA, clip_input, vae_input, widgets
 
@@ -108,7 +110,8 @@ class SliderPrompts(io.ComfyNode):
             for example in data.examples:
                 yield replace(example, direction=direction) if example.role in ("train", "validation") else example
 
-        return io.NodeOutput(data.changed(with_direction))
+        tokens = digest(clip.tokenize(towards), clip.tokenize(away))  # with the vectors of any embedding
+        return io.NodeOutput(data.changed(with_direction).signed(("clip", clip_signature(clip)), ("slider", tokens)))
 
 
 NODES = [ClassImages, SliderPrompts]

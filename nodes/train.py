@@ -1,11 +1,17 @@
 """The node that trains."""
 
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
 from comfy_api.latest import io
 
 from ..dataset.data import Data
 from ..host.lora.loader import apply
 from ..host.protocols import ModelPatcher
 from ..runs.experts import train_experts
+from ..runs.folder import RunFolder, runs_folder
+from ..runs.job import Workflow
 from ..runs.train import train
 from ..sampling.inputs import PreviewInputs
 from ..sampling.settings import PreviewSettings
@@ -14,6 +20,39 @@ from ..training.text_encoder import TextTraining
 from .distributed import DistributedNode
 from .settings import NODES as SETTINGS_NODES
 from .widgets import CATEGORY, DATA, socket, widgets
+
+
+class _Results:
+    """The files that each `name` has made. Once one is deleted, ComfyUI must not answer from its cache."""
+
+    def __init__(self) -> None:
+        self._files: defaultdict[str | None, set[Path]] = defaultdict(set)
+        self._losses: Counter[str | None] = Counter()
+
+    def add(self, name: str, files: Sequence[Path]) -> None:
+        self._files[name].update(files)
+        self._files[None].update(files)  # before a node runs, a name that is linked is unknown
+
+    def losses(self, name: str | None) -> int:
+        """A count that rises when a file has gone, and stays the same once that is made again."""
+        missing = {path for path in self._files[name] if not path.exists()}
+        self._files[name] -= missing
+        self._losses[name] += len(missing)
+        return self._losses[name]
+
+
+_RESULTS = _Results()
+
+
+def _workflow(hidden: io.HiddenHolder | None) -> Workflow | None:
+    if hidden is None or not hidden.prompt:
+        return None
+    # ComfyUI notes each node's fingerprint in the graph, where a NaN would not be JSON.
+    prompt = {
+        key: {part: value for part, value in node.items() if part != "is_changed"}
+        for key, node in hidden.prompt.items()
+    }
+    return Workflow(workflow=(hidden.extra_pnginfo or {}).get("workflow"), prompt=prompt, node=hidden.unique_id)
 
 
 class TrainLora(DistributedNode):
@@ -28,6 +67,7 @@ class TrainLora(DistributedNode):
             category=CATEGORY,
             description="Trains an adapter on any model, and saves it where Load LoRA finds it.",
             is_output_node=True,
+            hidden=[io.Hidden.prompt, io.Hidden.extra_pnginfo, io.Hidden.unique_id],
             inputs=[
                 io.Model.Input("model", tooltip="The model that you generate with. LoRAs on it stay on, frozen."),
                 DATA.Input("data", tooltip="From Encode Dataset or Dataset From Latents."),
@@ -53,6 +93,10 @@ class TrainLora(DistributedNode):
         )
 
     @classmethod
+    def fingerprint_inputs(cls, name: str | None = None, **others: object) -> int:
+        return _RESULTS.losses(name)
+
+    @classmethod
     def execute(
         cls,
         model: ModelPatcher,
@@ -63,15 +107,23 @@ class TrainLora(DistributedNode):
         **values: object,
     ) -> io.NodeOutput:
         settings = TrainSettings.model_validate(values)
+        workflow = _workflow(cls.hidden)
         if low_noise_model is None:
-            result = train(model, data, settings, previews, text, cls.distributed)
-            files = result.files
+            result = train(model, data, settings, previews, text, cls.distributed, workflow=workflow)
+            results = [result]
             adapted_low = None
         else:
-            result, low = train_experts(model, low_noise_model, data, settings, previews, text, cls.distributed)
-            files = result.files + low.files
+            result, low = train_experts(
+                model, low_noise_model, data, settings, previews, text, cls.distributed, workflow=workflow
+            )
+            results = [result, low]
             adapted_low, _ = apply(low_noise_model, None, low.tensors)
 
+        files = [file for own in results for file in own.files]
+        if files:  # which only rank 0 has
+            _RESULTS.add(
+                settings.name, [*files, *(RunFolder(runs_folder() / own.run).settings_file for own in results)]
+            )
         adapted, clip = apply(model, text.clip if text else None, result.tensors, result.embedding)
         saved = {"text": [f"{file.parent.name}/{file.name}" for file in files]}
         losses = {"loss": result.losses}

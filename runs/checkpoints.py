@@ -1,6 +1,7 @@
 """Writes checkpoints in a thread of its own, while training goes on."""
 
 import os
+import shutil
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -8,12 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..adapters.export import AdapterFile
-from ..storage import TEMPORARY, delete, pack, write_whole
+from ..storage import TEMPORARY, delete, despite_deletion, pack, write_whole
 from ..training.trainer import StateDict
 from .folder import FORMAT_VERSION, RunFolder
 from .metrics import Record, best_checkpoint
 
-_STATES_KEPT = 2  # the second is in case the first gets damaged
+_STATES_ALWAYS_KEPT = 2  # the second is in case the first gets damaged
+_ROOM_WANTED = 10  # in checkpoints. With less free space, older checkpoints give up their resume state.
 
 
 @dataclass(frozen=True)
@@ -34,10 +36,14 @@ class CheckpointWriter:
         self._reserve = folder.path / f".reserve{TEMPORARY}"
         self._thread = ThreadPoolExecutor(1, "graft-save")
         self._pending: Future[None] | None = None
+        self._wanted_bytes = _ROOM_WANTED * reserved_bytes
+        self._latest_files: list[Path] = []
+        self.latest_step: int | None = None  # that `save` was given
+        self.seconds = 0.0  # for which the latest save held training up
         for leftover in folder.path.rglob(f".*{TEMPORARY}"):  # from a process that was killed
             delete(leftover)
         try:
-            _allocate(self._reserve, reserved_bytes)
+            despite_deletion(lambda: _allocate(self._reserve, reserved_bytes))
         except OSError:
             self.free_reserve()
             raise
@@ -45,7 +51,14 @@ class CheckpointWriter:
     def save(self, checkpoint: Checkpoint, afterwards: Callable[[], object]) -> None:
         """Returns at once, unless the last checkpoint is still being written."""
         self.wait()
+        self.latest_step = checkpoint.step
+        self._latest_files = [self._folder.state(checkpoint.step), *checkpoint.files]
         self._pending = self._thread.submit(self._write, checkpoint, afterwards)
+
+    def has_lost_the_latest(self) -> bool:
+        """Whether one of its files was deleted, or could not be written."""
+        is_writing = self._pending is not None and not self._pending.done()
+        return not is_writing and not all(path.exists() for path in self._latest_files)
 
     def wait(self) -> None:
         """Until all is on disk. Raises whatever went wrong in writing."""
@@ -76,7 +89,6 @@ class CheckpointWriter:
         # The state goes first, since the rest can be made from it.
         write_whole(self._folder.state(checkpoint.step), pack(checkpoint.state, FORMAT_VERSION))
         for path, file in checkpoint.files.items():
-            path.parent.mkdir(exist_ok=True)
             existed = path.exists()
             try:
                 write_whole(path, file.content())
@@ -87,20 +99,34 @@ class CheckpointWriter:
         afterwards()
 
     def _delete_old_files(self, checkpoint: Checkpoint) -> None:
+        """A kept checkpoint keeps its resume state too, so that a branch from it is exact."""
         folder = self._folder
         best = best_checkpoint(folder, checkpoint.records)
-        states = [path for step, path in folder.states().items() if step <= checkpoint.step]
         adapters = [(step, path) for step, path in folder.checkpoints().items() if step <= checkpoint.step]
-        old = states[:-_STATES_KEPT]
         for step, path in adapters[: -self._keep]:
             if step != best:
-                old += path, folder.embedding(path)
-        for path in old:
-            with suppress(OSError):  # on Windows, while it is loaded
-                path.unlink()
+                _try_to_delete(path)
+                _try_to_delete(folder.embedding(path))
+
+        kept = folder.checkpoints()
+        states = [(step, path) for step, path in folder.states().items() if step <= checkpoint.step]
+        for step, path in sorted(states[:-_STATES_ALWAYS_KEPT], key=lambda state: state[0] in kept):
+            if step not in kept or self._is_short_of_room():
+                _try_to_delete(path)
+
+    def _is_short_of_room(self) -> bool:
+        with suppress(FileNotFoundError):
+            return shutil.disk_usage(self._folder.path).free < self._wanted_bytes
+        return False
+
+
+def _try_to_delete(path: Path) -> None:
+    with suppress(OSError):  # on Windows, while it is loaded
+        path.unlink()
 
 
 def _allocate(path: Path, size: int) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("wb") as file:
         if hasattr(os, "posix_fallocate"):
             os.posix_fallocate(file.fileno(), 0, size)

@@ -1,11 +1,10 @@
 """Trains Wan 2.2's two experts on one dataset: one run after the other, each on its own side of the boundary."""
 
 from collections.abc import Sequence
-from pathlib import PurePath
 
 from ..adapters.settings import NO_FILE
 from ..dataset.data import Data
-from ..host.identity import fingerprint
+from ..host.identity import fingerprint, source_file_name
 from ..host.protocols import ModelPatcher
 from ..host.schedule import Schedule
 from ..sampling.inputs import PreviewInputs
@@ -14,8 +13,8 @@ from ..training.loop import Callback
 from ..training.settings import TrainSettings
 from ..training.sigmas import SigmaDistribution
 from ..training.text_encoder import TextTraining
-from .job import check_inputs
-from .pairs import ExpertName, expert_run_name
+from .job import Workflow, check_inputs
+from .pairs import ExpertName, expert_forks, expert_run_name
 from .train import Result, train_checked
 
 
@@ -28,18 +27,21 @@ def train_experts(
     text: TextTraining | None = None,
     distributed: DistributedState | None = None,
     callbacks: Sequence[Callback] = (),
+    workflow: Workflow | None = None,
 ) -> tuple[Result, Result]:
     """All that can be refused is refused before the first run starts."""
     _check_settings(settings, text)
     check_experts(high, low)
-    high_settings = _for_expert(settings, "high noise", high)
-    low_settings = _for_expert(settings, "low noise", low)
+    distributed = distributed or DistributedState()
+    high_fork, low_fork = distributed.broadcast(expert_forks(settings) if distributed.rank == 0 else ("", ""))
+    high_settings = _for_expert(settings, "high noise", high, high_fork)
+    low_settings = _for_expert(settings, "low noise", low, low_fork)
     data = data.for_model(high)  # both experts are conditioned alike
     check_inputs(data, high_settings, None)
     high_previews, low_previews = previews.for_experts(high, low) if previews else (None, None)
     return (
-        train_checked(high, data, high_settings, high_previews, None, distributed, callbacks),
-        train_checked(low, data, low_settings, low_previews, None, distributed, callbacks),
+        train_checked(high, data, high_settings, high_previews, None, distributed, callbacks, workflow),
+        train_checked(low, data, low_settings, low_previews, None, distributed, callbacks, workflow),
     )
 
 
@@ -56,20 +58,16 @@ def check_experts(high: ModelPatcher, low: ModelPatcher) -> None:
         )
     if high.model is low.model or fingerprint(high) == fingerprint(low):
         raise ValueError("`model` and `low_noise_model` are the same model. Load each expert's own file.")
-    if "low_noise" in _file_name(high) and "high_noise" in _file_name(low):
-        raise ValueError(f"The experts are swapped: `model` takes the high-noise one, but has {_file_name(high)}.")
+    if "low_noise" in source_file_name(high).lower() and "high_noise" in source_file_name(low).lower():
+        raise ValueError(
+            f"The experts are swapped: `model` takes the high-noise one, but has {source_file_name(high)}."
+        )
 
 
 def _kind(model: ModelPatcher) -> tuple[object, ...]:
     """What decides how it is conditioned."""
     config = model.model.model_config
     return type(config), config.unet_config.get("in_dim")
-
-
-def _file_name(model: ModelPatcher) -> str:
-    """Empty if its loader does not say."""
-    _, arguments, *_ = model.cached_patcher_init or (None, ())
-    return PurePath(arguments[0]).name.lower() if arguments and isinstance(arguments[0], str) else ""
 
 
 def _check_settings(settings: TrainSettings, text: TextTraining | None) -> None:
@@ -90,10 +88,11 @@ def _check_settings(settings: TrainSettings, text: TextTraining | None) -> None:
             )
 
 
-def _for_expert(settings: TrainSettings, expert: ExpertName, model: ModelPatcher) -> TrainSettings:
+def _for_expert(settings: TrainSettings, expert: ExpertName, model: ModelPatcher, fork: str) -> TrainSettings:
     loss = settings.loss.model_copy(update={"expert": expert})
     try:
         SigmaDistribution(loss, Schedule(model))
     except ValueError as error:
         raise ValueError(f"`lowest` and `highest` leave the {expert} expert nothing to learn. {error}") from None
-    return settings.model_copy(update={"name": expert_run_name(settings.name, expert), "loss": loss})
+    name = expert_run_name(settings.name, expert)
+    return settings.model_copy(update={"name": name, "loss": loss, "branch_from": fork})

@@ -10,14 +10,24 @@ from typing import NotRequired, TypedDict
 
 from filelock import FileLock
 
+from ..host import folders
 from ..storage import retrying
 
 FORMAT_VERSION = 1
 _LONGEST_NAME = 100  # bytes
 
 
+class StoredParent(TypedDict):
+    """The checkpoint that a branch started from."""
+
+    run: str
+    step: int
+    changes: list[str]  # in words
+    weights: str | None  # a hash, which tells it from that of a later run under the same name
+
+
 class StoredSettings(TypedDict):
-    """A run's settings.json."""
+    """A run's settings.json. Release 0.1.0 stored only the keys that are required."""
 
     version: int
     name: str  # as the user typed it; the folder's may have a number added
@@ -25,7 +35,16 @@ class StoredSettings(TypedDict):
     ranks: int  # that the run was started on
     identity: dict[str, object]
     epoch_samples: NotRequired[int]  # as it started, which gives `epochs` their steps
-    reading: NotRequired[int]  # which way of reading datasets its identity was made with. Release 0.1.0 stored none.
+    reading: NotRequired[int]  # which way of reading datasets its identity was made with
+    model: NotRequired[str]  # the family's name
+    model_file: NotRequired[str]  # empty if its loader does not say
+    triggers: NotRequired[list[str]]
+    unused: NotRequired[list[str]]  # the keys in `identity` of the settings that do not act
+    parent: NotRequired[StoredParent]
+
+
+def runs_folder() -> Path:
+    return folders.output() / "graft"
 
 
 def file_name(name: str) -> str:
@@ -67,6 +86,11 @@ class RunFolder:
         return self.path / "previews"
 
     @property
+    def samples(self) -> Path:
+        """The order of the samples, and which are held out."""
+        return self.path / "samples.json"
+
+    @property
     def workflow(self) -> Path:
         return self.path / "workflow.json"
 
@@ -92,6 +116,10 @@ class RunFolder:
     def states(self) -> dict[int, Path]:
         return _files_by_step(self.path / "resume")
 
+    def step_reached(self) -> int:
+        """From which it would go on."""
+        return max(self.states() or self.checkpoints(), default=0)
+
     def holds_a_run(self) -> bool:
         return self.settings_file.is_file()
 
@@ -104,6 +132,12 @@ class RunFolder:
         if stored["version"] != FORMAT_VERSION:
             raise ValueError(f"{path} is from a newer Graft. Update Graft, or train under another name.")
         return stored
+
+
+def stored_runs() -> dict[str, RunFolder]:
+    """By name. Look a name from the user up here, and never make it into a path."""
+    candidates = map(RunFolder, runs_folder().glob("*"))
+    return {folder.name: folder for folder in candidates if folder.holds_a_run()}
 
 
 def _files_by_step(folder: Path) -> dict[int, Path]:

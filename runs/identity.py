@@ -1,7 +1,7 @@
-"""What makes a run the same run: the model, the data, and the settings that change what is learnt.
+"""What makes a run the same run: all that changes its weights, and nothing else.
 
-An identity is stored with the run, so its keys and the making of its values are part of the stored format. Settings
-go in under the names of their widgets.
+So names, places, unused settings and the dtype that ComfyUI chose do not count. An identity is stored with the run, so
+its keys and the making of its values are part of the stored format. Settings go in under the names of their widgets.
 """
 
 from collections.abc import Mapping
@@ -9,83 +9,176 @@ from dataclasses import dataclass
 
 from ..adapters.settings import AdapterSettings
 from ..dataset.data import Data, Example
+from ..dataset.pairs import opposites
+from ..host.signatures import are_same
 from ..storage import digest
 from ..training.settings import TextSettings, TrainSettings
+from ..training.unused import unused_settings
 
 type Identity = dict[str, object]  # flat, with keys such as `optimizer.ema`
 
 # Settings that release 0.1.0 did not have, each with the value that does what that release did. A new setting that
-# changes what is learnt needs a row here, or older runs would not continue.
+# changes what is learnt needs a row here, or a change to it would go unnoticed in an older run.
 ADDED_SETTINGS: Identity = {"adapter.conv_alpha": 0, "loss.distilled_cfg": 0}
+_WHEN_ABSENT = ADDED_SETTINGS | {"parent": None, "negative": None}
 
 # The key of the revision of the families' defaults. A run keeps its own, so that never sets two runs apart.
 REVISION = "family_defaults"
 
+_ENCODER = "encoder."  # starts the key of each network that made the data
+_ZERO_IS_THE_RANK = ("adapter.alpha", "adapter.block_size", "text.rank")
+
 _EXPLANATIONS = {
     "model": "the model or a patch on it changed",
     "clip": "the text encoder or a patch on it changed",
-    "data": "the VAE, the text encoder, the pictures, their captions or their preparation changed",
+    "data": "the pictures, their captions or their preparation changed",
     "negative": "the `negative` of Dataset From Latents changed",
+    "parent": "`branch_from` changed",
+    "text": "Text Settings were connected or removed",
     "adapter.continue_from": "it continues from another file",
     "adapter.helper": "the helper LoRA changed",
+    "encoder.vae": "the VAE changed",
+    "encoder.clip": "the text encoder or a patch on it changed",
+    "encoder.audio_vae": "the audio VAE changed",
+    "encoder.clip_vision": "the CLIP vision model changed",
+    "encoder.model": "the model that drew the class images changed",
+    "encoder.slider": "the slider's prompts changed",
 }
 
 
 @dataclass(frozen=True)
 class Sources:
-    """What a run is made from besides its data and Train LoRA's settings. Models and files stand as digests."""
+    """What a run is made from besides its data and Train LoRA's settings. Models stand as their signatures."""
 
     model: str
-    adapter_files: Mapping[str, str]  # by the widget that names each
+    adapter_files: Mapping[str, str]  # digests, by the widget that names each
     clip: str | None  # these two only if the text encoder trains
     text_settings: TextSettings | None
 
 
-def identify(data: Data, settings: TrainSettings, sources: Sources) -> Identity:
+def identify(data: Data, settings: TrainSettings, sources: Sources, parent: str | None = None) -> Identity:
+    """`data` has nothing held out yet. `parent` names the checkpoint that a branch starts from."""
     identity: Identity = {
-        "data": digest(repr([_content(example) for example in data.examples])),
+        "data": digest(repr(sorted(sample_keys(data, settings)))),
         "examples": len(data.examples),
         "negative": _negatives(data),
+        "parent": parent,
+        "model": sources.model,
+        **_encoders(data),
+        **flat_settings(settings, sources.text_settings),
+        **_flattened(sources.adapter_files, "adapter."),  # in place of their names
     }
-    if sources.text_settings and sources.text_settings.token:
-        triggers = {example.options.trigger.strip() for example in data.with_role("train") if example.options}
-        identity["trigger"] = sorted(triggers)
-    identity |= _flattened(_settings_that_change_learning(settings))
-    identity["model"] = sources.model
-    identity |= _flattened(sources.adapter_files, "adapter.")  # in place of their names
     if sources.text_settings:
         identity["clip"] = sources.clip
-        identity |= _flattened(sources.text_settings.model_dump(), "text.")
+        if sources.text_settings.token:
+            identity["trigger"] = triggers_of(data)
+    for key in unused_with_data(data):
+        del identity[key]
     return identity
 
 
+def changed_keys(old: Identity, new: Identity) -> list[str]:
+    """With none, they are the same run. The key `text` says that only one of them trains the text encoder."""
+    old = _WHEN_ABSENT | old
+    new = _WHEN_ABSENT | new
+    # A key that only one of them has, or uses, comes with a change in another.
+    ignored = {REVISION, *unused_settings(old), *unused_settings(new)}
+    changed = [key for key in new if key in old and key not in ignored and not _is_same(key, old, new)]
+    return ["text", *changed] if ("clip" in old) != ("clip" in new) else changed
+
+
 def differences(old: Identity, new: Identity) -> list[str]:
-    """In words. With none, they are the same run."""
-    if ("clip" in old) != ("clip" in new):
-        return ["Text Settings were connected or removed"]
-    old = ADDED_SETTINGS | old
-    changed = [key for key in new if key != REVISION and old.get(key) != new[key]]
-    return [_EXPLANATIONS.get(key, f"{key} was {old.get(key)!r} and is {new[key]!r}") for key in changed]
+    """`changed_keys` in words."""
+    return list(dict.fromkeys(_in_words(key, _WHEN_ABSENT | old, _WHEN_ABSENT | new) for key in changed_keys(old, new)))
 
 
-def _settings_that_change_learning(settings: TrainSettings) -> dict[str, object]:
-    values = settings.model_dump(
-        mode="json", exclude={"name", "steps", "save_every", "keep_checkpoints", "branch_from", "performance"}
-    )
+def sample_keys(data: Data, settings: TrainSettings) -> list[str]:
+    """For each example, a digest of all that it teaches."""
+    partners = opposites(data)
+    uses_class_text = settings.loss.preservation_weight > 0
+    keys = []
+    for example in data.examples:
+        partner = partners.get(id(example))
+        content = _content(example, uses_class_text), partner and _content(partner, uses_class_text)
+        keys.append(digest(repr(content)))
+    return keys
+
+
+def flat_settings(settings: TrainSettings, text: TextSettings | None) -> Identity:
+    """Those that may change what is learnt."""
+    no_part = {"name", "steps", "save_every", "keep_checkpoints", "branch_from", "performance"}
+    values = settings.model_dump(mode="json", exclude=no_part)
     for name in AdapterSettings.SAVING:
         del values["adapter"][name]
     del values["optimizer"]["epochs"]  # another way to give `steps`
-    return values
+    if text:
+        values["text"] = text.model_dump()
+    return _flattened(values)
 
 
-def _content(example: Example) -> tuple[object, ...]:
+def unused_with_data(data: Data) -> dict[str, str]:
+    """The reason for each setting that has nothing to act on."""
+    reasons = {}
+    if not data.with_role("regularisation"):
+        reasons["loss.regularisation_weight"] = "no dataset has the role `regularisation`"
+    if not any(map(_may_have_mask, data.examples)):
+        reasons |= dict.fromkeys(["loss.outside_mask", "loss.preserve_outside_mask"], "no picture has a mask")
+    return reasons
+
+
+def triggers_of(data: Data) -> list[str]:
+    return sorted({example.options.trigger.strip() for example in data.with_role("train") if example.options})
+
+
+def _may_have_mask(example: Example) -> bool:
+    if example.cut:
+        return bool(example.cut.mask_digest or example.cut.item.options.alpha_mask)
+    return not example.source and "mask" in example.variants[0].visual.load()
+
+
+def _is_same(key: str, old: Identity, new: Identity) -> bool:
+    if old[key] == new[key]:
+        return True
+    if key in ("model", "clip") or key.startswith(_ENCODER):
+        old_signatures = str(old[key]).split()
+        new_signatures = str(new[key]).split()
+        return len(old_signatures) == len(new_signatures) and all(map(are_same, old_signatures, new_signatures))
+    return key in _ZERO_IS_THE_RANK and (old[key] or old["rank"]) == (new[key] or new["rank"])
+
+
+def _in_words(key: str, old: Identity, new: Identity) -> str:
+    return _EXPLANATIONS.get(key) or f"{key} was {old[key]!r} and is {new[key]!r}"
+
+
+def _content(example: Example, uses_class_text: bool) -> tuple[object, ...]:
     """Only tuples, lists, strings and numbers, since its `repr` is what counts."""
-    keys = [[variant.visual.key, *(text.key for text in variant.all_texts)] for variant in example.variants]
+    source: object = example.source
+    if not source:  # from other nodes, so only its tensors are known
+        source = [[variant.visual.key, *(text.key for text in variant.all_texts)] for variant in example.variants]
+    class_caption = None
+    if uses_class_text and example.options:
+        class_caption = example.options.trigger, example.options.class_words
     direction = None
     if example.direction:
         towards, away, distance = example.direction
-        direction = towards.key, away.key, distance
-    return example.role, example.repeats, example.caption_dropout, tuple(example.bucket), keys, direction
+        direction = towards.prompt or towards.key, away.prompt or away.key, distance
+    return (
+        example.role,
+        example.repeats,
+        example.caption_dropout,
+        tuple(example.bucket),
+        source,
+        class_caption,
+        direction,
+    )
+
+
+def _encoders(data: Data) -> Identity:
+    """A list for each kind, since chained datasets may each have their own."""
+    signatures: dict[str, list[str]] = {}
+    for name, signature in data.signatures:
+        signatures.setdefault(_ENCODER + name, []).append(signature)
+    return {key: " ".join(values) for key, values in signatures.items()}
 
 
 def _negatives(data: Data) -> str | None:

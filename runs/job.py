@@ -3,13 +3,15 @@
 import math
 from dataclasses import dataclass
 from functools import partial
+from typing import TypedDict
 
 import numpy as np
 
 from ..dataset.data import Data
-from ..host.identity import clip_identity, fingerprint
 from ..host.progress import log
+from ..host.signatures import clip_signature, model_signature
 from ..sampling.previews import Previews
+from ..storage import despite_deletion, digest
 from ..training.batches import Batches
 from ..training.context import TrainingContext
 from ..training.distributed import DistributedState
@@ -20,12 +22,22 @@ from ..training.settings import TrainSettings
 from ..training.text_encoder import TextTraining
 from ..training.trainer import Trainer
 from ..training.tuning.probe import Probe, SizeClass
-from ..training.validation import hold_out
+from ..training.validation import choose_held_out
+from .branch import Fork
 from .export import Exporter
-from .folder import file_name
-from .identity import Sources, differences
-from .migration import Recognition, revision_of
+from .folder import RunFolder, file_name
+from .identity import Sources, differences, sample_keys
+from .kept import Choices, choose, samples_file
+from .recognition import Recognition
 from .store import RunStore
+
+
+class Workflow(TypedDict):
+    """What Train LoRA was queued from, so that it can be opened again."""
+
+    workflow: object  # the editor's graph. None if it came from the API or the command.
+    prompt: object  # the graph in the API's format
+    node: str  # Train LoRA's id
 
 
 @dataclass(frozen=True)
@@ -40,7 +52,9 @@ class Job:
     previews: Previews | None
     sources: Sources
     recognition: Recognition
-    initial_world_size: int  # at the run's first launch. It fixes the batch size, however many ranks go on with it.
+    choices: Choices
+    samples_file: bytes
+    workflow: Workflow | None
 
 
 def check_inputs(data: Data, settings: TrainSettings, text: TextTraining | None) -> None:
@@ -58,7 +72,8 @@ def check_inputs(data: Data, settings: TrainSettings, text: TextTraining | None)
     examples = data.with_role("train")
     if not examples:
         raise ValueError("There is nothing to learn from: no dataset that reaches Train LoRA has the role `train`.")
-    hold_out(data, settings.validation_share)  # which refuses too few pictures
+    Fork.parse(settings.branch_from)
+    choose_held_out(data, settings.validation_share)  # which refuses too few pictures
     if settings.loss.preservation_weight and not any(example.variants[0].class_text for example in examples):
         raise ValueError("`preservation_weight` needs both `trigger` and `class_words` in Load Dataset.")
 
@@ -70,16 +85,22 @@ def prepare_job(
     previews: Previews | None,
     text: TextTraining | None,
     distributed: DistributedState,
+    workflow: Workflow | None = None,
 ) -> Job:
     sources = sources_of(context, text)
-    recognition = _hold_out(data, settings, sources, distributed)
-    data = recognition.data
-    ranks, epoch_samples, revision = _as_started(settings, recognition, distributed)
-    recognition.record_revision(revision)
-    batch_size = settings.samples_per_step * ranks
-    settings = _with_epochs_as_steps(settings, epoch_samples, batch_size)
+    recognition = Recognition(data, settings, sources)
+    choices = _agreed_choices(data, settings, recognition, distributed)
+    samples = samples_file(data, settings, choices)
+    data = choices.applied(data)
+    batch_size = settings.samples_per_step * choices.ranks
+    settings = _with_epochs_as_steps(settings, choices.epoch_samples, batch_size)
+    fork = recognition.fork
+    if fork and fork.step >= settings.steps:
+        raise ValueError(
+            f"The branch starts at step {fork.step:,}, and the run ends at step {settings.steps:,}. Raise `steps`."
+        )
 
-    model = build_model(context, settings, data, text, previews.conditioning if previews else (), revision)
+    model = build_model(context, settings, data, text, previews.conditioning if previews else (), choices.revision)
     batches = Batches(data, model.objective, batch_size, settings.seed, distributed.rank, distributed.world_size)
 
     largest, *smaller = _size_classes(model, data)
@@ -88,17 +109,9 @@ def prepare_job(
     memory = probe.plan_memory()
     memory.retry_on_oom(partial(check_inputs_have_effect, model, data))
     trainer = Trainer(model, memory, distributed)
-    return Job(trainer, batches, probe, Exporter(model), data, previews, sources, recognition, ranks)
-
-
-def _hold_out(data: Data, settings: TrainSettings, sources: Sources, distributed: DistributedState) -> Recognition:
-    """Near-duplicates stay on one side. But a run keeps its split, and release 0.1.0 paid them no regard."""
-    if settings.validation_share and any(example.twin_of for example in data.examples):
-        earlier = Recognition(hold_out(data, settings.validation_share, twins_together=False), settings, sources)
-        is_stored = distributed.rank == 0 and RunStore().started(file_name(settings.name), earlier) is not None
-        if distributed.broadcast(is_stored):
-            return earlier
-    return Recognition(hold_out(data, settings.validation_share, twins_together=True), settings, sources)
+    return Job(
+        trainer, batches, probe, Exporter(model), data, previews, sources, recognition, choices, samples, workflow
+    )
 
 
 def _size_classes(model: TrainableModel, data: Data) -> list[SizeClass]:
@@ -115,32 +128,42 @@ def _size_classes(model: TrainableModel, data: Data) -> list[SizeClass]:
 def sources_of(context: TrainingContext, text: TextTraining | None) -> Sources:
     files = {"continue_from": context.continued_file, "helper": context.helper_file}
     return Sources(
-        model=fingerprint(context.denoiser.patcher),
+        model=model_signature(context.denoiser.patcher),
         adapter_files={widget: file.digest for widget, file in files.items() if file},
-        clip=clip_identity(text.clip) if text else None,
+        clip=clip_signature(text.clip) if text else None,
         text_settings=text.settings if text else None,
     )
 
 
-def _as_started(
-    settings: TrainSettings, recognition: Recognition, distributed: DistributedState
-) -> tuple[int, int, int]:
-    """The ranks, the samples in an epoch and the revision of the families' defaults at the run's start.
+def _agreed_choices(
+    data: Data, settings: TrainSettings, recognition: Recognition, distributed: DistributedState
+) -> Choices:
+    """Rank 0's, since only that reads the run's folder. Also checks that every rank is in the same run."""
+    own: tuple[object, ...] = ()
+    if distributed.rank == 0:
+        own = despite_deletion(
+            lambda: choose(data, settings, recognition, _earlier_run(settings, recognition), distributed.world_size)
+        )
+    keys = digest(repr(sample_keys(data, settings))) if distributed.world_size > 1 else ""
+    identity_on_rank_0, keys_on_rank_0, values = distributed.broadcast((recognition.identity, keys, tuple(own)))
+    changed = differences(identity_on_rank_0, recognition.identity)
+    if changed or keys != keys_on_rank_0:
+        reasons = "; ".join(changed) or "its files have other names"
+        raise ValueError(f"Rank {distributed.rank} differs from rank 0: {reasons}.")
 
-    Also checks that every rank is in the same run.
-    """
-    identity = recognition.identity
-    stored = RunStore().started(file_name(settings.name), recognition) if distributed.rank == 0 else None
-    ranks = stored["ranks"] if stored else distributed.world_size
-    own = (identity, ranks, recognition.epoch_samples(stored), revision_of(stored))
-    identity_on_rank_0, ranks, epoch_samples, revision = distributed.broadcast(own)
-    changed = differences(identity_on_rank_0, identity)
-    if changed:
-        raise ValueError(f"Rank {distributed.rank} differs from rank 0: {'; '.join(changed)}.")
-    if ranks != distributed.world_size:
-        samples = settings.samples_per_step * ranks
-        log(f"This run was started on {ranks} ranks, so its {samples} samples a step are shared among these.")
-    return ranks, epoch_samples, revision
+    choices = Choices._make(values)
+    if choices.ranks != distributed.world_size:
+        samples = settings.samples_per_step * choices.ranks
+        log(f"This run was started on {choices.ranks} ranks, so its {samples} samples a step are shared among these.")
+    return choices
+
+
+def _earlier_run(settings: TrainSettings, recognition: Recognition) -> RunFolder | None:
+    """The run itself if it has started, or else its parent."""
+    found = RunStore().find(file_name(settings.name), recognition, settings.steps)
+    if found and found.step_reached():
+        return found
+    return recognition.fork.folder() if recognition.fork else None
 
 
 def _with_epochs_as_steps(settings: TrainSettings, samples: int, batch_size: int) -> TrainSettings:

@@ -1,10 +1,10 @@
 """The runs that are training in this process, and the panel's buttons that have been pressed for them."""
 
-import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from time import monotonic
 from typing import Literal
 
 type Button = Literal["save", "preview", "finish"]
@@ -21,7 +21,7 @@ class LiveRun:
 
     @property
     def seconds_left(self) -> float | None:
-        return None if self.ends_at is None else max(0, self.ends_at - time.monotonic())
+        return None if self.ends_at is None else max(0, self.ends_at - monotonic())
 
     @contextmanager
     def doing(self, activity: str) -> Iterator[None]:

@@ -4,12 +4,12 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
+from ..storage import despite_deletion
 from .folder import FORMAT_VERSION, RunFolder
 
-# Each has `step`, and one of these groups of keys: version; loss and seconds; steps and summary; validation;
-# previews and preview_key; note; finished. A loss or a validation loss that was not finite is None.
+# Each has `step`, and one of the groups of keys that docs/runs.md lists. A loss that was not finite is None.
 type Record = dict[str, Any]
 
 
@@ -21,6 +21,10 @@ def read(path: Path, offset: int = 0) -> Iterator[tuple[Record, int]]:
             if line.endswith(b"\n"):
                 offset += len(line)
                 yield json.loads(line), offset
+
+
+def as_lines(records: Iterable[Record]) -> bytes:
+    return "".join(json.dumps(record) + "\n" for record in records).encode()
 
 
 def read_records(folder: RunFolder) -> list[Record]:
@@ -50,21 +54,47 @@ def beats_model_alone(records: Sequence[Record], step: int | None) -> bool | Non
 class Metrics:
     def __init__(self, path: Path, step: int) -> None:
         """Opens the file to go on from this step. What came after it was lost, and will happen again."""
+        self._path = path
         self.records: list[Record] = []
+        self.latest: Record = {}  # the latest value under each key
         kept_bytes = 0
         for record, end in read(path):
             if record["step"] <= step:
                 self.records.append(record)
+                self.latest |= record
                 kept_bytes = end
-        self._file = path.open("ab", buffering=0)
-        self._file.truncate(kept_bytes)
+        self._file = despite_deletion(self._open)
+        if self._file.tell() >= kept_bytes:
+            self._file.truncate(kept_bytes)
+        else:  # it was deleted just now
+            self._rewrite()
         if not self.records:
             self.add(0, version=FORMAT_VERSION)
+        self.step = step  # of the latest record, or at which the file was opened
 
     def add(self, step: int, **values: object) -> None:
         record = {"step": step, **values}
         self.records.append(record)
-        self._file.write(json.dumps(record).encode() + b"\n")
+        self.latest |= record
+        self.step = step
+        self._file.write(as_lines([record]))
+
+    def mend(self) -> bool:
+        """Writes the file again if it has been deleted. Returns whether it had."""
+        if self._path.exists():
+            return False
+        self._rewrite()
+        return True
+
+    def _rewrite(self) -> None:
+        self._file.close()
+        self._file = despite_deletion(self._open)
+        self._file.truncate(0)
+        self._file.write(as_lines(self.records))
+
+    def _open(self) -> BinaryIO:
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        return self._path.open("ab", buffering=0)
 
     def at(self, step: int, key: str) -> object:
         """The latest value under this key at this step, which has to be the current one. None if there is none."""
@@ -75,9 +105,10 @@ class Metrics:
                 return record[key]
         return None
 
-    def losses(self) -> list[float]:
+    def losses(self, last_step: int) -> list[float]:
         """Of the steps that were not skipped."""
-        return [record["loss"] for record in self.records if record.get("loss") is not None]
+        records = (record for record in self.records if record["step"] <= last_step)
+        return [record["loss"] for record in records if record.get("loss") is not None]
 
     def close(self) -> None:
         self._file.close()

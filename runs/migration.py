@@ -1,75 +1,83 @@
-"""Recognises a stored run, also one that release 0.1.0 started on a dataset that is now read differently."""
+"""Recognises the data of a run that release 0.1.0 started.
+
+That release held pictures out by their names, and its digest of the data followed their order and the exact weights
+of the encoders. It also read some datasets differently.
+"""
 
 from contextlib import suppress
 from functools import cached_property
-from typing import cast
 
-from ..dataset.data import Data
+from ..dataset.data import Data, Example
 from ..dataset.released.changes import describe_changes
-from ..training.families import FIRST_REVISION, LATEST_REVISION
-from ..training.settings import TrainSettings
+from ..storage import digest
+from ..training.validation import choose_groups, hold_out
 from .folder import StoredSettings
-from .identity import REVISION, Identity, Sources, differences, identify
+from .identity import Identity, triggers_of
 
-READING = 2  # stored with a run. One that has it is never compared with the earlier reading.
-_FROM_THE_DATA = ("data", "examples", "negative", "trigger")  # the keys of an identity
-
-
-def revision_of(stored: StoredSettings | None) -> int:
-    """The revision of the families' defaults that a run started with, or that a new one gets."""
-    if stored is None:
-        return LATEST_REVISION
-    return cast("int", stored["identity"].get(REVISION, FIRST_REVISION))
+READING = 3  # stored with a run, whose identity is then today's
 
 
-class Recognition:
-    def __init__(self, data: Data, settings: TrainSettings, sources: Sources) -> None:
-        self.data = data
-        self._settings = settings
-        self._sources = sources
-        self.identity: Identity = identify(data, settings, sources)
+def is_from_0_1_0(stored: StoredSettings) -> bool:
+    return stored.get("reading") != READING
 
-    def differences(self, stored: StoredSettings) -> list[str]:
-        """In words. With none, it is this run."""
-        return [] if self._released_data_of(stored) else differences(stored["identity"], self.identity)
 
-    def epoch_samples(self, stored: StoredSettings | None) -> int:
-        """The samples in an epoch when this run started. So it keeps its length, however its data is now read."""
-        if stored and "epoch_samples" in stored:
-            return stored["epoch_samples"]
-        data = (stored and self._released_data_of(stored)) or self.data
-        return sum(example.repeats for example in data.with_role("train"))
+def held_out_by_name(data: Data, share: float) -> set[str]:
+    if not share:
+        return set()
+    names = sorted({example.name for example in data.with_role("train")}, key=digest)
+    return choose_groups({name: name for name in names}, share)
 
-    def record_revision(self, revision: int) -> None:
-        """Has the run stored with the revision of the families' defaults that it trains with."""
-        self.identity[REVISION] = revision
 
-    def note(self, stored: StoredSettings) -> str:
-        """For a run that continues, what is now read differently. Empty if nothing is."""
-        released = self._released_data_of(stored)
-        if released is None:
+class ReleasedData:
+    """One dataset as that release would have known it. Each part is worked out only when it is needed."""
+
+    def __init__(self, data: Data, validation_share: float) -> None:
+        self._data = data
+        self._share = validation_share
+
+    def match(self, old: Identity, may_read_again: bool) -> Data | None:
+        """The data that a run with this identity had, if it came from the same files. Reading again takes time."""
+        if _describes(old, self._as_read_now):
+            return self._as_read_now
+        if may_read_again and self._as_read_then and _describes(old, self._as_read_then):
+            return self._as_read_then
+        return None
+
+    def note(self, matched: Data) -> str:
+        """What is now read differently. Empty if nothing is."""
+        if matched is self._as_read_now:
             return ""
         return "\n".join(
             [
                 "Graft now reads its dataset differently, and goes on with the new reading.",
-                *describe_changes(released, self.data),
+                *describe_changes(matched, self._as_read_now),
                 "Losses before and after this step may not be comparable. To start again, use another name.",
             ]
         )
 
-    def _released_data_of(self, stored: StoredSettings) -> Data | None:
-        """The data that the stored run had, if only the way of reading sets it apart from this one."""
-        old = stored["identity"]
-        if "reading" in stored or not differences(old, self.identity):
-            return None
-        # Reading the dataset again takes time, so the rest is compared first.
-        same_data = {key: value for key, value in self.identity.items() if key in _FROM_THE_DATA}
-        if differences(old | same_data, self.identity) or self._released is None:
-            return None
-        return None if differences(old, identify(self._released, self._settings, self._sources)) else self._released
+    @cached_property
+    def _as_read_now(self) -> Data:
+        return self._with_held_out(self._data)
 
     @cached_property
-    def _released(self) -> Data | None:
+    def _as_read_then(self) -> Data | None:
         with suppress(ValueError, OSError):  # that release refused this dataset, so it started no run on it
-            return self.data.as_released() if self.data.as_released else None
+            return self._with_held_out(self._data.as_released()) if self._data.as_released else None
         return None
+
+    def _with_held_out(self, data: Data) -> Data:
+        return hold_out(data, held_out_by_name(data, self._share))
+
+
+def _describes(old: Identity, data: Data) -> bool:
+    has_same_trigger = old.get("trigger") in (None, triggers_of(data))
+    return has_same_trigger and old["data"] == digest(repr([_content(example) for example in data.examples]))
+
+
+def _content(example: Example) -> tuple[object, ...]:
+    keys = [[variant.visual.key, *(text.key for text in variant.all_texts)] for variant in example.variants]
+    direction = None
+    if example.direction:
+        towards, away, distance = example.direction
+        direction = towards.key, away.key, distance
+    return example.role, example.repeats, example.caption_dropout, tuple(example.bucket), keys, direction

@@ -1,11 +1,12 @@
 """Resume state: the trainer's own, and the choices of the execution plan. Its keys are part of the stored format."""
 
-from ..host.progress import log
+from pathlib import Path
+
 from ..offload.plan import ExecutionPlan
 from ..storage import unpack
 from ..training.model import TrainableModel
 from ..training.trainer import StateDict, Trainer
-from .folder import FORMAT_VERSION, RunFolder
+from .folder import FORMAT_VERSION
 
 
 def capture_state(trainer: Trainer, stored: ExecutionPlan, stored_step: int) -> StateDict:
@@ -31,18 +32,9 @@ def restore_state(trainer: Trainer, state: StateDict | None) -> ExecutionPlan:
     return ExecutionPlan(compiled=state["compiled"], eight_bit=eight_bit)
 
 
-def latest_state(folder: RunFolder) -> StateDict | None:
-    """The latest that is not damaged. None if there has never been one."""
-    problems = []
-    for path in reversed(folder.states().values()):
-        try:
-            return unpack(path.read_bytes(), FORMAT_VERSION)
-        except ValueError as error:
-            problems.append(f"Graft cannot resume from {path}: {error}.")
-            log(problems[-1])
-    if problems:
-        raise RuntimeError(f"{problems[0]} Train under another name, or delete its folder to start this run again.")
-    return None
+def read_state(path: Path) -> StateDict:
+    """Raises ValueError if it is damaged."""
+    return unpack(path.read_bytes(), FORMAT_VERSION)
 
 
 def _upgraded_from_0_1_0(state: StateDict, model: TrainableModel) -> StateDict:

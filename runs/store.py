@@ -2,17 +2,19 @@
 
 import glob
 import io
-import json
+import itertools
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, suppress
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from ..host import folders
-from ..storage import header, write_whole
-from .folder import FORMAT_VERSION, RunFolder, StoredSettings, numbered
-from .migration import READING, Recognition
+from ..storage import despite_deletion, header, write_whole
+from .claim import Claim
+from .folder import RunFolder, numbered, runs_folder, stored_runs
+from .recognition import Recognition
 
 
 class RunStore:
@@ -20,17 +22,16 @@ class RunStore:
 
     def __init__(self) -> None:
         self._output = folders.output()
-        self._root = self._output / "graft"
+        self._root = runs_folder()
 
     def all(self) -> list[RunFolder]:
-        candidates = map(RunFolder, self._root.glob("*"))
-        return [folder for folder in candidates if folder.holds_a_run()]
+        return list(stored_runs().values())
 
     def named(self, name: str) -> RunFolder:
         """The run of exactly this name. The name is only compared, so it may come from a request."""
-        runs = {folder.name: folder for folder in self.all()}
+        runs = stored_runs()
         if name not in runs:
-            raise ValueError(f"There is no run named {name!r} in {self._root}. It has: {', '.join(sorted(runs))}.")
+            raise ValueError(f"There is no run named {name!r}. The runs are: {', '.join(sorted(runs)) or 'none'}.")
         return runs[name]
 
     def under(self, name: str) -> list[RunFolder]:
@@ -40,108 +41,78 @@ class RunStore:
         for file in self._root.glob(f"{pattern}_*/settings.json"):
             if file.parent.name[len(name) + 1 :].isdigit():
                 files.append(file)
-        files.sort(key=lambda file: -file.stat().st_mtime_ns)
-        runs = [RunFolder(file.parent) for file in files]
-        # face_512 is a run of face only if Graft gave it that number.
-        return [run for run in runs if name.casefold() in (run.name.casefold(), run.settings()["name"].casefold())]
 
-    def started(self, name: str, recognition: Recognition) -> StoredSettings | None:
-        """What this run was started with, or None if it has not been."""
-        for folder in self.under(name):
-            settings = folder.settings()
-            if folder.states() and not recognition.differences(settings):
-                return settings
-        return None
+        opened_at = {}
+        for file in files:
+            run = RunFolder(file.parent)
+            with suppress(FileNotFoundError):
+                # face_512 is a run of face only if Graft gave it that number.
+                if name.casefold() in (run.name.casefold(), run.settings()["name"].casefold()):
+                    opened_at[run] = file.stat().st_mtime_ns
+        return sorted(opened_at, key=lambda run: -opened_at[run])
 
-    @contextmanager
-    def claim(self, name: str, recognition: Recognition, steps: int, ranks: int) -> Iterator[tuple[RunFolder, str]]:
-        """Locks the run's folder for this process. Also gives a note: why it is a new run beside others,
-        or what is now read differently for one that continues.
-        """
-        self._root.mkdir(parents=True, exist_ok=True)
+    def find(self, name: str, recognition: Recognition, steps: int) -> RunFolder | None:
+        """This very run, if it is stored. Release 0.1.0 could store one twice, and then the furthest counts."""
+        runs = [folder for folder in self.under(name) if not recognition.differences(folder.settings())]
+        within_steps = [folder for folder in runs if folder.step_reached() <= steps]
+        return max(within_steps or runs, key=RunFolder.step_reached, default=None)
+
+    def claim(self, name: str, found: RunFolder | None) -> Claim:
+        """Locks the run that was found, or else a new folder under this name."""
         with self._naming_lock():
-            folder, reason = self._choose(name, recognition, steps)
-            for subfolder in ("checkpoints", "resume"):
-                (folder.path / subfolder).mkdir(parents=True, exist_ok=True)
-            lock = _run_lock(folder.path)
-            try:
-                lock.acquire()
-            except Timeout:
-                raise RuntimeError(
-                    f"Another ComfyUI is training {folder.name} now. Wait for it, or train under another name."
-                ) from None
-        try:
-            earlier = folder.settings() if folder.holds_a_run() else None
-            settings = StoredSettings(
-                version=FORMAT_VERSION,
-                name=earlier["name"] if earlier else name,
-                steps=steps,
-                ranks=ranks,
-                identity=recognition.identity,
-                epoch_samples=recognition.epoch_samples(earlier),
-                reading=READING,
-            )
-            write_whole(folder.settings_file, json.dumps(settings, indent=2).encode())
-            yield folder, reason
-        finally:
-            lock.release()
+            return Claim(found or RunFolder(self._root / next(filter(self._is_free, numbered(name)))))
 
     def publish(self, kind: str, name: str, content: bytes) -> Path:
-        """Puts a file where ComfyUI lists its kind, such as `loras`, unless this very file is there already."""
-        (self._output / kind).mkdir(exist_ok=True)
+        """Puts a file where ComfyUI lists its kind, such as `loras`, unless this very file is there already.
+
+        A name that is taken gets a number.
+        """
+        return self._publish(kind, numbered(name), content)
+
+    def publish_adapter(self, run: str, step: int, content: bytes, is_final: bool) -> Path:
+        """A run's first finished adapter has the run's name alone. Any other also has its step."""
+        own_name = self._published_file("loras", run)
+        has_it = despite_deletion(lambda: own_name.exists() and _has_content(own_name, content))
+        with_step = numbered(f"{run}_step{step:06}")
+        return self._publish("loras", itertools.chain([run], with_step) if is_final or has_it else with_step, content)
+
+    def _publish(self, kind: str, names: Iterator[str], content: bytes) -> Path:
+        def may_take(path: Path) -> bool:
+            # A file of this name in the models folder would be loaded in its place.
+            namesakes = [file for file in (path, *folders.listed(kind, path.name)) if file.exists()]
+            return all(_has_content(file, content) for file in namesakes)
+
         with self._naming_lock():
-            for candidate in numbered(name):
-                path = self._published_file(kind, candidate)
-                # A file of this name in the models folder would be loaded in its place.
-                namesakes = [file for file in (path, *folders.listed(kind, path.name)) if file.exists()]
-                if all(_has_content(file, content) for file in namesakes):
-                    break
+            paths = (self._published_file(kind, name) for name in names)
+            path = next(path for path in paths if despite_deletion(partial(may_take, path)))
             if not path.exists():
                 write_whole(path, content)
         return path
 
-    def _naming_lock(self) -> FileLock:
-        return FileLock(self._root / ".lock")
+    def _naming_lock(self) -> AbstractContextManager[object]:
+        def acquire() -> AbstractContextManager[object]:
+            self._root.mkdir(parents=True, exist_ok=True)
+            return FileLock(self._root / ".lock").acquire()
+
+        return despite_deletion(acquire)
 
     def _published_file(self, kind: str, name: str) -> Path:
         return self._output / kind / f"{name}.safetensors"
 
-    def _choose(self, name: str, recognition: Recognition, steps: int) -> tuple[RunFolder, str]:
-        reason = ""
-        for folder in self.under(name):
-            obstacles = _reasons_not_to_continue(folder, recognition, steps)
-            if not obstacles:
-                return folder, recognition.note(folder.settings())
-            reason = reason or f"This is a new run, because it differs from {folder.name}: {'; '.join(obstacles)}."
-        return RunFolder(self._root / next(filter(self._is_free, numbered(name)))), reason
-
     def _is_free(self, name: str) -> bool:
         has_adapter = folders.listed("loras", f"{name}.safetensors") or self._published_file("loras", name).exists()
-        return not has_adapter and not _is_in_use(self._root / name)
+        return not has_adapter and not despite_deletion(lambda: _is_in_use(RunFolder(self._root / name)))
 
 
-def _run_lock(path: Path) -> FileLock:
-    return FileLock(path / ".lock", timeout=0)
-
-
-def _reasons_not_to_continue(folder: RunFolder, recognition: Recognition, steps: int) -> list[str]:
-    reasons = recognition.differences(folder.settings())
-    steps_done = max(folder.states(), default=0)
-    if steps_done > steps:
-        reasons.append(f"it is past `steps`, at {steps_done}")
-    if folder.checkpoints() and not folder.states():
-        reasons.append("its resume folder was emptied")
-    return reasons
-
-
-def _is_in_use(path: Path) -> bool:
+def _is_in_use(folder: RunFolder) -> bool:
     """A folder that a kill left with no file in it is free, unless its owner lives."""
+    path = folder.path
     if not path.exists():
         return False
     if path.is_file() or any(file.is_file() and not file.name.startswith(".") for file in path.rglob("*")):
         return True
     try:
-        with _run_lock(path):
+        with folder.lock():
             return False
     except Timeout:
         return True

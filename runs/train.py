@@ -13,6 +13,7 @@ from ..host.protocols import ModelPatcher
 from ..offload.plan import ExecutionPlan
 from ..sampling.inputs import PreviewInputs
 from ..sampling.previews import Previews
+from ..storage import write_whole
 from ..training.context import TrainingContext
 from ..training.distributed import DistributedState
 from ..training.lookahead import Lookahead
@@ -23,8 +24,10 @@ from ..training.trainer import Trainer
 from ..training.tuning.arithmetic import ArithmeticTuner
 from ..training.tuning.compiling import CompileTuner
 from .callbacks import RUN_CALLBACKS
-from .job import Job, check_inputs, prepare_job
-from .run import open_run
+from .callbacks.publishing import Publishing
+from .job import Job, Workflow, check_inputs, prepare_job
+from .live import LiveRun
+from .opening import open_run
 from .state import restore_state
 
 
@@ -50,12 +53,13 @@ def train(
     text: TextTraining | None = None,
     distributed: DistributedState | None = None,
     callbacks: Sequence[Callback] = (),
+    workflow: Workflow | None = None,
 ) -> Result:
     """Trains a new run or continues one, and saves the adapter. `callbacks` watch it, after the run's own."""
     data = data.for_model(model)
     check_inputs(data, settings, text)
     prepared = previews.following(data).for_model(model, trains_text=text is not None) if previews else None
-    return train_checked(model, data, settings, prepared, text, distributed, callbacks)
+    return train_checked(model, data, settings, prepared, text, distributed, callbacks, workflow)
 
 
 def train_checked(
@@ -66,11 +70,12 @@ def train_checked(
     text: TextTraining | None,
     distributed: DistributedState | None,
     callbacks: Sequence[Callback],
+    workflow: Workflow | None,
 ) -> Result:
     """As `train`, with inputs that have been checked, and encoded for this model."""
     distributed = distributed or DistributedState()
     with TrainingContext(model, settings, text.clip if text else None) as context:
-        job = prepare_job(context, data, settings, previews, text, distributed)
+        job = prepare_job(context, data, settings, previews, text, distributed, workflow)
         if distributed.rank == 0:
             return _train_on_rank_0(job, callbacks)
         return _train_on_another_rank(job, callbacks)
@@ -78,14 +83,22 @@ def train_checked(
 
 def _train_on_rank_0(job: Job, callbacks: Sequence[Callback]) -> Result:
     with open_run(job) as run:
-        run_callbacks = [callback(run) for callback in RUN_CALLBACKS]
-        _tune_and_fit(job, run.stored_plan, run.notify, [*run_callbacks, *callbacks], run.control)
+        if run.is_past_steps:  # nothing in its folder changes
+            run.notify(run.opening_note)
+            Publishing(run).on_end(job.trainer)
+        else:
+            watchers = [_Activity(run.live, "Training"), *(callback(run) for callback in RUN_CALLBACKS), *callbacks]
+            tuning = [_Activity(run.live, "Tuning for speed")]
+            _tune_and_fit(job, run.stored_plan, run.notify, watchers, run.control, tuning)
+
     assert run.published is not None
+    for path, content in run.published.contents.items():
+        if not path.exists():  # it was deleted during the last preview
+            write_whole(path, content)
     final = run.published.final
-    losses = run.metrics.losses()
-    return Result(
-        run.published.paths, final.adapter.tensors, final.embedding, losses, job.trainer.steps_done, run.folder.name
-    )
+    steps = job.trainer.steps_done
+    files = list(run.published.contents)
+    return Result(files, final.adapter.tensors, final.embedding, run.metrics.losses(steps), steps, run.folder.name)
 
 
 def _train_on_another_rank(job: Job, callbacks: Sequence[Callback]) -> Result:
@@ -102,14 +115,19 @@ def _train_on_another_rank(job: Job, callbacks: Sequence[Callback]) -> Result:
 
 
 def _tune_and_fit(
-    job: Job, stored_plan: ExecutionPlan, notify: Callable[[str], None], callbacks: Sequence[Callback], control: Control
+    job: Job,
+    stored_plan: ExecutionPlan,
+    notify: Callable[[str], None],
+    callbacks: Sequence[Callback],
+    control: Control,
+    before_tuners: Sequence[Callback] = (),
 ) -> None:
     if not control.should_stop:
         tuners = (
             ArithmeticTuner(job.probe, stored_plan.eight_bit, notify),
             CompileTuner(job.trainer, job.probe, stored_plan.compiled, _sizes_vary(job.data), notify),
         )
-        callbacks = [*tuners, *callbacks, Lookahead(job.batches)]
+        callbacks = [*before_tuners, *tuners, *callbacks, Lookahead(job.batches)]
     # The progress bar comes last, because it is what raises on Cancel.
     fit(job.trainer, job.batches, [*callbacks, _ProgressBar()], control)
 
@@ -117,6 +135,20 @@ def _tune_and_fit(
 def _sizes_vary(data: Data) -> bool:
     sizes = {(example.bucket, text.entry.size) for example in data.examples for text in example.variants[0].all_texts}
     return len(sizes) > 1
+
+
+class _Activity(Callback):
+    """Names, for the panel, what the callbacks after this one do."""
+
+    def __init__(self, live: LiveRun, activity: str) -> None:
+        self._live = live
+        self._activity = activity
+
+    def on_start(self, trainer: Trainer) -> None:
+        self._live.activity = self._activity
+
+    def on_step(self, trainer: Trainer, step: Step) -> None:
+        self._live.activity = self._activity
 
 
 class _ProgressBar(Callback):

@@ -13,6 +13,8 @@ from ..host.conditioning.geometry import empty_latent
 from ..host.identity import clip_identity, fingerprint
 from ..host.protocols import CLIP, VAE, Conditioning, ModelPatcher
 from ..host.sampling import SamplingRequest, encode_prompt, sample_model
+from ..host.signatures import clip_signature, model_signature
+from ..storage import digest
 from .settings import SamplerSettings
 
 
@@ -60,7 +62,9 @@ def class_images(
     negative = texts[settings.negative]
     empty = {"samples": empty_latent(model, prompts.vae, settings.width, settings.height, settings.frames)}
     sampler_settings = settings.model_dump(exclude={"prompts", "negative", "seed"})
+    bucket = tuple(empty["samples"].shape)
     model_identity = fingerprint(model)
+    tokens = {prompt: digest(prompt, prompts.clip.tokenize(prompt)) for prompt in texts}
 
     examples = []
     with closing(Cache(folders.cache(), f"class images {model_identity}")) as cache:
@@ -83,6 +87,8 @@ def class_images(
                     raise ValueError(f"The model gave NaN or infinite values for {prompt!r}.")
                 cache.store(key, {"latent": latent})
             variant = Variant(cache[key], (texts[prompt],), unconditional=texts[""])
-            examples.append(Example(f"Class image {number + 1}", (variant,), tuple(empty["samples"].shape), role))
+            source = key_of(tokens[prompt], tokens[settings.negative], sampler_settings, request.seed)
+            examples.append(Example(f"Class image {number + 1}", (variant,), bucket, role, source=source))
             progress(number + 1, count)
-    return Data(tuple(examples), keep_alive=(cache,))
+    signatures = ("model", model_signature(model)), ("clip", clip_signature(prompts.clip))
+    return Data(tuple(examples), keep_alive=(cache,), signatures=signatures)

@@ -84,7 +84,6 @@ def render(
         latents = _sample(model, memory, previews, other_adapter)
     files = memory.between_steps(decode, previews, latents)
 
-    folder.mkdir(exist_ok=True)
     written = []
     for number, (caption, file) in enumerate(files):
         path = folder / f"{step:06}_{number}_{previews.key}{file.suffix}"

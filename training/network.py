@@ -44,6 +44,7 @@ class Network[View: DiffusionModel | TextModel]:
         self._int8_kernels = KitchenInt8()
 
         keys = KeyMap(view)
+        self.keys = keys
         self.continued = continued.take(keys) if continued else LoraContents()
         if self.continued.untrainable:  # changes to biases and norms, which are not trained
             patcher = keys.patched(patcher, self.continued.untrainable)

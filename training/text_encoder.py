@@ -1,6 +1,6 @@
 """Trains adapters on the text encoders and a token for the trigger word, and unloads the encoders when that is done."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -54,9 +54,18 @@ class Token:
         """An encoder that does not train keeps the words that the token started from."""
         vectors = dict(self._initial)
         for name, change in self.changes.items():
-            root_mean_square = self._initial[name].square().mean().sqrt()
-            vectors[name] = self._initial[name] + change * root_mean_square
+            vectors[name] = self._initial[name] + change * _root_mean_square(self._initial[name])
         return vectors
+
+    @torch.no_grad()
+    def take_over(self, vectors: Mapping[str, Tensor]) -> bool:
+        """Goes on from another token's vectors. Returns False, and changes nothing, if they have another shape."""
+        if any(name not in vectors or vectors[name].shape != change.shape for name, change in self.changes.items()):
+            return False
+        for name, change in self.changes.items():
+            initial = self._initial[name]
+            change.copy_((vectors[name].to(initial) - initial) / _root_mean_square(initial))
+        return True
 
     def release(self) -> None:
         free_parameters(self.changes.values())
@@ -214,6 +223,10 @@ class TextEncoder:
             self.token.release()
         with suppress(OSError):  # the cache's index only saves work
             self._cache.close()
+
+
+def _root_mean_square(vectors: Tensor) -> Tensor:
+    return vectors.square().mean().sqrt()
 
 
 def _encoder_of(path: str) -> str:

@@ -210,3 +210,9 @@ class Trainer:
             self._context.disable_cudnn_attention()
         self.steps_done = state["step"]
         self.monitor.last_update = state["updated"]
+
+    def start_at(self, step: int) -> None:
+        """Takes the parameters as they are now for those of this step, with new optimisers."""
+        self.optimizers = OptimizerSet(self.model.parameter_groups(), self.settings.optimizer)
+        self.steps_done = step
+        self.monitor.last_update = step

@@ -2,16 +2,14 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import torch
 
 from ..dataset.data import Data, Example
 from ..dataset.pairs import opposites
-from ..storage import digest
 from .batches import with_slider_target, with_unconditional
 from .model import TrainableModel
 
@@ -20,9 +18,30 @@ _MOST_SIGMAS = 4
 _MOST_PASSES = 64
 
 
-def hold_out(data: Data, share: float, twins_together: bool = True) -> Data:
-    """Turns a share of the training pictures into validation, each with all its sizes, clips and near-duplicates."""
-    return data.changed(partial(_with_held_out, share=share, twins_together=twins_together)) if share else data
+def picture_of(example: Example) -> str:
+    """A digest of what it shows, whatever its file's name, its size or its caption."""
+    return example.cut.media.digest if example.cut else example.source or example.variants[0].visual.key
+
+
+def choose_held_out(data: Data, share: float) -> set[str]:
+    """The names of a share of the training pictures, each with its near-duplicates. Their content alone decides."""
+    if not share:
+        return set()
+    shuffled = sorted(data.with_role("train"), key=picture_of)
+    return choose_groups({example.name: example.twin_of or example.name for example in shuffled}, share)
+
+
+def hold_out(data: Data, names: Set[str]) -> Data:
+    """Turns these training pictures into validation, each with all its sizes and clips."""
+    if not names:
+        return data
+    # In a slider, the opposite of a held-out picture has no partner left to train with.
+    partners = opposites(data)
+    held_out = {id(example) for example in data.with_role("train") if example.name in names}
+    dropped = {id(partners[key]) for key in held_out if partners}
+    kept = (example for example in data.examples if id(example) not in dropped)
+    examples = (replace(example, role="validation") if id(example) in held_out else example for example in kept)
+    return replace(data, examples=tuple(examples))
 
 
 def has_split_twins(data: Data) -> bool:
@@ -31,32 +50,15 @@ def has_split_twins(data: Data) -> bool:
     return any(example.twin_of in trained for example in data.with_role("validation"))
 
 
-def _with_held_out(data: Data, share: float, twins_together: bool) -> list[Example]:
-    training = data.with_role("train")
-    group_of = {example.name: example.name for example in training}
-    if twins_together:
-        group_of |= {example.name: example.twin_of for example in training if example.twin_of}
-    held_out = _choose(group_of, share)
-
-    # In a slider, the opposite of a held-out picture has no partner left to train with.
-    partners = opposites(data)
-    dropped = {id(partners[id(example)]) for example in training if partners and example.name in held_out}
-    return [
-        replace(example, role="validation") if example.role == "train" and example.name in held_out else example
-        for example in data.examples
-        if id(example) not in dropped
-    ]
-
-
-def _choose(group_of: Mapping[str, str], share: float) -> set[str]:
-    """The names to hold out: whole groups of near-duplicates, as near to the share as they allow."""
+def choose_groups(group_of: Mapping[str, str], share: float) -> set[str]:
+    """The names to hold out: the first whole groups, as near to the share as they allow."""
     if len(group_of) < 2:
         raise ValueError("`validation_share` needs at least two training pictures. Set it to 0.")
     count = min(max(1, round(share * len(group_of))), len(group_of) - 1)
 
     groups = defaultdict(list)
-    for name in sorted(group_of, key=digest):  # shuffled, but the same way every time
-        groups[group_of[name]].append(name)
+    for name, group in group_of.items():
+        groups[group].append(name)
     if len(groups) < 2:
         return set()  # any picture that was held out would still be trained on, through its twins
 

@@ -1,5 +1,6 @@
 """Encodes pictures, video, sound and captions with the user's VAE and CLIP, as the model's own workflow would."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -10,15 +11,15 @@ from torch import Tensor
 from ...dataset.data import Visual
 from ...dataset.given import EditChoices, Given, Sound
 from ...dataset.media.cuts import Geometry
-from ...storage import digest
 from ..conditioning import Conditioner
 from ..conditioning.geometry import geometry
 from ..conditioning.parts import Parts
 from ..conditioning.sound import encode_sound
 from ..conditioning.table import likely_workflow, reads_clip_vision, released_workflow, workflow_of
-from ..identity import clip_identity, encoder_identity
+from ..identity import clip_identity, encoder_identity, vae_identity
 from ..interfaces import require
 from ..protocols import CLIP, VAE, ClipVision, DiffusionModel, TextEmbedding
+from ..signatures import clip_signature, encoder_signature, vae_signature
 from .identities import Identities, ReleasedIdentities
 from .prompts import Prompts
 from .visuals import with_audio, with_noise_mask
@@ -29,8 +30,14 @@ def require_clip(clip: CLIP | None) -> None:
         raise ValueError("The `clip` input is empty: this checkpoint holds no text encoder. Use Load CLIP.")
 
 
-def _vae_identity(vae: VAE) -> str:
-    return digest(encoder_identity(vae.patcher), vae.vae_dtype, vae.vae_output_dtype())
+def _signatures(parts: Parts) -> Iterator[tuple[str, str]]:
+    assert parts.clip
+    yield "vae", vae_signature(parts.vae)
+    yield "clip", clip_signature(parts.clip)
+    if parts.audio_vae:
+        yield "audio_vae", vae_signature(parts.audio_vae)
+    if parts.clip_vision:
+        yield "clip_vision", encoder_signature(parts.clip_vision.patcher)
 
 
 @dataclass(frozen=True)
@@ -59,15 +66,17 @@ class Encoders:
         geometry(vae, audio_vae)  # which refuses the wrong VAEs
         choices = choices or EditChoices()
         tokenizer = type(clip.tokenizer).__name__
+        parts = Parts(clip, vae, audio_vae, clip_vision)
         identities = Identities(
-            vae=_vae_identity(vae),
+            vae=vae_identity(vae),
             clip=clip_identity(clip),
-            audio_vae=_vae_identity(audio_vae) if audio_vae else None,
+            audio_vae=vae_identity(audio_vae) if audio_vae else None,
             clip_vision=encoder_identity(clip_vision.patcher) if clip_vision else None,
             workflow=likely_workflow(tokenizer, choices),
             prompts=Prompts(clip),
+            signatures=tuple(_signatures(parts)),
         )
-        return cls(Parts(clip, vae, audio_vae, clip_vision), choices, identities, tokenizer)
+        return cls(parts, choices, identities, tokenizer)
 
     def without_clip(self) -> Self:
         """So that ComfyUI can free the text encoder, which has nothing left to do."""

@@ -4,9 +4,11 @@ The `repr` of what these methods return goes into the keys. Any change to those 
 users encode their datasets again.
 """
 
-from collections.abc import Set
-from dataclasses import dataclass
+from collections.abc import Collection, Set
+from dataclasses import dataclass, replace
+from typing import Self
 
+from ...dataset.data import Signatures
 from ...dataset.given import Input
 from ...dataset.inputs import offered_by
 from ...dataset.media.cuts import Cut
@@ -23,6 +25,14 @@ class Identities:
     clip_vision: str | None
     workflow: Workflow
     prompts: Prompts
+    signatures: Signatures = ()  # under the names of the fields above
+
+    def without_weights(self) -> Self:
+        return replace(self, vae="vae", clip="clip", audio_vae="audio_vae", clip_vision="clip_vision")
+
+    def signatures_for(self, kinds: Collection[Set[Input]]) -> Signatures:
+        used = {self.clip, *(value for inputs in kinds for value in self.visual(inputs) if isinstance(value, str))}
+        return tuple((name, signature) for name, signature in self.signatures if getattr(self, name) in used)
 
     def inputs(self, cut: Cut) -> frozenset[Input]:
         return self.workflow.select(offered_by(cut), is_clip=cut.frames > 1)

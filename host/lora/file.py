@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Protocol
 
 import comfy.lora
@@ -59,9 +60,11 @@ class LoraContents:
 class LoraFile:
     """A file from ComfyUI's `loras` folders. Each network takes its tensors out, and none may be left over."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, path: Path | None = None) -> None:
+        """Give `path` for a file that is elsewhere."""
         self.name = name
-        self.remaining = _read(name)  # the tensors that no network has taken yet
+        path = path or Path(folder_paths.get_full_path_or_raise("loras", name))
+        self.remaining = _read(name, path)  # the tensors that no network has taken yet
         self.digest = digest(self.remaining)
 
     def take(self, keys: KeyMap) -> LoraContents:
@@ -120,12 +123,13 @@ class LoraFile:
         into.entries[part] = key, tensors
 
 
-def _read(name: str) -> dict[str, Tensor]:
-    path = folder_paths.get_full_path_or_raise("loras", name)
+def _read(name: str, path: Path) -> dict[str, Tensor]:
     try:
         # Copied, since Windows lets nobody replace or delete a file for as long as it is mapped.
-        tensors = {key: tensor.clone() for key, tensor in comfy.utils.load_torch_file(path, True).items()}
+        tensors = {key: tensor.clone() for key, tensor in comfy.utils.load_torch_file(str(path), True).items()}
         tensors = comfy.lora_convert.convert_lora(tensors)
+    except FileNotFoundError:
+        raise
     except Exception as error:  # each file format has errors of its own
         raise ValueError(f"{name} cannot be read as an adapter: {error}") from error
     for key, tensor in tensors.items():

@@ -2,21 +2,17 @@
 
 import logging
 from contextlib import suppress
+from time import perf_counter
 
 from ...training.divergence import Diverged
 from ...training.loop import Step
 from ...training.trainer import Trainer
 from ..checkpoints import Checkpoint
-from ..run import Run, within_output
 from ..state import capture_state
 from .base import RunCallback
 
 
 class Checkpointing(RunCallback):
-    def __init__(self, run: Run) -> None:
-        super().__init__(run)
-        self._saved_step = self._latest_complete_step()
-
     def on_start(self, trainer: Trainer) -> None:
         self._save(trainer)  # in case a kill came between a state and its adapter
 
@@ -27,7 +23,8 @@ class Checkpointing(RunCallback):
 
     def on_end(self, trainer: Trainer) -> None:
         self._save(trainer)
-        self.run.checkpoints.wait()
+        with self.run.live.doing("Saving a checkpoint"):
+            self.run.checkpoints.wait()
         self.run.checkpoints.free_reserve()
 
     def on_error(self, trainer: Trainer, error: BaseException) -> None:
@@ -35,7 +32,6 @@ class Checkpointing(RunCallback):
         writer.free_reserve()
         with suppress(OSError):  # `error` is the one to report
             writer.wait()
-        self._saved_step = self._latest_complete_step()
         try:
             if isinstance(error, Diverged):
                 writer.discard_from(error.step)
@@ -45,21 +41,25 @@ class Checkpointing(RunCallback):
         except Exception:
             logging.exception("Graft: the last checkpoint could not be written")
 
-        checkpoints = self.run.folder.checkpoints()
-        if checkpoints:
-            latest = within_output(checkpoints[max(checkpoints)])
-            with suppress(OSError):
-                self.run.notify(f"Stopped. The latest checkpoint is {latest}. Run again to continue.")
-
-    def _latest_complete_step(self) -> int:
-        folder = self.run.folder
-        return max(folder.states().keys() & folder.checkpoints().keys(), default=0)
+    def _is_saved(self, step: int) -> bool:
+        """The state that the run was opened with may have been freed, and is not brought back."""
+        run = self.run
+        if step == run.checkpoints.latest_step:
+            return not run.checkpoints.has_lost_the_latest()
+        return step == run.stored_step and step in run.folder.checkpoints()
 
     def _save(self, trainer: Trainer) -> None:
         run = self.run
-        step = trainer.steps_done
-        if step == self._saved_step or not trainer.safe_to_save:
+        if self._is_saved(trainer.steps_done) or not trainer.safe_to_save:
             return
+        began = perf_counter()
+        with run.live.doing("Saving a checkpoint"):
+            self._hand_over(trainer)
+        run.checkpoints.seconds = perf_counter() - began
+
+    def _hand_over(self, trainer: Trainer) -> None:
+        run = self.run
+        step = trainer.steps_done
         with trainer.optimizers.averaged():
             embedding = run.job.exporter.embedding()
             adapter = run.job.exporter.checkpoint(run.metadata())
@@ -70,5 +70,4 @@ class Checkpointing(RunCallback):
         records = run.metrics.records.copy()
         state = capture_state(trainer, run.stored_plan, run.stored_step)
         checkpoint = Checkpoint(step, state, files, records)
-        run.checkpoints.save(checkpoint, afterwards=lambda: run.report.write(records))
-        self._saved_step = step
+        run.checkpoints.save(checkpoint, afterwards=lambda: run.write_report(records))

@@ -3,8 +3,12 @@
 from ...host.progress import log
 from ...offload.plan import ExecutionPlan
 from ...training.loop import Step
+from ...training.settings import TextSettings, TrainSettings
 from ...training.trainer import Trainer
+from ...training.unused import unused_settings
 from ...training.validation import has_split_twins
+from ..identity import flat_settings, unused_with_data
+from ..job import Job
 from ..run import Run
 from .base import RunCallback
 
@@ -19,6 +23,9 @@ class Messages(RunCallback):
         self._describe_plan(trainer)
         if self.run.opening_note:
             self.run.notify(self.run.opening_note)
+        unused = _chosen_but_unused(self.run.job)
+        if unused:
+            self.run.notify(" ".join(unused))
         if trainer.settings.validation_share and not self.run.job.data.with_role("validation"):
             self.run.notify("`validation_share` holds nothing out, since all the pictures are near-duplicates.")
         if has_split_twins(self.run.job.data):
@@ -50,6 +57,16 @@ class Messages(RunCallback):
         summary = f"{model.describe()}, {trainer.settings.optimizer.optimizer} at {rate_text}."
         if model.context.sampling_patches:
             summary += f" Left out, as for sampling only: {', '.join(model.context.sampling_patches)}."
-        summary = " ".join([summary, *self.run.job.data.notes])  # here they stay in view, where a note is replaced
+        summary = " ".join([summary, *self.run.job.data.notes])
         log(summary)
         self.run.metrics.add(trainer.steps_done, steps=trainer.settings.steps, summary=summary)
+
+
+def _chosen_but_unused(job: Job) -> list[str]:
+    """A sentence for each setting that the user has changed, and that changes nothing."""
+    text = job.sources.text_settings
+    chosen = flat_settings(job.trainer.settings, text)
+    defaults = flat_settings(TrainSettings(), TextSettings())
+    reasons = unused_settings(chosen) | unused_with_data(job.data)
+    changed = [key for key in reasons if chosen[key] != defaults[key]]
+    return [f"`{key.rpartition('.')[2]}` is not used, since {reasons[key]}." for key in changed]

@@ -2,11 +2,12 @@
 
 import logging
 from functools import cached_property
+from time import perf_counter
 
 from torch import Tensor
 
 from ...adapters.export import AdapterFile
-from ...host.identity import fingerprint
+from ...host.signatures import are_same, model_signature
 from ...sampling.previews import render
 from ...training.loop import Step
 from ...training.trainer import Trainer
@@ -34,15 +35,18 @@ class Previewing(RunCallback):
         step = trainer.steps_done
         if previews is None or run.metrics.at(step, "preview_key") == previews.key:
             return
+        began = perf_counter()
         try:
-            with trainer.optimizers.averaged():
+            with run.live.doing("Drawing previews"), trainer.optimizers.averaged():
                 files = render(trainer.model, trainer.memory, previews, run.folder.previews, step, self._other_adapter)
         except Exception as error:  # no picture is worth a run
             logging.exception("Graft: a preview failed")
             run.notify(f"The preview at step {step:,} failed, and training goes on: {error}")
         else:
             shown = [{"file": path.name, "prompt": caption} for caption, path in files]
-            run.metrics.add(step, previews=shown, preview_key=previews.key)
+            run.metrics.add(
+                step, previews=shown, preview_key=previews.key, preview_seconds=round(perf_counter() - began, 3)
+            )
 
     @cached_property
     def _other_adapter(self) -> dict[str, Tensor]:
@@ -50,11 +54,11 @@ class Previewing(RunCallback):
         previews = self.run.job.previews
         if previews is None or previews.other is None:
             return {}
-        model = fingerprint(previews.other.model)
+        model = model_signature(previews.other.model)
         for partner in partners(self.run.folder):
             checkpoints = partner.checkpoints()
             # A run that is past `steps` will not be continued.
             is_usable = checkpoints and max(checkpoints) <= self.run.job.trainer.settings.steps
-            if is_usable and partner.settings()["identity"]["model"] == model:
+            if is_usable and are_same(str(partner.settings()["identity"]["model"]), model):
                 return AdapterFile.read(checkpoints[max(checkpoints)]).tensors
         return {}

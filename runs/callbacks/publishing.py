@@ -4,7 +4,7 @@ import re
 
 from ...storage import write_whole
 from ...training.trainer import Trainer
-from ..metrics import best_checkpoint
+from ..metrics import beats_model_alone, best_checkpoint
 from ..run import Published, within_output
 from ..store import RunStore
 from .base import RunCallback
@@ -13,14 +13,23 @@ from .base import RunCallback
 class Publishing(RunCallback):
     def on_end(self, trainer: Trainer) -> None:
         run = self.run
-        if run.metrics.at(trainer.steps_done, "finished") != trainer.settings.steps:
-            run.metrics.add(trainer.steps_done, finished=trainer.settings.steps)
+        step = trainer.steps_done
+        if not run.is_past_steps and run.metrics.at(step, "finished") != trainer.settings.steps:
+            run.metrics.add(step, finished=trainer.settings.steps)
+        with run.live.doing("Saving the adapter"):
+            self._publish(trainer)
+
+    def _publish(self, trainer: Trainer) -> None:
+        run = self.run
         with trainer.optimizers.averaged():
             final = run.job.exporter.final(run.metadata())
 
         store = RunStore()
-        path = store.publish("loras", run.folder.name, final.adapter.content())
-        paths = [path]
+        content = final.adapter.content()
+        path = store.publish_adapter(run.folder.name, trainer.steps_done, content, is_final=not run.is_past_steps)
+        contents = {path: content}
+        if run.metrics.latest.get("published") != within_output(path):
+            run.metrics.add(run.metrics.step, published=within_output(path))
         sentences = [f"Saved {within_output(path)}."]
 
         if final.reduction_error is not None:
@@ -28,16 +37,19 @@ class Publishing(RunCallback):
             sentences.append(f"Reduced to rank {rank}, its change to the weights is {final.reduction_error:.1%} off.")
         if final.embedding:
             name = re.sub(r"[\s()\[\],]", "_", path.stem)  # in a prompt, any of these would end the name
-            embedding_path = store.publish("embeddings", name, final.embedding.content())
-            paths.append(embedding_path)
+            embedding = final.embedding.content()
+            embedding_path = store.publish("embeddings", name, embedding)
+            contents[embedding_path] = embedding
             sentences.append(f"In prompts, write embedding:{embedding_path.stem} for the trigger word.")
         if final.for_diffusers:
             copy_path = run.folder.path / f"{path.stem}_diffusers.safetensors"
             write_whole(copy_path, final.for_diffusers.content())
             sentences.append(f"The copy for diffusers is {within_output(copy_path)}.")
         best = best_checkpoint(run.folder, run.metrics.records)
-        if best is not None:
+        if beats_model_alone(run.metrics.records, best) is False:
+            sentences.append("No checkpoint has a lower validation loss than the model alone.")
+        elif best is not None:
             sentences.append(f"The checkpoint with the lowest validation loss is step {best:,}.")
 
-        run.published = Published(final, paths)
+        run.published = Published(final, contents)
         run.notify(" ".join(sentences))

@@ -119,6 +119,17 @@ def test_two_ranks_at_batch_1_give_the_weights_of_one_at_batch_2_even_if_that_is
     assert "Steps: 40 of 40" in describe(shell.base / "output/graft/two")
 
 
+@pytest.mark.slow
+def test_two_ranks_branch_exactly_and_give_an_earlier_checkpoint(shell):
+    def two_ranks(*changes):
+        return shell.finish(shell.start("batch_size=1", "validation_share=0.3", *changes, launcher=TORCHRUN))
+
+    two_ranks()
+    two_ranks("name=branch", "branch_from=run:5")
+    assert shell.weights("branch").equal(shell.weights("run"))
+    assert "run_step000005.safetensors" in two_ranks("steps=6")
+
+
 @posix
 @pytest.mark.slow
 def test_a_run_outlives_a_killed_rank_a_stop_and_any_number_of_ranks(shell):

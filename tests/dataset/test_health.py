@@ -17,7 +17,7 @@ from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 from graft.dataset.health import twins
 from graft.host.encoding.prompts import Prompts
 from graft.nodes.datasets import EncodeDataset
-from graft.training.validation import hold_out
+from graft.training.validation import choose_held_out, hold_out
 
 NAMES = ["astronaut", "coffee", "chelsea", "rocket", "camera", "immunohistochemistry", "coins", "logo"]
 
@@ -113,7 +113,8 @@ def test_twins_are_found_among_thousands_without_comparing_all_pairs():
 def test_twins_are_never_split_across_validation(folder, share):
     for name, edit in zip(NAMES, EDITS.values(), strict=True):
         write(folder, {f"{name}.png": photograph(name), f"more/{name}.png": edit(photograph(name))})
-    data = hold_out(encode(load(resolution=32)), share)
+    data = encode(load(resolution=32))
+    data = hold_out(data, choose_held_out(data, share))
     held_out, trained = ({e.name.rpartition("/")[2] for e in data.with_role(role)} for role in ("validation", "train"))
     assert held_out
     assert trained

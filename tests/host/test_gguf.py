@@ -77,7 +77,7 @@ def test_a_run_under_a_lora_that_was_sampled_with_loads_back_as_it_was_trained(f
     model = kit.apply_adapter(source, kit.adapter_file(twin, "LoRA"))
     name, before = fingerprint(model), kit.stock_denoised(model, sample, noisy, 0.6)  # leaves patches on the tensors
     with kit.trainable(model) as trainable:
-        assert sources_of(trainable.context, None).model == name
+        assert sources_of(trainable.context, None).model.startswith(name)
         assert kit.distance(kit.graft_denoised(trainable, sample, noisy, 0.6), before) < 1e-4
     tensors = kit.train(model, data, learning_rate=1e-2).tensors
     adapted = kit.apply_adapter(model, tensors)

@@ -16,6 +16,7 @@ import pytest
 from bootstrap import COMFYUI
 from environment import install_pack, with_import_path
 from harness import Server, node
+from kit import same_tensors
 from safetensors.torch import load
 
 # How far a tensor may end from the release's, as a share of how far the remaining steps move it.
@@ -160,12 +161,34 @@ def test_a_finished_run_trains_nothing(run, base):
 
 # A DoRA's file and a token's are computed from the stored values, so their last bits depend on the processor.
 @each_run("lora", "boft")
-def test_a_finished_run_gives_the_same_file(run, base):
+def test_a_finished_run_gives_the_same_tensors_without_the_captions_that_its_file_held(run, base):
     run.restore("finished", base)
+    (released,) = run.published("finished").values()
 
-    saved = in_process.run(run.workflow())["train"]["text"]
+    (saved,), (again,) = (in_process.run(run.workflow())["train"]["text"] for _ in range(2))
 
-    assert saved == list(run.published("finished"))
+    content = (base / "output" / saved).read_bytes()
+    assert saved == again == f"loras/{run.name}_step000008.safetensors"
+    assert same_tensors(load(content), load(released))
+    assert b"ss_tag_frequency" in released
+    assert b"ss_tag_frequency" not in content
+
+
+@each_run("lora", "validation_previews")
+def test_a_branch_with_nothing_changed_ends_where_the_release_does(run, base):
+    run.restore("stopped", base)
+    workflow = run.workflow()
+    fork = records(run.folder("stopped"))[-1]["step"]
+    workflow["train"]["inputs"]["branch_from"] = f"{run.name}:{fork}"
+
+    saved = in_process.run(workflow)["train"]["text"]
+
+    branch = base / "output/graft" / f"{run.name}_2"
+    assert_same_weights(run, "stopped", "finished", base / "output", saved)
+    assert by_step(branch, "loss") == pytest.approx(by_step(run.folder("finished"), "loss"), rel=1e-4)
+    assert any("Changed: nothing." in record.get("note", "") for record in records(branch))
+    for preview in run.folder("stopped").glob("previews/*"):
+        assert (branch / "previews" / preview.name).is_file()
 
 
 @each_finished_run()

@@ -8,6 +8,7 @@ import json
 import re
 import shutil
 import threading
+from types import SimpleNamespace
 
 import comfy.model_management as management
 import kit
@@ -118,7 +119,6 @@ def test_changed_data_model_or_settings_start_a_numbered_run_and_say_what_differ
         ((model, kit.data("flux", 5)), {}, "captions or their preparation changed"),
         ((kit.model("flux", seed=1), examples), {}, "the model or a patch on it changed"),
         ((patched, examples), {}, "the model or a patch on it changed"),
-        ((model, examples), {"steps": 2}, "it is past `steps`, at 3"),
     ]
     for number, (inputs, settings, reason) in enumerate(changes, 2):
         caplog.clear()
@@ -145,7 +145,7 @@ def test_only_so_many_checkpoints_are_kept_and_the_best(flux, base):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("graft.runs.callbacks.validation.validation_loss", lambda *_: next(scores))
         kit.train(model, examples, steps=6, save_every=1, keep_checkpoints=2)
-    assert (saved_steps(base), saved_steps(base, "resume")) == ([2, 5, 6], [5, 6])
+    assert (saved_steps(base), saved_steps(base, "resume")) == ([2, 5, 6], [2, 5, 6])
     assert not list(base.glob("output/graft/**/*.partial"))
 
 
@@ -246,7 +246,7 @@ def test_metrics_are_json_lines_with_a_version(flux, base):
 def test_a_file_of_the_same_name_in_the_models_folder_never_hides_the_new_one(flux, loras):
     kit.train(*flux).file.rename(moved := loras / "my_lora.safetensors")
     try:
-        assert kit.train(*flux, steps=4).file.name == "my_lora_2.safetensors"
+        assert kit.train(*flux, steps=4).file.name == "my_lora_step000004.safetensors"
     finally:
         moved.unlink()
 
@@ -255,10 +255,53 @@ def test_a_name_that_ends_in_a_number_is_a_run_of_its_own(flux):
     assert [kit.train(*flux, name=name).run for name in ("face_512", "face")] == ["face_512", "face"]
 
 
-def test_a_run_whose_resume_files_were_deleted_is_not_overwritten(flux, base):
-    kit.train(*flux)
+def test_a_run_whose_resume_state_was_freed_stays_finished_and_can_go_on_from_its_checkpoint(flux, base):
+    first = kit.train(*flux)
     shutil.rmtree(base / "output/graft/my_lora/resume")
-    assert kit.train(*flux, steps=4).run == "my_lora_2"
+    done = []
+    assert kit.train(*flux, [done.append]).file == first.file
+    assert done == saved_steps(base, "resume") == []
+
+    longer = kit.train(*flux, [done.append], steps=4)
+    assert (longer.run, done, longer.losses[:3]) == ("my_lora", [4], first.losses)
+    assert any("The optimiser starts afresh" in record.get("note", "") for record in records(base))
+
+
+def test_on_a_disk_that_is_nearly_full_only_the_last_two_checkpoints_keep_their_state(flux, base, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
+    kit.train(*flux, steps=4, save_every=1)
+    assert (saved_steps(base), saved_steps(base, "resume")) == ([1, 2, 3, 4], [3, 4])
+
+
+def test_fewer_steps_than_were_done_give_the_nearest_checkpoint_and_the_run_still_goes_on(flux, base):
+    four, whole = (kit.train(*flux, name=f"{steps} steps", steps=steps) for steps in (4, 12))
+    with pytest.raises(management.InterruptProcessingException):
+        kit.train(*flux, at(9, management.interrupt_current_processing), steps=12, save_every=4)
+
+    done = []
+    nearest = kit.train(*flux, [done.append], steps=5)
+    assert (nearest.run, nearest.steps, nearest.losses, done) == ("my_lora", 4, four.losses, [])
+    assert nearest.file.name == "my_lora_step000004.safetensors"
+    assert kit.same_tensors(load_file(nearest.file), four.tensors)
+
+    finished = kit.train(*flux, [done.append], steps=12)
+    assert (finished.file.name, done) == ("my_lora.safetensors", [10, 11, 12])
+    assert kit.same_tensors(finished.tensors, whole.tensors)
+
+
+def test_a_files_name_says_its_run_and_step_and_nothing_is_overwritten(flux, base):
+    results = [
+        kit.train(*flux, name="face"),
+        kit.train(*flux, name="face", steps=5, seed=1),
+        kit.train(*flux, name="face", steps=4),
+        kit.train(*flux, name="face", steps=4, adapter=AdapterSettings(file_dtype="fp16")),
+        kit.train(*flux, name="face"),
+    ]
+    names = ["face", "face_2", "face_step000004", "face_step000004_2", "face"]
+    assert [result.file.stem for result in results] == names
+    assert all(kit.same_tensors(load_file(result.file), result.tensors) for result in results)
+    published = [record["published"] for record in records(base, "face") if "published" in record]
+    assert published == [f"loras/{name}.safetensors" for name in names if name != "face_2"]
 
 
 def test_a_checkpoint_lost_to_a_kill_after_its_state_is_written_again(flux, base):

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 
@@ -21,7 +22,7 @@ from preview_kit import load_lora, parts, picture, previews, text
 from safetensors.torch import load_file
 
 from graft.adapters.settings import AdapterSettings
-from graft.nodes.panel import run_update
+from graft.nodes.routes.watching import run_of_node
 from graft.nodes.runs import CompareCheckpoints
 from graft.nodes.train import TrainLora
 from graft.runs import live
@@ -70,7 +71,7 @@ def test_each_expert_gets_the_adapter_of_a_run_on_its_own_noise_levels(base):
         assert adapted.model is model.model and adapted.patches
 
     choices = ("latest", "high noise", "low noise")
-    assert [run_update("cat", None, "", one)["run"] for one in choices] == [
+    assert [run_of_node("cat", expert=one).name for one in choices] == [
         f"cat_{n}_noise" for n in ("low", "high", "low")
     ]
 
@@ -229,3 +230,17 @@ def test_what_cannot_be_done_for_two_experts_is_refused_before_either_trains(mod
 def test_previews_need_one_noise_schedule():
     with pytest.raises(ValueError, match="different noise schedules"):
         train([experts()[0], experts(shift=8)[1]], previews(parts("wan21")))
+
+
+def test_both_experts_branch_from_a_checkpoint_of_either(base):
+    models = experts()
+    whole = train(models, save_every=1)
+    done = []
+    branches = train(models, watchers=[done.append], branch_from="my_lora_low_noise:1")
+    assert ([result.run for result in branches], done) == (["my_lora_high_noise_2", "my_lora_low_noise_2"], [2, 2])
+    assert all(kit.same_tensors(branch.tensors, own.tensors) for branch, own in zip(branches, whole, strict=True))
+
+    for result in whole:
+        shutil.rmtree(base / "output/graft" / result.run)
+    longer = train(models, steps=3, branch_from="my_lora_low_noise:1")
+    assert [result.run for result in longer] == [result.run for result in branches]

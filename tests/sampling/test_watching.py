@@ -24,7 +24,7 @@ from graft.sampling import previews as previews_module
 from graft.sampling.inputs import PreviewInputs
 from graft.sampling.settings import PreviewSettings
 from graft.training.settings import PerformanceSettings
-from graft.training.validation import hold_out
+from graft.training.validation import choose_held_out, hold_out
 
 PROMPT = "a toadstool on sky"
 
@@ -126,11 +126,11 @@ def test_validation_is_at_fixed_noise_falls_as_the_run_learns_and_changes_nothin
 
 def test_a_held_out_picture_is_held_out_at_every_size():
     examples = kit.data("flux", 10).examples
-    held = hold_out(Data(examples * 2), 0.2)
+    held = hold_out(Data(examples * 2), choose_held_out(Data(examples * 2), 0.2))
     assert len(held.with_role("validation")) == 4
     assert not {e.name for e in held.with_role("validation")} & {e.name for e in held.with_role("train")}
     with pytest.raises(ValueError, match="at least two"):
-        hold_out(Data(examples[:1]), 0.2)
+        choose_held_out(Data(examples[:1]), 0.2)
 
 
 @torch.inference_mode()
@@ -140,17 +140,17 @@ def test_checkpoints_load_and_compare_as_the_stock_loader_applies_them(toadstool
     expected = stock_picture(
         kit.apply_adapter(model, load_file(next(base.glob("output/graft/*/checkpoints/*3.*")))), chosen
     )
-    assert np.array_equal(stock_picture(LoadCheckpoint.execute(model, "my_lora", "3", 1.0)[0], chosen), expected)
+    assert np.array_equal(stock_picture(LoadCheckpoint.execute(model, "my_lora", "3", 1.0)[0][0], chosen), expected)
     shutil.copytree(base / "output/graft/my_lora", base / "output/graft/renamed")
-    assert LoadCheckpoint.execute(model, "renamed", "best", 1.0)[0].patches
+    assert LoadCheckpoint.execute(model, "renamed", "best", 1.0)[0][0].patches
 
     sheet = CompareCheckpoints.execute(model, chosen, "my_lora", "all", "1, 0")[0][0].numpy() * 255
 
     def tile(column, row):
-        left, top = 6 + 198 * column, 54 + 219 * row
+        left, top = 6 + 198 * column, 81 + 219 * row
         return sheet[top + 1 : top + 192 : 3, left + 1 : left + 192 : 3]
 
-    assert sheet.shape == (909, 600, 3)
+    assert sheet.shape == (936, 600, 3)
     assert np.abs(tile(1, 0) - expected).max() < 1.5
     assert np.array_equal(tile(2, 1), tile(0, 1))
 

@@ -31,6 +31,12 @@ def picture(seed=0, size=(96, 64)):
     return _photograph().resize(size, box=(seed, 0, seed + 450, 300))
 
 
+def unlike_others(seed):
+    """Patches of colour, where `picture` gives near-duplicates."""
+    patches = torch.randint(256, (4, 4, 3), generator=torch.Generator().manual_seed(seed), dtype=torch.uint8)
+    return Image.fromarray(patches.numpy()).resize((64, 64))
+
+
 # A tag's number, the type that it is stored as, and its value: text or a fraction where a number should be.
 MISTYPED_TAGS = [(0x011A, 2, b"72\0\0"), (0x0128, 2, b"in\0\0"), (0x0213, 11, struct.pack("<f", 1.5))]
 

@@ -3,48 +3,23 @@
 import dataclasses
 
 import comfy.sd
-import files
 import gpus
 import kit
 import pytest
 import standin
 import torch
-import zoo
 from nodes import CLIPTextEncode
 from safetensors.torch import load_file, save_file
+from text_kit import TextSetup
 
 from graft.adapters.settings import AdapterSettings
-from graft.dataset.items import Dataset, Item
-from graft.dataset.options import Options
 from graft.host.folders import list_trained_embeddings
 from graft.nodes.train import TrainLora
 from graft.runs.callbacks.reporting import Reporting
 from graft.runs.export import Exporter
 from graft.training.optimizers.settings import OptimizerSettings
-from graft.training.settings import TextSettings
-from graft.training.text_encoder import TextTraining
 
 list_trained_embeddings()
-
-
-class Setup:
-    def __init__(self, family="flux", device="cpu", trigger="ohwx"):
-        if family == "flux":
-            self.model, self.clip = kit.model(family, device, vec_in_dim=zoo.CLIP_WIDTH), zoo.flux_clip()
-        else:
-            sizes = {"context_dim": 2 * zoo.CLIP_WIDTH, "adm_in_channels": zoo.CLIP_WIDTH + 6 * 256}
-            self.model, self.clip = kit.model(family, device, **sizes), zoo.sdxl_clip()
-        pixels = torch.rand(4, 64, 64, 3, generator=torch.Generator().manual_seed(0))
-        options = [Options(trigger=trigger, caption_dropout=0.2)] * 2 + [Options(role="regularisation")] * 2
-        captions = [("a cat (tabby)",), ("a photo of ohwx.",), ("a dog",), ("a bird",)]
-        items = (Item(f"{n}.png", *fields) for n, fields in enumerate(zip(pixels, captions, options, strict=True)))
-        self.data = files.encode(Dataset(tuple(items)), zoo.taesd(16 if family == "flux" else 4), self.clip)
-
-    def text(self, **settings):
-        return TextTraining(TextSettings(**{"token": True, "encoders": "all", **settings}), self.clip)
-
-    def train(self, text, watchers=(), **settings):
-        return kit.train(self.model, self.data, watchers, text=text, **settings)
 
 
 @torch.inference_mode()
@@ -55,7 +30,7 @@ def conditioning(clip, prompt):
 
 @pytest.mark.parametrize("family", [*kit.slow("flux"), "sdxl"])
 def test_gradients_reach_the_token_and_the_adapters_exactly_and_each_sample_keeps_its_own_text(family, gpu):
-    setup = Setup(family, gpu.device)
+    setup = TextSetup(family, gpu.device)
     with kit.job(setup.model, setup.data, setup.text(), rank=2, batch_size=2) as job:
         trainable, items = job.trainer.model, job.batches(0)
         kit.stir(trainable)
@@ -73,7 +48,7 @@ def test_gradients_reach_the_token_and_the_adapters_exactly_and_each_sample_keep
 
 @pytest.mark.parametrize(("family", "encoders"), [("flux", "all"), ("flux", "automatic"), ("sdxl", "automatic")])
 def test_the_stock_loader_and_embedding_syntax_give_the_text_that_was_trained(family, encoders, caplog):
-    setup, seen = Setup(family), []
+    setup, seen = TextSetup(family), []
     text = setup.text(encoders=encoders, adapter_learning_rate=0.01, token_start="big cat")
     with pytest.MonkeyPatch.context() as patch, torch.inference_mode():
 
@@ -100,7 +75,7 @@ def text_side(result):
 
 
 def test_each_stops_at_its_share_and_then_the_encoder_leaves_the_gpu(gpu):
-    setup, held, calls = Setup(device=gpu.device), [], []
+    setup, held, calls = TextSetup(device=gpu.device), [], []
     for encoder in setup.clip.cond_stage_model.children():
         encoder.transformer.register_forward_hook(lambda *_: calls.append(len(held)))
     long = setup.train(setup.text(token_until=0.25, adapter_until=0.5), [lambda _: held.append(gpu.held())], steps=8)
@@ -111,7 +86,7 @@ def test_each_stops_at_its_share_and_then_the_encoder_leaves_the_gpu(gpu):
 
 
 def test_an_encoder_that_does_not_train_reads_each_caption_once(gpu):
-    setup, calls = Setup(device=gpu.device), []
+    setup, calls = TextSetup(device=gpu.device), []
     setup.clip.cond_stage_model.t5xxl.transformer.register_forward_hook(lambda *_: calls.append(1))
     for name in ("first", "second"):
         setup.train(setup.text(encoders="automatic", token=False), name=name, steps=6)
@@ -124,7 +99,7 @@ def test_an_encoder_that_does_not_train_reads_each_caption_once(gpu):
     ids=str,
 )
 def test_resume_is_exact_before_at_and_after_the_stop(optimizer):
-    setup = Setup()
+    setup = TextSetup()
     text, settings = (
         setup.text(token_until=0.25, adapter_until=0.5),
         {"steps": 8, "optimizer": OptimizerSettings(**optimizer)},
@@ -144,7 +119,7 @@ def test_resume_is_exact_before_at_and_after_the_stop(optimizer):
 
 
 def test_a_files_text_encoder_continues(loras):
-    setup = Setup()
+    setup = TextSetup()
     first = setup.train(setup.text(token=False))
     save_file(first.tensors, loras / "start.safetensors")
     start = AdapterSettings(continue_from="start.safetensors")
@@ -156,19 +131,19 @@ def test_a_files_text_encoder_continues(loras):
 
 
 def test_data_without_captions_is_refused():
-    setup = Setup()
+    setup = TextSetup()
     with pytest.raises(ValueError, match="cannot encode the caption of Latent 1 again"):
         kit.train(setup.model, kit.data("flux"), text=setup.text())
 
 
 def test_a_trigger_with_brackets_trains_its_token():
-    setup = Setup(trigger="miku (vocaloid)")
+    setup = TextSetup(trigger="miku (vocaloid)")
     short, long = (setup.train(setup.text(adapter=False), steps=steps).embedding.tensors for steps in (2, 4))
     assert not any(torch.equal(short[name], long[name]) for name in long)
 
 
 def test_a_sliders_text_adapter_trains_at_the_strength_that_the_loader_gives_it():
-    setup = Setup()
+    setup = TextSetup()
     with kit.job(setup.model, setup.data, setup.text(token=False), rank=2) as job:
         trainable, item = job.trainer.model, dataclasses.replace(job.batches(0)[0], strength=-1)
         kit.stir(trainable)
@@ -189,6 +164,6 @@ def test_a_sliders_text_adapter_trains_at_the_strength_that_the_loader_gives_it(
 def test_the_host_waits_for_the_device_once_a_step_while_the_text_encoder_trains(family):
     waits = []
     with gpus.KINDS["standin"]() as gpu:
-        setup = Setup(family, gpu.device)
+        setup = TextSetup(family, gpu.device)
         setup.train(setup.text(), [lambda done: waits.append(standin.gpu.waits)], steps=4, save_every=0)
     assert waits[2] - waits[1] == 1

@@ -50,6 +50,7 @@ class OptimizerSet:
         self._recipe = OPTIMIZERS[settings.optimizer]
         self._members = [member for group in groups for member in self._build(group)]
         self.optimizers = [member.optimizer for member in self._members]
+        self._as_built = [dict(optimizer.param_groups[0]) for optimizer in self.optimizers]
         self.learning_rate = _learning_rate(groups[0], self._recipe)  # of the first group, to report
 
         self._parameters: list[Tensor] = [parameter for group in groups for parameter in group.parameters]
@@ -151,9 +152,15 @@ class OptimizerSet:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         for optimizer, optimizer_state in zip(self.optimizers, state["optimizers"], strict=True):
             optimizer.load_state_dict(optimizer_state)
-        if self._ema:
+        if self._ema and state["averages"]:  # a branch's parent may have had none
             for average, stored in zip(self._ema, state["averages"], strict=True):
                 average.copy_(stored)
+
+    def follow_settings(self, rates_too: bool) -> None:
+        """For a branch: its own settings replace those that came with its parent's state."""
+        keys = ("betas", "weight_decay", "peak_lr") if rates_too else ("betas", "weight_decay")
+        for optimizer, as_built in zip(self.optimizers, self._as_built, strict=True):
+            optimizer.param_groups[0].update({key: as_built[key] for key in keys if key in as_built})
 
     def release(self) -> None:
         """Drops all device memory now, even if a traceback still holds this object."""

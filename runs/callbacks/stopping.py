@@ -1,0 +1,22 @@
+"""Records that a run has stopped early, and where it will go on. A run that crashes leaves no such record."""
+
+from contextlib import suppress
+
+from ...training.trainer import Trainer
+from ..run import within_output
+from .base import RunCallback
+
+
+class Stopping(RunCallback):
+    def on_error(self, trainer: Trainer, error: BaseException) -> None:
+        run = self.run
+        if run.published:  # only its last preview is missing
+            return
+        is_cancel = not isinstance(error, Exception)
+        how = {"stopped": "cancelled"} if is_cancel else {"stopped": "error", "error": str(error)}
+        checkpoints = run.folder.checkpoints()
+        with suppress(OSError):  # `error` is the one to report
+            if checkpoints:
+                latest = within_output(checkpoints[max(checkpoints)])
+                run.notify(f"Stopped. The latest checkpoint is {latest}. Run again to continue.")
+            run.metrics.add(run.metrics.step, **how)
