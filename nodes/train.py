@@ -10,8 +10,9 @@ from ..dataset.data import Data
 from ..host.lora.loader import apply
 from ..host.protocols import ModelPatcher
 from ..runs.experts import train_experts
-from ..runs.folder import RunFolder, runs_folder
+from ..runs.folder import RunFolder
 from ..runs.job import Workflow
+from ..runs.root import runs_folder
 from ..runs.train import train
 from ..sampling.inputs import PreviewInputs
 from ..sampling.settings import PreviewSettings

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Self
 
 from ..storage import header, write_whole
-from .folder import RunFolder, StoredParent, stored_runs
+from .folder import RunFolder, StoredParent
 from .metrics import Record, as_lines, read_records
+from .root import stored_runs
 
 # The records that a branch takes over. The others tell of the parent's own launches and files.
 _HISTORY = {"version", "loss", "validation", "previews", "summary", "branched_from"}

@@ -10,7 +10,6 @@ from typing import NotRequired, TypedDict
 
 from filelock import FileLock
 
-from ..host import folders
 from ..storage import retrying
 
 FORMAT_VERSION = 1
@@ -41,10 +40,6 @@ class StoredSettings(TypedDict):
     triggers: NotRequired[list[str]]
     unused: NotRequired[list[str]]  # the keys in `identity` of the settings that do not act
     parent: NotRequired[StoredParent]
-
-
-def runs_folder() -> Path:
-    return folders.output() / "graft"
 
 
 def file_name(name: str) -> str:
@@ -132,12 +127,6 @@ class RunFolder:
         if stored["version"] != FORMAT_VERSION:
             raise ValueError(f"{path} is from a newer Graft. Update Graft, or train under another name.")
         return stored
-
-
-def stored_runs() -> dict[str, RunFolder]:
-    """By name. Look a name from the user up here, and never make it into a path."""
-    candidates = map(RunFolder, runs_folder().glob("*"))
-    return {folder.name: folder for folder in candidates if folder.holds_a_run()}
 
 
 def _files_by_step(folder: Path) -> dict[int, Path]:

@@ -13,8 +13,9 @@ from filelock import FileLock, Timeout
 from ..host import folders
 from ..storage import despite_deletion, header, write_whole
 from .claim import Claim
-from .folder import RunFolder, numbered, runs_folder, stored_runs
+from .folder import RunFolder, numbered
 from .recognition import Recognition
+from .root import runs_folder, stored_runs
 
 
 class RunStore:
