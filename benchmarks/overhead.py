@@ -8,7 +8,7 @@ from unittest.mock import patch
 import torch
 from cases import CASES
 
-from graft.nodes import panel
+from graft.nodes.routes.watching import run_of_node, run_update
 from graft.runs.train import train
 from graft.training.settings import TrainSettings
 from graft.training.trainer import Trainer
@@ -39,7 +39,7 @@ def measure(threads: int) -> tuple[float, float, float]:
 
     def poll(cursor: str = "") -> None:
         while not done.wait(1):
-            cursor = str(panel.run_update("my_lora", None, cursor).get("cursor", ""))
+            cursor = str(run_update(run_of_node("my_lora"), cursor).get("cursor", ""))
 
     threading.Thread(target=poll, daemon=True).start()
     with patch.object(Trainer, "step", timed):

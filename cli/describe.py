@@ -3,17 +3,13 @@
 import json
 import math
 from collections import Counter
-from collections.abc import Mapping
 from pathlib import Path
 
+from ..adapters.shapes import algorithm_of, ranks_of
 from ..runs import metrics
 from ..runs.folder import RunFolder
 from ..storage import header
 
-# A piece of a key that shows the algorithm. The first that is found counts, since a DoRA has LoRA's keys too.
-_ALGORITHMS = {"dora_scale": "DoRA", "hada_": "LoHa", "lokr_": "LoKr", "oft_blocks": "OFT", "lora": "LoRA"}
-# Pieces of the keys of tensors whose first axis is the rank. A layer has one such tensor.
-_DOWN_FACTORS = ("lora_down", "lora_A", "lora.down", "hada_w1_b", "lokr_w2_b")
 # The metadata to show, by label.
 _METADATA = {
     "Base model": "ss_base_model_version",
@@ -48,28 +44,12 @@ def _adapter_facts(path: Path) -> dict[str, object]:
     values = sum(math.prod(shape) for shape in shapes.values())
     dtypes = Counter(entry["dtype"] for entry in tensors.values())
     return {
-        "Algorithm": _algorithm(shapes),
+        "Algorithm": algorithm_of(shapes) or "not an adapter",
         "Tensors": f"{len(tensors):,}, with {values:,} values",
-        "Ranks": _ranks(shapes),
+        "Ranks": ", ".join(f"{rank} on {count} layers" for rank, count in sorted(ranks_of(shapes).items())),
         "Dtype": dtypes.most_common(1)[0][0],
         **{label: metadata.get(key) for label, key in _METADATA.items()},
     }
-
-
-def _algorithm(shapes: Mapping[str, list[int]]) -> str:
-    for piece, algorithm in _ALGORITHMS.items():
-        matching = [shape for key, shape in shapes.items() if piece in key]
-        if not matching:
-            continue
-        if algorithm == "OFT" and len(matching[0]) == 4:  # BOFT has the same keys, and an axis for its stages
-            return "BOFT"
-        return algorithm
-    return "not an adapter"
-
-
-def _ranks(shapes: Mapping[str, list[int]]) -> str:
-    ranks = Counter(shape[0] for key, shape in shapes.items() if any(piece in key for piece in _DOWN_FACTORS))
-    return ", ".join(f"{rank} on {count} layers" for rank, count in sorted(ranks.items()))
 
 
 def _run_facts(folder: RunFolder) -> dict[str, object]:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:  # not at run time, since this module has to import under a Co
     from ..training.distributed import DistributedState
 
 # Each has a list `NODES`.
-_MODULES = "datasets", "preservation", "train", "settings", "previews", "runs", "practice", "check"
+_MODULES = "datasets", "preservation", "train", "settings", "previews", "runs", "export", "practice", "check"
 
 
 def load_nodes(distributed: "DistributedState | None" = None) -> list[type[io.ComfyNode]]:
@@ -38,9 +38,11 @@ class Graft(ComfyExtension):
             return
         from ..host.folders import list_trained_embeddings
         from ..host.progress import add_routes
-        from .panel import routes
+        from . import choices
+        from .routes import routes
 
         add_routes(routes)
+        add_routes(choices.routes)
         list_trained_embeddings()
 
     async def get_node_list(self) -> list[type[io.ComfyNode]]:

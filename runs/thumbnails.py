@@ -1,4 +1,4 @@
-"""Small copies of previews, for a report to embed."""
+"""Small copies of previews, for a report to embed and for the list of runs."""
 
 import io
 from contextlib import suppress
@@ -14,6 +14,7 @@ from ..sampling.media import Media
 
 _MAX_SIDE = 384
 _CRF = 28
+_ICON_SIDE = 128
 
 
 def thumbnail(path: Path) -> tuple[str, bytes]:
@@ -34,6 +35,24 @@ def thumbnail(path: Path) -> tuple[str, bytes]:
             durations.append(frame.info.get("duration", 0))
         frames[0].save(content, "webp", save_all=True, append_images=frames[1:], duration=durations)
     return "image/webp", content.getvalue()
+
+
+def icon(path: Path) -> bytes:
+    """A square WebP still of a picture, or of a clip's first frame. Raises OSError if the file has no picture."""
+    content = io.BytesIO()
+    ImageOps.fit(_first_frame(path), (_ICON_SIDE, _ICON_SIDE)).save(content, "webp")
+    return content.getvalue()
+
+
+def _first_frame(path: Path) -> Image.Image:
+    if path.suffix != ".mp4":
+        with Image.open(path) as image:
+            return image.convert("RGB")
+    try:
+        with path.open("rb") as file, av.open(file, "r", format="mp4") as container:
+            return next(container.decode(video=0)).to_image()
+    except (av.FFmpegError, IndexError, StopIteration) as error:
+        raise OSError(f"{path.name} has no picture.") from error
 
 
 def _shrunk(picture: Image.Image) -> Image.Image:

@@ -59,4 +59,4 @@ def until(condition, seconds=120, pause=0.02):
 def steps_done(server, name):
     """Of a run that is training now."""
     news = server.get(f"/graft/run?name={name}")
-    return news["records"][-1]["step"] if news.get("offered") and news["records"] else 0
+    return news["step"] if news.get("offered") else 0

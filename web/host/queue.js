@@ -1,4 +1,4 @@
-// Follows ComfyUI's queue. A run can only change when the queue does, so an idle server need not be polled.
+// Follows ComfyUI's queue. Runs seldom change while it is empty, so an idle server is seldom polled.
 
 import { api } from "./comfyui.js";
 
@@ -7,6 +7,11 @@ export const queue = {
   busy: false,
   /** Rises whenever the server reports on its queue, as it also does after a reconnection. */
   version: 0,
+  /**
+   * The id of the node that is executing. In a subgraph it follows the ids of the nodes around it, as in "4:12".
+   * @type {string | null}
+   */
+  executing: null,
 };
 
 /** Keeps `queue` up to date from now on. */
@@ -15,5 +20,14 @@ export function watchQueue() {
     const jobs = detail?.exec_info?.queue_remaining ?? 0;
     queue.busy = jobs > 0;
     queue.version += 1;
+    if (!queue.busy) queue.executing = null;
   });
+  api.addEventListener("executing", ({ detail }) => {
+    queue.executing = detail == null ? null : String(detail);
+  });
+}
+
+/** @param {{ id: string | number }} node */
+export function isExecuting(node) {
+  return queue.executing?.split(":").at(-1) === String(node.id);
 }

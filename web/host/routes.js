@@ -1,27 +1,67 @@
-// Calls the HTTP routes that Graft adds to ComfyUI's server. They are defined in the Python's nodes/ folder.
+// Calls the HTTP routes that Graft adds to ComfyUI's server. They are defined in the Python's nodes/routes/.
 
-/** @import { Command, RunState } from "../views/types.js" */
+/** @import { Command, Difference, RunDetails, RunState, RunSummary } from "../views/types.js" */
 import { api } from "./comfyui.js";
 
 /**
- * Asks for the latest run under a name, or for the latest run of the node with an id.
+ * Asks for exactly one run, for the latest run under a name, or for the latest run of the node with an id.
  * A node with two experts also says which of its two runs: "high noise", "low noise" or "latest".
- * @typedef {({ name: string } | { node: string }) & { expert?: string }} RunQuery
+ * @typedef {({ run: string } | { name: string } | { node: string }) & { expert?: string }} RunQuery
  */
 
 /**
  * A run's state. Unless `fresh` is true, `records` holds only those after the cursor that was sent.
- * @typedef {RunState & { fresh: boolean, cursor?: string }} RunUpdate
+ * `any_open` says whether any run at all is training on the server.
+ * @typedef {(RunState | { run: null }) & { fresh: boolean, cursor?: string, any_open: boolean }} RunUpdate
  */
+
+/** @typedef {Record<string, string> | string[][]} Parameters */
 
 /**
  * @param {RunQuery} query
  * @param {string} cursor From the previous update, or empty.
  * @returns {Promise<RunUpdate>}
  */
-export async function fetchRun(query, cursor) {
-  const response = await api.fetchApi(route("run", { ...query, cursor }));
-  return response.json();
+export function fetchRun(query, cursor) {
+  return get("run", { ...query, cursor });
+}
+
+/** @returns {Promise<RunSummary[]>} */
+export function fetchRuns() {
+  return get("runs", {});
+}
+
+/**
+ * The runs that are training on the server, and these.
+ * @param {string[]} runs
+ * @returns {Promise<RunSummary[]>}
+ */
+export function fetchActiveRuns(runs) {
+  return get("runs", [["active", ""], ...naming(runs)]);
+}
+
+/**
+ * @param {string} run
+ * @returns {Promise<RunDetails>}
+ */
+export function fetchDetails(run) {
+  return get("details", { run });
+}
+
+/**
+ * @param {string[]} runs
+ * @returns {Promise<Difference[]>}
+ */
+export function fetchDifferences(runs) {
+  return get("differences", naming(runs));
+}
+
+/**
+ * The content of its workflow.json, or null.
+ * @param {string} run
+ */
+export function fetchWorkflow(run) {
+  return get("workflow", { run });
 }
 
 /**
@@ -30,7 +70,17 @@ export async function fetchRun(query, cursor) {
  * @param {Command} command
  */
 export async function sendCommand(run, command) {
-  await api.fetchApi(route("press", { run, button: command }), { method: "POST" });
+  await request("POST", "press", { run, button: command });
+}
+
+/** @param {string} run */
+export async function freeResumeState(run) {
+  await request("POST", "free", { run });
+}
+
+/** @param {string} run */
+export async function deleteRun(run) {
+  await request("POST", "delete", { run });
 }
 
 /**
@@ -38,12 +88,47 @@ export async function sendCommand(run, command) {
  * @param {string} file
  */
 export function previewUrl(run, file) {
-  return api.apiURL(route("preview", { run, file }));
+  return fileUrl("preview", { run, file });
+}
+
+/**
+ * The address of a route that answers with a file.
+ * @param {"preview" | "thumbnail" | "adapter" | "embedding" | "report"} path
+ * @param {Record<string, string>} parameters
+ */
+export function fileUrl(path, parameters) {
+  return api.apiURL(route(path, parameters));
+}
+
+/** @param {string[]} runs */
+function naming(runs) {
+  return runs.map((run) => ["run", run]);
 }
 
 /**
  * @param {string} path
- * @param {Record<string, string>} parameters
+ * @param {Parameters} parameters
+ */
+async function get(path, parameters) {
+  const response = await request("GET", path, parameters);
+  return response.json();
+}
+
+/**
+ * Throws the server's own words if it refuses.
+ * @param {"GET" | "POST"} method
+ * @param {string} path
+ * @param {Parameters} parameters
+ */
+async function request(method, path, parameters) {
+  const response = await api.fetchApi(route(path, parameters), { method });
+  if (!response.ok) throw new Error(await response.text());
+  return response;
+}
+
+/**
+ * @param {string} path
+ * @param {Parameters} parameters
  */
 function route(path, parameters) {
   return `/graft/${path}?${new URLSearchParams(parameters)}`;

@@ -2,7 +2,14 @@
 
 import { element } from "../views/dom.js";
 
-const STYLESHEETS = ["../vendor/uPlot.min.css", "../style.css"];
+const STYLESHEETS = [
+  "../vendor/uPlot.min.css",
+  "../views/base.css",
+  "../views/views.css",
+  "../panel/panel.css",
+  "../sidebar/sidebar.css",
+  "../style.css",
+];
 
 export function loadStylesheets() {
   for (const path of STYLESHEETS) {

@@ -1,7 +1,7 @@
 // The buttons that send commands to a run while it trains.
 
-/** @import { Command, RunState } from "../views/types.js" */
-import { element } from "../views/dom.js";
+/** @import { Command, RunStatus } from "../views/types.js" */
+import { button, element } from "../views/dom.js";
 
 /** @type {{ command: Command, label: string }[]} */
 const BUTTONS = [
@@ -11,31 +11,27 @@ const BUTTONS = [
 ];
 
 export class CommandButtons {
-  root = element("div", { className: "graft-buttons" });
+  root = element("div", { className: "graft-actions", hidden: true });
   /** @type {Map<Command, HTMLButtonElement>} */
   #buttons = new Map();
 
   /** @param {(command: Command) => void} onPress */
   constructor(onPress) {
     for (const { command, label } of BUTTONS) {
-      const button = element("button", {
-        name: command,
-        textContent: label,
-        disabled: true,
-        onclick: () => onPress(command),
-      });
-      this.#buttons.set(command, button);
-      this.root.append(button);
+      const created = button(label, () => onPress(command));
+      this.#buttons.set(command, created);
+      this.root.append(created);
     }
   }
 
   /**
-   * Enables the commands that the run accepts and has not been sent already.
-   * @param {RunState} state
+   * Enables the commands that the run accepts and has not been sent already. If it accepts none, they are hidden.
+   * @param {RunStatus} status
    */
-  show({ offered = [], pressed = [] }) {
-    for (const [command, button] of this.#buttons) {
-      button.disabled = !offered.includes(command) || pressed.includes(command);
+  show({ offered, pressed }) {
+    this.root.hidden = offered.length === 0;
+    for (const [command, created] of this.#buttons) {
+      created.disabled = !offered.includes(command) || pressed.includes(command);
     }
   }
 }

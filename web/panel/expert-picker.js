@@ -11,5 +11,5 @@ const CHOICES = {
 /** @param {() => void} onchange */
 export function expertPicker(onchange) {
   const options = Object.entries(CHOICES).map(([value, textContent]) => element("option", { value, textContent }));
-  return element("select", { className: "graft-experts", ariaLabel: "Expert", hidden: true, onchange }, ...options);
+  return element("select", { ariaLabel: "Expert", hidden: true, onchange }, ...options);
 }

@@ -1,67 +1,75 @@
-// Plots a run's training loss and validation loss.
+// Plots one run's training loss and validation loss.
 
+/** @import { Line } from "./chart.js" */
 /** @import { MetricsRecord } from "./types.js" */
-import uPlot from "../vendor/uPlot.esm.js";
-import { element } from "./dom.js";
-import { lossCurves } from "./loss-curves.js";
+import { Chart } from "./chart.js";
+import { openDialog } from "./dialog.js";
+import { element, iconButton } from "./dom.js";
+import { branchPoint, modelAloneLoss, smoothedLoss, validationLoss } from "./loss-curves.js";
+
+const TRAINING_COLOUR = "#4c9be8";
+const VALIDATION_COLOUR = "#e8952c";
 
 export class LossChart {
-  root = element("div", { className: "graft-chart" });
-  #plot;
-
+  root;
+  #chart;
   /**
-   * @param {object} options
-   * @param {number} options.height In pixels. The width follows that of `root`.
-   * @param {boolean} options.interactive Whether hovering shows values and dragging zooms.
+   * The large one, while its dialog is open.
+   * @type {Chart | undefined}
    */
-  constructor({ height, interactive }) {
-    this.#plot = new uPlot(plotOptions(height, interactive), [[], [], []], this.root);
+  #enlarged;
+  /** @type {MetricsRecord[]} */
+  #records = [];
 
-    const observer = new ResizeObserver(() => {
-      const width = this.root.clientWidth; // zero while the chart is hidden
-      if (width) this.#plot.setSize({ width, height });
-    });
-    observer.observe(this.root);
+  /** @param {boolean} interactive Whether hovering shows values and dragging zooms. */
+  constructor(interactive) {
+    this.#chart = new Chart(interactive);
+    this.root = this.#chart.root;
+    this.root.append(iconButton("expand", "Enlarge the chart", () => this.#enlarge()));
   }
 
   /** @param {MetricsRecord[]} records */
   show(records) {
-    const { steps, smoothed, validation } = lossCurves(records);
-    this.#plot.setData([steps, smoothed, validation]);
+    if (records === this.#records) return;
+    this.#records = records;
+    for (const chart of [this.#chart, this.#enlarged]) {
+      if (chart) plot(chart, records);
+    }
+  }
+
+  destroy() {
+    this.#chart.destroy();
+  }
+
+  #enlarge() {
+    const chart = new Chart(true);
+    const hint = element("p", { className: "graft-muted", textContent: "Drag to zoom. Double-click to see all." });
+    const dialog = openDialog({ title: "Loss", content: [chart.root, hint], large: true });
+    plot(chart, this.#records);
+    this.#enlarged = chart;
+    dialog.addEventListener("close", () => {
+      chart.destroy();
+      this.#enlarged = undefined;
+    });
   }
 }
 
 /**
- * @param {number} height
- * @param {boolean} interactive
- * @returns {uPlot.Options}
+ * @param {Chart} chart
+ * @param {MetricsRecord[]} records
  */
-function plotOptions(height, interactive) {
-  /** @type {uPlot.Axis} */
-  const axis = {
-    stroke: "#999",
-    grid: { stroke: "#8883", width: 1 },
-    ticks: { show: false },
-  };
-  /** @type {uPlot.Series} */
-  const curve = {
-    spanGaps: true,
-    value: (_plot, loss) => loss?.toPrecision(3) ?? "",
-  };
-  return {
-    width: 300, // until the chart has been laid out
-    height,
-    scales: { x: { time: false } },
-    axes: [
-      { ...axis, size: 26 },
-      { ...axis, size: 48 },
-    ],
-    series: [
-      { label: "step" },
-      { ...curve, label: "smoothed loss", stroke: "#4c9be8", width: 1.5, points: { show: false } },
-      { ...curve, label: "validation", stroke: "#f0a030", width: 2, points: { show: true, size: 6 } },
-    ],
-    cursor: { show: interactive },
-    legend: { live: interactive },
-  };
+function plot(chart, records) {
+  /** @type {Line[]} */
+  const lines = [
+    { label: "training", colour: TRAINING_COLOUR, curve: smoothedLoss(records), look: "plain" },
+    { label: "validation", colour: VALIDATION_COLOUR, curve: validationLoss(records), look: "points" },
+  ];
+  const alone = modelAloneLoss(records);
+  const lastStep = records.at(-1)?.step ?? 0;
+  if (alone !== null && lastStep > 0) {
+    const steps = [0, lastStep];
+    lines.push({ label: "model alone", colour: VALIDATION_COLOUR, curve: [steps, [alone, alone]], look: "dashed" });
+  }
+  const branch = branchPoint(records);
+  chart.show(lines, branch && { label: `from ${branch.parent}`, untilStep: branch.step });
 }

@@ -1,44 +1,90 @@
-// Draws a run: its progress, loss chart and previews. The panel and the report both show this view.
+// All about one run, from top to bottom. The sidebar and the report both show this view.
 
-/** @import { PreviewUrl, RunState } from "./types.js" */
-import { element } from "./dom.js";
+/** @import { Checkpoint, Origin, PreviewUrl, RunDetails, RunState } from "./types.js" */
+import { CheckpointList } from "./checkpoints.js";
+import { element, redraw } from "./dom.js";
+import { formatCount } from "./format.js";
 import { LossChart } from "./loss-chart.js";
-import { latestAndFirst, PreviewGallery, previewRounds } from "./previews.js";
-import { progressText, summaryText } from "./status.js";
+import { NotesView } from "./notes.js";
+import { PreviewBrowser } from "./preview-browser.js";
+import { SettingsView } from "./settings.js";
+import { FindingsView, ProgressView } from "./status.js";
 
 export class RunView {
-  root = element("div", { className: "graft-run" });
-  #progress = element("div", { className: "graft-progress" });
-  #summary = element("div", { className: "graft-summary" });
-  #chart;
-  #gallery;
-  #compact;
+  root = element("div", { className: "graft-whole-run" });
+  #progress = new ProgressView();
+  #findings = new FindingsView();
+  #parent = element("p", { className: "graft-parent", hidden: true });
+  #chart = new LossChart(true);
+  #settings = new SettingsView();
+  #notes = new NotesView();
+  #previews;
+  #checkpoints;
+  #runLink;
 
   /**
    * @param {object} options
    * @param {PreviewUrl} options.previewUrl
-   * @param {boolean} options.compact Whether it must fit on a node: a low chart, and two rounds of previews.
-   * @param {HTMLElement[]} [options.controls] These go between the text and the chart.
+   * @param {HTMLElement[]} [options.controls] These go below the status.
+   * @param {(checkpoint: Checkpoint) => HTMLElement[]} [options.checkpointActions]
+   * @param {(run: string) => Node | string} [options.runLink] Makes what stands for another run.
    */
-  constructor({ previewUrl, compact, controls = [] }) {
-    this.#compact = compact;
-    this.#chart = new LossChart({
-      height: compact ? 130 : 320,
-      interactive: !compact, // on a node, dragging belongs to the editor
-    });
-    this.#gallery = new PreviewGallery(previewUrl);
-    this.root.append(this.#progress, this.#summary, ...controls, this.#chart.root, this.#gallery.root);
+  constructor({ previewUrl, controls = [], checkpointActions, runLink = (run) => run }) {
+    this.#previews = new PreviewBrowser(previewUrl);
+    this.#checkpoints = new CheckpointList(checkpointActions);
+    this.#runLink = runLink;
+    this.root.append(
+      element("section", {}, this.#progress.root, this.#findings.root, this.#parent, ...controls),
+      section("Previews", this.#previews.root),
+      section("Loss", this.#chart.root),
+      section("Checkpoints", this.#checkpoints.root),
+      section("Notes", this.#notes.root),
+      section("Settings", this.#settings.root),
+    );
   }
 
-  /** @param {RunState} state */
-  show(state) {
-    this.#progress.textContent = progressText(state);
-    this.#summary.textContent = summaryText(state.records);
-
-    this.#chart.root.hidden = !state.run;
+  /**
+   * @param {RunState} state
+   * @param {RunDetails | null} details Null if they cannot be read.
+   */
+  show(state, details) {
+    this.#progress.show(state);
+    this.#findings.show(state);
+    this.#previews.show(state.run, state.records);
+    this.#notes.show(state.records);
+    this.#chart.root.hidden = state.step === 0;
     this.#chart.show(state.records);
 
-    const rounds = previewRounds(state.records);
-    this.#gallery.show(state.run, this.#compact ? latestAndFirst(rounds) : rounds);
+    this.#showParent(details?.parent ?? null);
+    this.#checkpoints.root.hidden = !details;
+    this.#settings.root.hidden = !details;
+    if (!details) return;
+    this.#checkpoints.show(state, details);
+    this.#settings.show(details.settings);
   }
+
+  destroy() {
+    this.#chart.destroy();
+  }
+
+  /** @param {Origin | null} parent */
+  #showParent(parent) {
+    this.#parent.hidden = !parent;
+    if (!parent) return;
+    const changes = parent.changes.length > 0 ? ` Changed: ${parent.changes.join("; ")}.` : "";
+    redraw(this.#parent, parent, () => [
+      "A branch of ",
+      this.#runLink(parent.run),
+      ` at step ${formatCount(parent.step)}.${changes}`,
+    ]);
+  }
+}
+
+/**
+ * The stylesheet hides it whenever its content is hidden.
+ * @param {string} title
+ * @param {HTMLElement} content
+ */
+export function section(title, content) {
+  return element("section", { className: "graft-section" }, element("h3", { textContent: title }), content);
 }

@@ -1,52 +1,120 @@
-// The two lines of text above a run's loss chart.
+// Says how a run stands: what it is doing, how far it has come, and what it has made.
 
-/** @import { MetricsRecord, RunState } from "./types.js" */
+/** @import { RunStatus, State } from "./types.js" */
+import { element, redraw } from "./dom.js";
 import { formatCount, formatDuration } from "./format.js";
 
-/** The time for a step is averaged over this many of the latest records. */
-const RECENT_RECORDS = 50;
+/** @type {Record<State, string>} */
+export const STATE_NAMES = {
+  training: "Training",
+  finished: "Finished",
+  stopped: "Stopped",
+  failed: "Failed",
+  crashed: "Crashed",
+  damaged: "Damaged",
+};
+
+/** @typedef {{ text: string, tone?: "warning" | "error" }} Finding */
 
 /**
- * For example "my_lora: step 250 of 1,000 · 1.20 s a step · 15 min left · saved at 250".
- * @param {RunState} state
+ * @param {State} state
+ * @param {string} [text]
  */
-export function progressText({ run, records, best, saved, offered }) {
-  if (!run) return "No run under this name yet.";
+export function stateBadge(state, text = STATE_NAMES[state]) {
+  return element("span", { className: `graft-state ${state}`, textContent: text });
+}
 
-  const step = records.at(-1)?.step ?? 0;
-  const totalSteps = records.findLast((record) => record.steps)?.steps ?? 0;
-  const parts = [`${run}: step ${formatCount(step)} of ${formatCount(totalSteps)}`];
+/** A run's state and step, over a progress bar. */
+export class ProgressView {
+  #text = element("div", { className: "graft-progress" });
+  #bar = element("progress", { ariaLabel: "Steps done" });
+  root = element("div", { className: "graft-status" }, this.#text, this.#bar);
 
-  const stepSeconds = meanStepSeconds(records);
-  if (stepSeconds !== null) {
-    const decimals = stepSeconds < 0.1 ? 3 : 2;
-    parts.push(`${stepSeconds.toFixed(decimals)} s a step`);
-
-    const isTraining = Boolean(offered?.length);
-    const secondsLeft = stepSeconds * (totalSteps - step);
-    if (isTraining) parts.push(`${formatDuration(secondsLeft)} left`);
+  /** @param {RunStatus} status */
+  show(status) {
+    const { state, activity, step, steps } = status;
+    const text = state === "damaged" ? "" : progressText(status);
+    redraw(this.#text, [state, activity, text], () => [stateBadge(state, activity ?? undefined), " ", text]);
+    this.#bar.hidden = state === "damaged";
+    this.#bar.className = state;
+    this.#bar.max = Math.max(1, steps);
+    this.#bar.value = step;
   }
-  if (saved != null) parts.push(`saved at ${formatCount(saved)}`);
-  if (best != null) parts.push(`best at ${formatCount(best)}`);
+}
+
+/**
+ * For example "step 250 of 1,000 · 1.20 s a step · 15 min left".
+ * @param {RunStatus} status
+ */
+function progressText({ step, steps, step_seconds, seconds_left }) {
+  const parts = [`step ${formatCount(step)} of ${formatCount(steps)}`];
+  if (step_seconds !== null) parts.push(`${step_seconds.toFixed(step_seconds < 0.1 ? 3 : 2)} s a step`);
+  if (seconds_left !== null) parts.push(`${formatDuration(seconds_left)} left`);
   return parts.join(" · ");
 }
 
-/**
- * The run's latest summary, followed by its latest note.
- * @param {MetricsRecord[]} records
- */
-export function summaryText(records) {
-  const summary = records.findLast((record) => "summary" in record)?.summary ?? "";
-  const note = records.findLast((record) => "note" in record)?.note ?? "";
-  return `${summary} ${note}`;
+/** How a run ended, which of its checkpoints is best, and which file is its newest. */
+export class FindingsView {
+  root = element("div", { className: "graft-findings" });
+
+  /** @param {RunStatus} status */
+  show(status) {
+    const findings = [ending(status), verdict(status), newestFile(status)].filter((finding) => finding !== null);
+    this.root.hidden = findings.length === 0;
+    redraw(this.root, findings, () =>
+      findings.map(({ text, tone }) => element("p", { className: tone ?? "", textContent: text })),
+    );
+  }
 }
 
 /**
- * Null before the first step has been timed.
- * @param {MetricsRecord[]} records
+ * @param {RunStatus} status
+ * @returns {Finding | null}
  */
-function meanStepSeconds(records) {
-  const times = records.slice(-RECENT_RECORDS).flatMap((record) => record.seconds || []);
-  if (times.length === 0) return null;
-  return times.reduce((sum, seconds) => sum + seconds, 0) / times.length;
+function ending(status) {
+  const { state, error, step } = status;
+  const at = `at step ${formatCount(step)}`;
+  switch (state) {
+    case "stopped":
+      return { text: `Stopped ${at}. ${whereItGoesOn(status)}` };
+    case "failed":
+      return { text: `An error stopped it ${at}. ${whereItGoesOn(status)} ${error ?? ""}`.trim(), tone: "error" };
+    case "crashed":
+      return { text: `It crashed or was killed ${at}. ${whereItGoesOn(status)}`, tone: "error" };
+    case "damaged":
+      return { text: `Its files cannot be read. ${error ?? ""}`.trim(), tone: "error" };
+    default:
+      return null;
+  }
+}
+
+/** @param {RunStatus} status */
+function whereItGoesOn({ continues_from, has_resume_state }) {
+  if (continues_from === 0) return "It has no checkpoint, so it starts again from step 0.";
+  const optimiser = has_resume_state ? "" : ", with a fresh optimiser";
+  return `Run it again to go on from step ${formatCount(continues_from)}${optimiser}.`;
+}
+
+/**
+ * @param {RunStatus} status
+ * @returns {Finding | null}
+ */
+function verdict({ state, saved, best, beats_model_alone }) {
+  const latest = state === "training" && saved !== null ? `Saved at step ${formatCount(saved)}. ` : "";
+  if (beats_model_alone === false) {
+    const text =
+      state === "training" ? "No checkpoint beats the model alone yet." : "No checkpoint beat the model alone.";
+    return { text: latest + text, tone: "warning" };
+  }
+  if (best === null) return latest ? { text: latest.trim() } : null;
+  const comparison = beats_model_alone ? ", which beats the model alone" : "";
+  return { text: `${latest}Best at step ${formatCount(best)}${comparison}.` };
+}
+
+/**
+ * @param {RunStatus} status
+ * @returns {Finding | null}
+ */
+function newestFile({ newest_file }) {
+  return newest_file ? { text: `Newest file: ${newest_file}` } : null;
 }

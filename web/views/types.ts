@@ -11,25 +11,32 @@ export interface Preview {
 /** One line of a run's metrics. A step can have several, each with some of these fields. */
 export interface MetricsRecord {
   step: number;
-  /** The training loss. */
+  /** The training loss. In a long run, its mean since the previous record with one. */
   loss?: number | null;
-  /** How long the step took. */
-  seconds?: number;
   /** The validation loss. */
   validation?: number | null;
-  /** The total number of steps that the run is to take. */
-  steps?: number;
+  /** The validation loss of the model alone, where that at step 0 is not. */
+  baseline?: number | null;
   /** The precision, memory plan and optimiser, in one line. */
   summary?: string;
-  /** A warning for the user. */
+  /** A message for the user. */
   note?: string;
   previews?: Preview[];
+  /** When a launch began, as Unix time. */
+  opened?: number;
+  /** The parent's name. All records before this one are the parent's. */
+  branched_from?: string;
 }
 
-/** Previews that are shown side by side, such as those that were rendered at one step. */
+/** Previews that are shown side by side. */
 export interface PreviewRow {
   heading: string;
   previews: Preview[];
+}
+
+/** The previews that were drawn at one step. */
+export interface PreviewRound extends PreviewRow {
+  step: number;
 }
 
 /** What Compare Checkpoints shows besides its grid. */
@@ -44,18 +51,92 @@ export interface Comparison {
 /** What a button can ask of a run that is training. */
 export type Command = "save" | "preview" | "finish";
 
-export interface RunState {
-  /** The run's name, or null if there is no such run yet. */
-  run: string | null;
-  records: MetricsRecord[];
-  /** The step of the checkpoint with the lowest validation loss. */
-  best?: number | null;
-  /** The step of the latest checkpoint. */
-  saved?: number | null;
-  /** The commands that the run accepts. There are none unless it is training. */
-  offered?: Command[];
+export type State = "training" | "finished" | "stopped" | "failed" | "crashed" | "damaged";
+
+/** Another run's checkpoint, and what has changed since. */
+export interface Origin {
+  run: string;
+  step: number;
+  changes: string[];
+}
+
+/** A checkpoint from which a run could go on, in place of the step that it starts at. */
+export interface Offer extends Origin {
+  starts_at: number;
+}
+
+/** `Status` in runs/browsing/status.py, which explains the fields. */
+export interface RunStatus {
+  run: string;
+  state: State;
+  step: number;
+  steps: number;
+  error: string | null;
+  activity: string | null;
+  step_seconds: number | null;
+  seconds_left: number | null;
+  saved: number | null;
+  best: number | null;
+  beats_model_alone: boolean | null;
+  continues_from: number;
+  has_resume_state: boolean;
+  newest_file: string | null;
+  offer: Offer | null;
+  /** The commands that the run accepts. There are none unless it is training on this server. */
+  offered: Command[];
   /** The commands that have been sent, and that the run has not carried out yet. */
-  pressed?: Command[];
+  pressed: Command[];
+  revision: number;
+}
+
+export interface RunState extends RunStatus {
+  records: MetricsRecord[];
+}
+
+/** `Summary` in runs/browsing/listing.py. */
+export interface RunSummary {
+  run: string;
+  state: State;
+  size: number;
+  updated: number;
+  model: string;
+  step: number;
+  steps: number;
+  thumbnail: string | null;
+  parent: string | null;
+  triggers: string[];
+}
+
+/** `Checkpoint` in runs/browsing/details.py. */
+export interface Checkpoint {
+  step: number;
+  score: number | null;
+  size: number;
+  resume_size: number;
+  has_embedding: boolean;
+}
+
+export interface Setting {
+  group: string;
+  label: string;
+  value: string;
+}
+
+/** A setting in which some runs differ, with its value in each. */
+export interface Difference {
+  label: string;
+  values: string[];
+}
+
+/** `Details` in runs/browsing/details.py. */
+export interface RunDetails {
+  checkpoints: Checkpoint[];
+  settings: Setting[];
+  parent: Origin | null;
+  adapters: string[];
+  size: number;
+  resume_size: number;
+  has_workflow: boolean;
 }
 
 /** Gives the URL of a preview file. */

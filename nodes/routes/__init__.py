@@ -1,0 +1,5 @@
+"""The HTTP routes behind the panel and the sidebar. docs/browsing.md lists them."""
+
+from . import browsing, downloads, watching
+
+routes = [*watching.routes, *browsing.routes, *downloads.routes]

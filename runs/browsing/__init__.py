@@ -1,0 +1,1 @@
+"""Reads runs for the sidebar, the panel and the report, and cleans them up."""

@@ -1,0 +1,52 @@
+// The Graft tab. It shows one page at a time, and keeps that up to date while the tab is open.
+
+import { POLL_INTERVAL_MS } from "../panel/run-poller.js";
+import { element } from "../views/dom.js";
+import { RunList } from "./run-list.js";
+import { RunPage } from "./run-page.js";
+
+/**
+ * @typedef {object} Page
+ * @property {HTMLElement} root
+ * @property {() => void} enter Called whenever it comes into view.
+ * @property {() => void} refresh Called every second while it is in view.
+ * @property {() => void} leave Called when another page takes its place.
+ */
+
+export class GraftTab {
+  #list = new RunList((run) => this.showRun(run));
+  /** @type {Page} */
+  #page = this.#list;
+  root = element("div", { className: "graft graft-tab" }, this.#list.root);
+  /** @type {number | undefined} */
+  #timer;
+
+  /** @param {string} run */
+  showRun(run) {
+    const navigation = { showList: () => this.#show(this.#list), showRun: this.showRun.bind(this) };
+    this.#show(new RunPage(run, navigation));
+  }
+
+  startPolling() {
+    this.#page.enter();
+    this.#timer ??= setInterval(() => this.#refresh(), POLL_INTERVAL_MS);
+  }
+
+  stopPolling() {
+    clearInterval(this.#timer);
+    this.#timer = undefined;
+  }
+
+  #refresh() {
+    // Another extension's tab can take this one's place without a word.
+    if (this.root.isConnected && !document.hidden) this.#page.refresh();
+  }
+
+  /** @param {Page} page */
+  #show(page) {
+    this.#page.leave();
+    this.#page = page;
+    this.root.replaceChildren(page.root);
+    page.enter();
+  }
+}
