@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 import torch.nn.functional as F
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL import Image, ImageDraw, ImageOps
 
 from .captions.lines import normalise
 from .captions.songs import describe
@@ -19,6 +19,7 @@ from .health.report import bucket_name, report
 from .health.survey import Survey
 from .items import Dataset
 from .keys import pixels_key
+from .lettering import Lettering
 from .media.cuts import Cut, Geometry, Progress
 from .media.decode import Decoded
 from .media.plan import plan_cuts
@@ -29,7 +30,6 @@ _MAX_COLUMNS = 6
 _MAX_INSETS = 3
 _CAPTION_LINES = 3
 _LABEL_LINES = 2 + _CAPTION_LINES  # the file's name and its bucket come first
-_MAX_CHARACTERS = 400  # more than the lines of a caption can hold
 
 # In pixels. A tile is a square for the picture, with a label below.
 _TILE_WIDTH = 256
@@ -47,8 +47,6 @@ _MASK_TINT = (255, 0, 160)
 _WAVE_BACKGROUND = (16, 16, 20)
 _WAVE_PEAK = (60, 130, 100)
 _WAVE_BODY = (130, 230, 170)
-
-type _Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 
 
 def preview(
@@ -145,40 +143,19 @@ def _draw_insets(tile: Image.Image, decoded: Decoded) -> None:
 def _labelled(picture: Image.Image, cut: Cut) -> Image.Image:
     tile = picture.copy()
     item = cut.item
-    font = ImageFont.load_default(_FONT_SIZE)
+    lettering = Lettering(_FONT_SIZE)
     file_name = item.name.rpartition("/")[2]
     lines = [
-        (_wrap(file_name, font, max_lines=1)[0], "white"),
+        (lettering.shorten(file_name, _TILE_WIDTH), "white"),
         (f"{bucket_name(cut.bucket)}, x{item.options.repeats}, {item.options.role}", "skyblue"),
     ]
     if describe(item.song):
-        lines.append((_wrap(describe(item.song), font, max_lines=1)[0], "palegreen"))
+        lines.append((lettering.shorten(describe(item.song), _TILE_WIDTH), "palegreen"))
     caption = normalise(full_caption(item)) or "(no caption)"
     caption_colour = "lightgray" if item.captions else "orange"
-    lines += [(line, caption_colour) for line in _wrap(caption, font, _LABEL_LINES - len(lines))]
+    lines += [(line, caption_colour) for line in lettering.wrap(caption, _TILE_WIDTH, _LABEL_LINES - len(lines))]
 
     draw = ImageDraw.Draw(tile)
     for row, (text, colour) in enumerate(lines):
-        draw.text((0, _LABEL_TOP + row * _LINE_HEIGHT), text, colour, font)
+        lettering.draw(draw, 0, _LABEL_TOP + row * _LINE_HEIGHT, text, colour)
     return tile
-
-
-def _wrap(text: str, font: _Font, max_lines: int) -> list[str]:
-    """Break text into lines of a tile's width, at spaces where there are any. What does not fit ends in "..."."""
-    lines = []
-    line = ""
-    for character in text[:_MAX_CHARACTERS]:
-        if font.getlength(line + character) > _TILE_WIDTH:
-            if " " in line:
-                finished, line = line.rsplit(" ", 1)
-                lines.append(finished)
-            else:
-                lines.append(line)
-                line = ""
-        line += character
-    lines.append(line)
-
-    if len(lines) > max_lines:
-        lines = lines[:max_lines]
-        lines[-1] = lines[-1][:-3] + "..."
-    return lines

@@ -1,8 +1,9 @@
 """The picture that Loss Settings shows."""
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
+from ..dataset.lettering import Lettering
 from ..host.schedule import Schedule
 from ..training.settings import LossSettings
 from ..training.sigmas import SigmaDistribution
@@ -20,14 +21,14 @@ def noise_level_histogram(settings: LossSettings, schedule: Schedule | None) -> 
 
     image = Image.new("RGB", (2 * _LEFT + _WIDTH, _BOTTOM + 50), "white")
     draw = ImageDraw.Draw(image)
-    font = ImageFont.load_default(16)
+    lettering = Lettering(16)
     bar_width = _WIDTH // _BARS
     for index, share in enumerate(shares):
         left = _LEFT + bar_width * index
         top = _BOTTOM - _HEIGHT * share / shares.max()
         draw.rectangle((left, top, left + bar_width - 2, _BOTTOM), "#4c9be8")
     for level, label in _TICKS.items():
-        draw.text((_LEFT + _WIDTH * level, _BOTTOM + 10), label, "black", font, anchor="ma")
+        lettering.draw_centred(draw, _LEFT + _WIDTH * level, _BOTTOM + 10, label, "black")
     model = f"{schedule.family_names[0]} at {_SIDE} px" if schedule else "a flow model with no shift of its own"
-    draw.text((image.width // 2, 14), f"How often each noise level is trained, for {model}", "black", font, anchor="ma")
+    lettering.draw_centred(draw, image.width // 2, 14, f"How often each noise level is trained, for {model}", "black")
     return image
