@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from .. import comfy_entrypoint
 from ..host.headless import Failure, Headless
 from . import workflow
+from .signals import on_stop
 
 if TYPE_CHECKING:
     from ..training.distributed import DistributedState
@@ -91,12 +92,11 @@ def _train_on_all_ranks(
 
 
 def _stop_on_signals(comfyui: Headless, distributed: "DistributedState", received: list[int]) -> None:
-    """Ctrl-C and SIGTERM act as Cancel does, which saves a checkpoint."""
+    """Each acts as Cancel does, which saves a checkpoint."""
 
-    def stop(number: int, frame: object) -> None:
+    def stop(number: int) -> None:
         received.append(number)
         if not distributed.request_stop():
             comfyui.interrupt()
 
-    signal.signal(signal.SIGINT, stop)
-    signal.signal(signal.SIGTERM, stop)
+    on_stop(stop)
