@@ -1,26 +1,27 @@
 """The nodes that look at what a run has made."""
 
+from collections.abc import Collection
+from pathlib import Path
+
+import psutil
 from comfy_api.latest import io, ui
 
 from ..host.progress import log, progress_bar
 from ..host.protocols import CLIP, ModelPatcher
-from ..runs.choosing import apply_checkpoint, choose_checkpoints
+from ..runs import choosing
 from ..runs.compare import Comparison, compare_checkpoints
 from ..runs.folder import RunFolder
 from ..runs.pairs import partners
-from ..runs.store import RunStore
 from ..sampling.inputs import PreviewInputs
 from .widgets import CATEGORY, as_image, socket
+
+# `run` and `checkpoint` are strings, so that typed and linked values pass. The editor shows them as lists.
 
 
 def _run_input() -> io.Input:
     return io.String.Input(
-        "run", default="my_lora", tooltip="The run's folder under output/graft, or Train LoRA's `run`."
+        "run", default="my_lora", tooltip="A run from the list, the name of one of its files, or Train LoRA's `run`."
     )
-
-
-def _folder(run: str) -> RunFolder:
-    return RunStore().named(run.strip())
 
 
 def _fingerprint(run: str | None) -> object:
@@ -28,9 +29,9 @@ def _fingerprint(run: str | None) -> object:
     if not run:  # a linked name arrives as None, and then ComfyUI follows the node that gives it
         return run
     try:
-        folder = _folder(run)
+        folder = choosing.find_run(run).folder
         paths = [path for own in (folder, *partners(folder)) for path in own.checkpoints().values()]
-        return [(path.name, path.stat().st_mtime_ns) for path in paths]
+        return [choosing.newer_run_note(folder), *((path.name, path.stat().st_mtime_ns) for path in paths)]
     except (OSError, ValueError):  # running the node reports it
         return float("nan")
 
@@ -42,15 +43,28 @@ class LoadCheckpoint(io.ComfyNode):
             node_id="GraftLoadCheckpoint",
             display_name="Load Run Checkpoint (Graft)",
             category=CATEGORY,
-            description="Applies one checkpoint of a run, finished or not, as Load LoRA would.",
+            description="Applies checkpoints of a run, finished or not, as Load LoRA would. With several, the nodes "
+            "after it run once for each.",
             inputs=[
                 io.Model.Input("model", tooltip="The model that the run trained on."),
                 _run_input(),
-                io.String.Input("checkpoint", default="latest", tooltip="`best`, `latest`, or a step such as 750."),
+                io.String.Input(
+                    "checkpoint",
+                    default="latest",
+                    tooltip="`latest`, `best`, `all`, `model alone` or a step, or several, such as model alone, 750.",
+                ),
                 io.Float.Input("strength", default=1, min=-100, max=100, step=0.01, tooltip="How strongly it applies."),
                 io.Clip.Input("clip", optional=True, tooltip="For a run that trained the text encoder too."),
             ],
-            outputs=[io.Model.Output(), io.Clip.Output()],
+            outputs=[
+                io.Model.Output(is_output_list=True, tooltip="One for each checkpoint, by step."),
+                io.Clip.Output(is_output_list=True, tooltip="One for each checkpoint. Empty without `clip`."),
+                io.String.Output(
+                    display_name="labels",
+                    is_output_list=True,
+                    tooltip="Such as my_lora_step000750, for Save Image's `filename_prefix`.",
+                ),
+            ],
         )
 
     @classmethod
@@ -61,11 +75,34 @@ class LoadCheckpoint(io.ComfyNode):
     def execute(
         cls, model: ModelPatcher, run: str, checkpoint: str, strength: float, clip: CLIP | None = None
     ) -> io.NodeOutput:
-        folder = _folder(run)
-        file, *others = choose_checkpoints(folder, checkpoint).values()
-        if others:
-            raise ValueError(f"`checkpoint` is {checkpoint!r}, which names {len(others) + 1} checkpoints. Name one.")
-        return io.NodeOutput(*apply_checkpoint(model, clip, folder, file, strength))
+        named = choosing.find_run(run)
+        folder = named.folder
+        steps = choosing.choose_steps(folder, choosing.choice_for(named, checkpoint))
+        files = {step: file for step, file in folder.checkpoints().items() if step in steps}
+        _check_they_fit(files.values())
+
+        applied = {step: choosing.apply_checkpoint(model, clip, folder, file, strength) for step, file in files.items()}
+        applied[choosing.MODEL_ALONE] = model, clip
+        models = [applied[step][0] for step in steps]
+        clips = [applied[step][1] for step in steps]
+        labels = [choosing.checkpoint_label(folder, step) for step in steps]
+
+        newer = choosing.newer_run_note(folder)
+        if newer:
+            log(newer)
+        loaded = ", ".join(f"step {step}" if step in files else "the model alone" for step in steps)
+        return io.NodeOutput(models, clips, labels, ui={"text": [f"{folder.name}: {loaded}. {newer}".strip()]})
+
+
+def _check_they_fit(files: Collection[Path]) -> None:
+    """The MODELs share the base weights, but each holds its checkpoint in RAM."""
+    needed = sum(file.stat().st_size for file in files)
+    available = psutil.virtual_memory().available
+    if len(files) > 1 and needed > available:
+        raise ValueError(
+            f"`checkpoint` names {len(files)} checkpoints, which take {needed / 1e9:.1f} GB of RAM together, and "
+            f"{available / 1e9:.1f} GB is free. Choose fewer, or use Compare Checkpoints, which holds one at a time."
+        )
 
 
 class CompareCheckpoints(io.ComfyNode):
@@ -105,10 +142,10 @@ class CompareCheckpoints(io.ComfyNode):
         strengths: str,
         low_noise_model: ModelPatcher | None = None,
     ) -> io.NodeOutput:
-        folder = _folder(run)
-        comparison = compare_checkpoints(
-            model, previews, folder, checkpoints, strengths, progress_bar(), low_noise_model
-        )
+        named = choosing.find_run(run)
+        folder = named.folder
+        choice = choosing.choice_for(named, checkpoints)
+        comparison = compare_checkpoints(model, previews, folder, choice, strengths, progress_bar(), low_noise_model)
         for note in comparison.notes:
             log(note)
         image = as_image(comparison.grid)

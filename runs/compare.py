@@ -16,7 +16,7 @@ from ..sampling.inputs import PreviewInputs
 from ..sampling.media import Media
 from ..sampling.scenes import Scene
 from ..storage import digest, write_whole
-from .choosing import apply_checkpoint, choose_checkpoints, choose_pairs, words
+from .choosing import apply_checkpoint, choose_checkpoints, choose_pairs, newer_run_note, words
 from .experts import check_experts
 from .folder import RunFolder
 from .metrics import best_checkpoint, read_records
@@ -113,7 +113,12 @@ def compare_checkpoints(
             clips = [(heading, cell.file) for heading, cell in zip(headings, row, strict=True) if cell.file]
             if clips:
                 clip_rows.append(ClipRow(first.caption + suffix, clips))
-    return Comparison(draw_grid(headings, rows), clip_rows, previews.notes(model, scenes, loras))
+
+    newer = newer_run_note(folder)
+    names = " and ".join(stage.folder.name for stage in stages if stage.folder)
+    grid = draw_grid(f"Checkpoints of {names}. {newer}".strip(), headings, rows)
+    notes = previews.notes(model, scenes, loras)
+    return Comparison(grid, clip_rows, [newer, *notes] if newer else notes)
 
 
 def _runs_of_experts(folder: RunFolder) -> tuple[RunFolder, RunFolder | None]:
