@@ -9,7 +9,6 @@ from comfy_api.latest import io
 from PIL import Image
 from pydantic import BaseModel
 
-from ..adapters import ALGORITHMS
 from ..host import folders
 
 CATEGORY = "graft"
@@ -56,9 +55,6 @@ def _widget(name: str, field: dict[str, Any], optional: bool) -> io.Input:
         "advanced": advanced,
         "optional": optional or bool(advanced),
     }
-    algorithms = [algorithm for algorithm, adapter_class in ALGORITHMS.items() if name in adapter_class.uses]
-    if algorithms:
-        common["extra_dict"] = {"algorithms": algorithms}  # the editor hides it for the others
     if "files" in field:
         return io.Combo.Input(name, options=[field["default"], *folders.files(field["files"])], **common)
     if "enum" in field:

@@ -12,12 +12,14 @@ from ..adapters import ALGORITHMS
 from ..adapters.settings import NO_FILE, AdapterSettings
 from .optimizers import OPTIMIZERS
 
+WITHOUT_TEXT_SETTINGS = {"text.adapter": False}
+
 
 @dataclass(frozen=True)
 class Condition:
     """On one setting: its value is among `values`, or else holds a match of `pattern`."""
 
-    key: str  # as in a run's identity, such as `rank` or `optimizer.ema`
+    key: str  # as in a run's identity, such as `rank` or `optimizer.ema`. A socket's value is whether it is connected.
     values: tuple[object, ...] = ()
     pattern: str = ""  # a regular expression that JavaScript reads alike
     negated: bool = False
@@ -44,7 +46,7 @@ def unused_settings(values: Mapping[str, object]) -> dict[str, str]:
     """The reason for each of these settings that does not act. With no `text.` key, no Text Settings are connected."""
     known = dict(values)
     if not any(key.startswith("text.") for key in values):
-        known["text.adapter"] = False
+        known |= WITHOUT_TEXT_SETTINGS
 
     reasons: dict[str, str] = {}
     for rule in rules():
@@ -56,7 +58,7 @@ def unused_settings(values: Mapping[str, object]) -> dict[str, str]:
 
 def rules() -> list[Rule]:
     """Made at each call, since algorithms and optimisers register when they are imported."""
-    return [*_continuing(), *_algorithms(), *_ranks(), *_layers(), *_optimizers(), *_loss(), *_text()]
+    return [*_continuing(), *_algorithms(), *_ranks(), *_layers(), *_optimizers(), *_loss(), *_text(), *_previews()]
 
 
 def _is(key: str, *values: object) -> Condition:
@@ -163,3 +165,20 @@ def _text() -> Iterator[Rule]:
     yield Rule(of_adapter, "no text adapter is trained", [no_adapter])
     yield Rule(of_token, "no token is trained", [no_token])
     yield Rule(["text.encoders"], "neither a text adapter nor a token is trained", [no_adapter, no_token])
+
+
+def _previews() -> Iterator[Rule]:
+    """Only for the editor. A value that is refused or reported when it cannot act stays in view, to be mended."""
+    has_latent = _is("previews.latent", True)
+    reason = "`latent` takes its place"
+    yield Rule(["previews.width", "previews.height"], reason, [has_latent])
+    yield Rule(["previews.frames"], reason, [has_latent, _is("previews.frames", 1)])
+    yield Rule(
+        ["previews.denoise"], "there is no `latent`", [_is("previews.latent", False), _is("previews.denoise", 1)]
+    )
+
+    replaced = [_is("previews.negative_conditioning", True), _is("previews.negative", "")]
+    yield Rule(["previews.negative"], "`negative_conditioning` takes its place", replaced)
+
+    no_lora = [_is("previews.lora", NO_FILE), _is("previews.low_noise_lora", NO_FILE)]
+    yield Rule(["previews.lora_strength"], "there is no `lora`", [*no_lora, _is("previews.lora_strength", 1)])

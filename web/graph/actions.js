@@ -27,8 +27,8 @@ const WIRING = {
  * @param {number} step
  */
 export async function useCheckpoint(run, step) {
-  await reportingErrors("The checkpoint was not added", () => {
-    const wiring = undoable(() => {
+  await reportingErrors("The checkpoint was not added", async () => {
+    const wiring = await undoable(() => {
       const existing = reusable("GraftLoadCheckpoint");
       const node = existing ?? addNode("GraftLoadCheckpoint");
       setOwnInputs(node, { run, checkpoint: String(step) });
@@ -45,8 +45,8 @@ export async function useCheckpoint(run, step) {
  * @param {number} step
  */
 export async function exportCheckpoint(run, step) {
-  await reportingErrors("Export Adapter was not added", () => {
-    undoable(() => {
+  await reportingErrors("Export Adapter was not added", async () => {
+    await undoable(() => {
       const node = addNode("GraftExportAdapter");
       setOwnInputs(node, { run, checkpoints: String(step) });
       show({ node });
@@ -78,7 +78,7 @@ export async function openWorkflow(run, saved) {
 export async function continueFrom(run, step, saved) {
   await reportingErrors(`Cannot continue from ${label(run, step)}`, async () => {
     const place = await trainerFor(run, saved);
-    const note = undoable(() => branch(place, run, step));
+    const note = await undoable(() => branch(place, run, step));
     show(place);
     toast("info", `Continuing from ${label(run, step)}`, `${note}Change what you like, and press Run.`);
   });
@@ -94,7 +94,7 @@ export async function branchInstead(node, run, step) {
   await reportingErrors(`Cannot continue from ${label(run, step)}`, async () => {
     const place = placesOfType(TRAIN).find((candidate) => candidate.node === node);
     if (!place) throw new Error("Its Train LoRA is not in the open workflow.");
-    const note = undoable(() => branch(place, run, step));
+    const note = await undoable(() => branch(place, run, step));
     await cancelRunningJob((prompt) => isJobOf(place, prompt));
     if (!(await queueNext())) throw new Error("ComfyUI refused the workflow. Mend what it shows, and press Run.");
     toast("success", `Continuing from ${label(run, step)}`, `${note}The workflow is queued again.`);

@@ -8,19 +8,22 @@ const GAP = 50; // around a new node, which leaves room for its title
 const SEARCH_STEP = 40;
 const SEARCH_RADIUS = 30; // in steps
 const READABLE_SCALE = 0.7;
+const LAYOUT_DELAY_MS = 150;
 
 /**
  * @template Result
  * @param {() => Result} change
- * @returns {Result}
+ * @returns {Promise<Result>}
  */
-export function undoable(change) {
+export async function undoable(change) {
   app.canvas.emitBeforeChange();
   try {
     return change();
   } finally {
-    app.canvas.emitAfterChange();
     app.canvas.setDirty(true, true);
+    // The Vue renderer resizes nodes once it has drawn them, which would be a step of undo of its own.
+    await new Promise((resolve) => setTimeout(resolve, LAYOUT_DELAY_MS));
+    app.canvas.emitAfterChange();
   }
 }
 

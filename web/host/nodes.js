@@ -19,24 +19,6 @@ export function forNodeType(type, setUp) {
 }
 
 /**
- * The nodes of one type in the graph or subgraph that is open.
- * @param {string} type
- */
-export function nodesOfType(type) {
-  const nodes = /** @type {GraphNode[]} */ (app.canvas.graph?.nodes ?? []);
-  return nodes.filter((node) => node.comfyClass === type);
-}
-
-/**
- * The nodes that one of this node's outputs is linked to.
- * @param {GraphNode} node
- * @param {number} slot
- */
-export function nodesLinkedToOutput(node, slot) {
-  return /** @type {GraphNode[]} */ (node.getOutputNodes(slot) ?? []);
-}
-
-/**
  * @param {GraphNode} node
  * @param {string} name
  */
@@ -59,7 +41,51 @@ export function isInputLinked(node, name) {
  */
 export function setWidgetHidden(widget, hidden) {
   widget.hidden = hidden; // for the canvas renderer
-  (widget._state ?? widget).options.hidden = hidden; // for the Vue renderer
+  setWidgetOptions(widget, { hidden }); // for the Vue renderer
+}
+
+/**
+ * Changes a widget's options so that both renderers notice.
+ * @param {Widget} widget
+ * @param {Widget["options"]} options
+ */
+export function setWidgetOptions(widget, options) {
+  Object.assign((widget._state ?? widget).options, options);
+  Object.assign(widget.options, options);
+}
+
+/**
+ * Puts a drop-down list in the place of a new node's text widget. Its socket still takes a STRING.
+ * @param {GraphNode} node
+ * @param {string} name
+ * @param {() => void} onPick
+ * @returns {Widget | undefined}
+ */
+export function replaceWithList(node, name, onPick) {
+  const widgets = node.widgets ?? [];
+  const index = widgets.findIndex((widget) => widget.name === name);
+  const text = widgets[index];
+  if (!text) return undefined;
+
+  const value = String(text.value);
+  node.addWidget("combo", name, value, onPick, { ...text.options, values: [value] });
+  const list = /** @type {Widget} */ (widgets.pop());
+  list.label = text.label;
+  widgets[index] = list; // saved workflows hold the values by position
+  return list;
+}
+
+/**
+ * On the canvas, a list's menu waits for this. In the Vue renderer an open list follows its options by itself.
+ * @param {Widget} widget
+ * @param {() => Promise<void>} prepare
+ */
+export function beforeListOpens(widget, prepare) {
+  const open = widget.onClick;
+  widget.onClick = async function (click) {
+    await prepare();
+    open?.call(this, click);
+  };
 }
 
 /**

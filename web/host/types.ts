@@ -22,12 +22,12 @@ declare global {
 export type NodeOutput = ComfyApp["nodeOutputs"][string];
 
 export type Widget = BaseWidget & {
+  options: { advanced?: boolean };
   /** The reactive state that the Vue renderer draws from. */
   _state?: Pick<BaseWidget, "options">;
+  /** What the canvas calls for a click on it. */
+  onClick?(click: unknown): void;
 };
-
-/** A node's optional inputs, by name. The Python adds `algorithms` to those that only some algorithms use. */
-export type OptionalInputs = Record<string, [type: unknown, options: { algorithms?: string[] }]>;
 
 /** The callbacks through which the editor tells a node what has happened to it. */
 export interface NodeCallbacks {
@@ -40,7 +40,6 @@ export interface NodeCallbacks {
 /** A node in the editor's graph. */
 export type GraphNode = LGraphNode &
   NodeCallbacks & {
-    constructor: { nodeData: { input: { optional: OptionalInputs } } };
     addDOMWidget(
       name: string,
       type: string,

@@ -17,7 +17,7 @@ export async function openInNewTab(name, workflow, prompt) {
     return;
   }
   app.canvas.setGraph(app.rootGraph);
-  await app.loadApiJson(prompt, title);
+  await app.loadApiJson(withDefaults(prompt), title);
   // The editor opens the tab afterwards, and only changes from then on can be undone.
   await new Promise((resolve) => setTimeout(resolve));
 }
@@ -38,6 +38,21 @@ export async function cancelRunningJob(isMeant) {
 /** Puts the open workflow at the front of the queue. False if the server refuses it, which the editor then shows. */
 export async function queueNext() {
   return (await app.queuePrompt(-1)) !== false;
+}
+
+/**
+ * The editor gives an input that an API graph leaves out the value that it had in the last such graph.
+ * @param {ApiGraph} prompt
+ * @returns {ApiGraph}
+ */
+function withDefaults(prompt) {
+  const nodes = Object.entries(prompt).map(([id, node]) => {
+    const widgets = window.LiteGraph.createNode(node.class_type)?.widgets ?? [];
+    const plain = widgets.filter(({ value, serialize }) => serialize !== false && typeof value !== "object");
+    const defaults = Object.fromEntries(plain.map(({ name, value }) => [name, value]));
+    return [id, { ...node, inputs: { ...defaults, ...node.inputs } }];
+  });
+  return Object.fromEntries(nodes);
 }
 
 /**

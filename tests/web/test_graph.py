@@ -1,0 +1,340 @@
+"""Runs in the editor's graph: lists, hidden inputs, and what the sidebar's buttons do. In a real browser."""
+
+import json
+import os
+import re
+import shutil
+
+import editor
+import graphs
+import numpy as np
+import pytest
+from harness import Server, node
+from PIL import Image
+from playwright.sync_api import expect
+
+expect.set_options(timeout=30_000)
+
+TRAIN = "GraftTrainLora"
+LOAD = "GraftLoadCheckpoint"
+HELPERS = """async () => {
+    const script = (await app.api.getExtensions()).find((url) => url.endsWith("/graph/actions.js"));
+    window.actions = await import(script);
+    window.workflows = await import(script.replace("/graph/actions.js", "/host/workflows.js"));
+    window.find = (type) => [app.rootGraph, ...app.rootGraph.subgraphs.values()]
+        .flatMap((graph) => graph.nodes).find((node) => node.type === type);
+    window.widget = (type, name) => find(type).widgets.find((widget) => widget.name === name);
+}"""
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with Server(tmp_path_factory.mktemp("graph")) as running:
+        running.run(graphs.training("face", steps=6, save_every=2, learning_rate=0.01))
+        yield running
+
+
+class Editor:
+    """The page, used by clicking wherever a user would."""
+
+    def __init__(self, page, vue):
+        self.page = page
+        self.vue = vue
+
+    def load(self, graph):
+        self.page.evaluate("(graph) => workflows.openInNewTab('test', null, graph)", graph)
+
+    def act(self, action, *arguments):
+        self.page.evaluate(f"(args) => actions.{action}(...args)", list(arguments))
+
+    def sent(self, kind):
+        """The inputs that the server would get for the node of this type."""
+        (inputs,) = [own["inputs"] for own in self.prompt().values() if own["class_type"] == kind]
+        return inputs
+
+    def prompt(self):
+        return self.page.evaluate("async () => (await app.graphToPrompt()).output")
+
+    def value(self, kind, name):
+        return self.page.evaluate("([type, name]) => widget(type, name).value", [kind, name])
+
+    def set(self, kind, name, value):
+        self.page.evaluate("([type, name, value]) => { widget(type, name).value = value }", [kind, name, value])
+
+    def show(self, kind):
+        self.page.evaluate(
+            """(type) => {
+                app.canvas.graph.nodes.forEach((node, i) => node.setPos(-500, 400 * i));
+                find(type).setPos(0, 0);
+                app.canvas.ds.scale = 1;
+                app.canvas.ds.offset = [600, 140];
+                app.canvas.draw(true, true);
+            }""",
+            kind,
+        )
+
+    def element(self, kind):
+        return self.page.locator(f'.lg-node[data-node-id="{self.page.evaluate("(type) => find(type).id", kind)}"]')
+
+    def open_list(self, kind, name):
+        """Returns its entries."""
+        self.show(kind)
+        if self.vue:
+            self.element(kind).get_by_role("combobox", name=name, exact=True).click()
+            return self.page.get_by_role("option")
+        middle = "([type, name]) => app.canvasPosToClientPos([find(type).size[0] / 2, widget(type, name).y + 10])"
+        self.page.mouse.click(*self.page.evaluate(middle, [kind, name]), delay=20)
+        return self.page.locator(".litecontextmenu .litemenu-entry")
+
+    def pick(self, kind, name, entry):
+        self.open_list(kind, name).filter(has_text=re.compile(rf"^\s*{re.escape(entry)}\s*$")).click()
+
+    def expect_inputs(self, kind, shown=(), hidden=()):
+        for name in (*shown, *hidden):
+            if self.vue:
+                expect(self.element(kind).get_by_text(name, exact=True)).to_have_count(int(name in shown))
+            else:
+                visible = f"find('{kind}').getLayoutWidgets().some((widget) => widget.name === '{name}')"
+                self.page.wait_for_function(f"{visible} === {json.dumps(name in shown)}")
+
+    def expect_toast(self, text):
+        expect(self.page.locator(".p-toast-message").last).to_contain_text(text)
+
+    def screenshot(self, name):
+        if folder := os.environ.get("SCREENSHOTS"):
+            self.page.wait_for_timeout(700)
+            self.page.screenshot(path=f"{folder}/{name}-{'vue' if self.vue else 'canvas'}.png")
+
+
+@pytest.fixture(scope="module", params=[False, pytest.param(True, marks=pytest.mark.slow)], ids=["canvas", "vue"])
+def ui(request, server, chromium):
+    page = editor.open_editor(chromium, server, request.param, (1440, 900))
+    page.set_default_timeout(30_000)
+    errors = []
+    page.on("pageerror", lambda error: errors.append(error.stack))
+    page.evaluate(HELPERS)
+    yield Editor(page, request.param)
+    page.close()
+    assert [error for error in errors if "/extensions/" in error] == []
+
+
+def with_checkpoints(checkpoint, run="face"):
+    graph = graphs.generation(model="load")
+    graph["empty"]["inputs"]["batch_size"] = 1
+    graph["load"] = node(LOAD, model=["practice", 0], run=run, checkpoint=checkpoint, strength=1)
+    return graph
+
+
+def saved_workflow(name="face"):
+    return {"version": 1, "workflow": None, "prompt": graphs.training(name, steps=6), "node": "train"}
+
+
+def test_the_users_sampler_runs_once_for_each_checkpoint(server):
+    def pictures(graph):
+        paths = server.images(server.run(graph)["before"])
+        return {path.name.rsplit("_", 2)[0]: np.array(Image.open(path)) for path in paths}
+
+    graph = with_checkpoints("model alone, all")
+    graph["load"]["inputs"]["clip"] = ["practice", 1]
+    graph["prompt"]["inputs"]["clip"] = ["load", 1]
+    graph["before"]["inputs"]["filename_prefix"] = ["load", 2]
+    listed = pictures(graph)
+    assert list(listed) == ["face_model_alone", "face_step000002", "face_step000004", "face_step000006"]
+    assert len({picture.tobytes() for picture in listed.values()}) == 4
+
+    plain = with_checkpoints("6")
+    assert np.array_equal(*pictures(plain).values(), listed["face_step000006"])
+    finished = server.get("/models/loras")[0]
+    plain["load"] = node("LoraLoaderModelOnly", model=["practice", 0], lora_name=finished, strength_model=1)
+    assert np.array_equal(*pictures(plain).values(), listed["face_step000006"])
+    plain["sample_before"]["inputs"]["model"] = ["practice", 0]
+    assert np.array_equal(*pictures(plain).values(), listed["face_model_alone"])
+
+
+def test_runs_and_checkpoints_are_chosen_from_current_lists(ui, server):
+    ui.load(with_checkpoints("Step 2", run="face_000002.safetensors"))
+    assert (ui.sent(LOAD)["run"], ui.sent(LOAD)["checkpoint"]) == ("face_000002.safetensors", "Step 2")
+
+    # It appears with no job, so nothing tells the editor.
+    copied = server.base / "output/graft/face_2"
+    (copied / "checkpoints").mkdir(parents=True)
+    (copied / "checkpoints/copy_000009.safetensors").touch()
+    (copied / "settings.json").write_bytes((server.base / "output/graft/face/settings.json").read_bytes())
+    ui.pick(LOAD, "run", copied.name)
+    ui.pick(LOAD, "checkpoint", "9")
+    assert (ui.sent(LOAD)["run"], ui.sent(LOAD)["checkpoint"]) == (copied.name, "9")
+
+    ui.pick(LOAD, "run", "face")
+    ui.pick(LOAD, "checkpoint", "Choose several…")
+    dialog = ui.page.locator(".graft-several")
+    for entry in ("model alone", "2", "6"):
+        dialog.get_by_label(entry, exact=True).check()
+    ui.screenshot("several")
+    dialog.get_by_text("Apply").click()
+    ui.page.wait_for_function(f"widget('{LOAD}', 'checkpoint').value === 'model alone, 2, 6'")
+    ui.pick(LOAD, "checkpoint", "Choose several…")
+    expect(dialog.locator("input:checked")).to_have_count(3)
+    dialog.get_by_text("Cancel").click()
+
+    ui.page.get_by_test_id("queue-button").click()
+    note = f"face: the model alone, step 2, step 6. A newer run under the name face is {copied.name}."
+    expect(ui.page.locator(".graft-loaded")).to_have_text(note)
+    expect(ui.open_list(LOAD, "checkpoint")).to_contain_text(["latest", "best", "all", "model alone", "2", "4", "6"])
+    ui.screenshot("list")
+    ui.page.keyboard.press("Escape")
+    ui.page.mouse.click(1200, 700)
+    shutil.rmtree(copied)
+
+    ui.pick(LOAD, "run", "Type…")
+    ui.page.get_by_role("dialog").get_by_role("textbox").fill("not yet trained")
+    ui.page.keyboard.press("Enter")
+    ui.page.wait_for_function(f"widget('{LOAD}', 'run').value === 'not yet trained'")
+
+
+def test_branch_from_is_set_and_cleared_and_a_linked_run_lists_its_steps(ui):
+    load = node(LOAD, model=["practice", 0], run=["train", 4], checkpoint="latest", strength=1)
+    ui.load(graphs.training("face") | {"load": load})
+    assert ui.sent(LOAD)["run"] == ["train", 4]
+    ui.pick(LOAD, "checkpoint", "4")
+
+    if ui.vue:
+        ui.show(TRAIN)
+        ui.page.evaluate(f"find('{TRAIN}').showAdvanced = true")
+    ui.pick(TRAIN, "branch_from", "face:4")
+    assert ui.sent(TRAIN)["branch_from"] == "face:4"
+    ui.pick(TRAIN, "branch_from", "none: start at step 0")
+    assert ui.sent(TRAIN)["branch_from"] == ""
+
+
+def with_settings():
+    graph = graphs.training("x", adapter=["adapter", 0], optimizer=["optimizer", 0], loss=["loss", 0])
+    return graphs.with_previews(graph, "a star") | {
+        "adapter": node("GraftAdapterSettings", factor=4),
+        "optimizer": node("GraftOptimizerSettings", cycles=7),
+        "loss": node("GraftLossSettings"),
+        "text": node("GraftTextSettings", clip=["practice", 1]),
+    }
+
+
+def test_every_settings_node_shows_only_what_acts_and_keeps_its_values(ui):
+    ui.load(with_settings())
+    for algorithm, shown in [("LoKr", {"alpha", "factor"}), ("OFT", {"constraint"}), ("LoRA", {"alpha"})]:
+        ui.set(TRAIN, "algorithm", algorithm)
+        ui.expect_inputs("GraftAdapterSettings", shown, {"alpha", "factor", "constraint"} - shown)
+    ui.expect_inputs("GraftOptimizerSettings", ["momentum"], ["cycles"])
+    ui.expect_inputs("GraftLossSettings", ["spread"], ["huber_delta"])
+    ui.expect_inputs("GraftTextSettings", ["adapter_until"], ["token_start"])
+    ui.expect_inputs("GraftPreviewSettings", ["width"], ["lora_strength"])
+
+    ui.set("GraftOptimizerSettings", "epochs", 2)
+    ui.pick("GraftOptimizerSettings", "optimizer", "SGD")
+    ui.expect_inputs("GraftOptimizerSettings", ["ema"], ["momentum"])
+    ui.page.wait_for_function(f"widget('{TRAIN}', 'steps').disabled")
+
+    before = ui.prompt()
+    ui.page.evaluate("() => app.loadGraphData(app.rootGraph.serialize())")
+    ui.expect_inputs("GraftOptimizerSettings", ["ema"], ["momentum"])
+    assert ui.prompt() == before
+    assert (ui.sent("GraftAdapterSettings")["factor"], ui.sent("GraftOptimizerSettings")["cycles"]) == (4, 7)
+
+
+BETWEEN = {
+    "a Reroute node": """
+        const reroute = app.graph.add(LiteGraph.createNode("Reroute"));
+        adapter.connect(0, reroute, 0);
+        reroute.connect(0, train, train.findInputSlot("adapter"));""",
+    "a native reroute": "app.graph.createReroute([0, 0], train.getInputLink(train.findInputSlot('adapter')));",
+    "a subgraph": "app.graph.convertToSubgraph(new Set([train]));",
+}
+
+
+@pytest.mark.parametrize("between", BETWEEN)
+def test_inputs_are_hidden_behind(between, ui):
+    ui.load(with_settings())
+    ui.page.evaluate(f"""() => {{
+        const [train, adapter] = [find("{TRAIN}"), find("GraftAdapterSettings")];
+        {BETWEEN[between]}
+    }}""")
+    ui.set(TRAIN, "algorithm", "OFT")
+    ui.expect_inputs("GraftAdapterSettings", ["constraint"], ["factor", "alpha"])
+
+
+def test_an_algorithm_that_the_editor_cannot_know_hides_nothing(ui):
+    graph = with_settings() | {"word": node("StringTrim", string="LoKr", mode="Both")}
+    ui.load(graph)
+    ui.expect_inputs("GraftAdapterSettings", hidden=["factor"])
+    ui.page.evaluate(f"""() => {{
+        const [word, train] = [find("StringTrim"), find("{TRAIN}")];
+        word.outputs[0].type = "*";
+        word.connect(0, train, train.findInputSlot("algorithm"));
+    }}""")
+    ui.expect_inputs("GraftAdapterSettings", ["factor", "constraint", "alpha"])
+
+
+def test_a_checkpoint_is_wired_in_front_of_the_sampler_and_not_of_training(ui):
+    ui.load(graphs.training("face") | graphs.generation())
+    before = ui.prompt()
+    ui.act("useCheckpoint", "face", 4)
+    ui.expect_toast("Using face at step 4")
+    ui.screenshot("use")
+
+    after = ui.prompt()
+    (key,) = after.keys() - before.keys()
+    wanted = {"run": "face", "checkpoint": "4", "strength": 1, "model": ["practice", 0], "clip": ["practice", 1]}
+    assert after[key]["inputs"] == wanted
+    assert (after["sample_before"]["inputs"]["model"], after["prompt"]["inputs"]["clip"]) == ([key, 0], [key, 1])
+    assert (after["train"], after["encode"]) == (before["train"], before["encode"])
+    assert ui.page.evaluate("[...app.canvas.selectedItems].map((node) => node.type)") == [LOAD]
+
+    ui.act("useCheckpoint", "face", 2)
+    assert ui.sent(LOAD)["checkpoint"] == "2"
+    ui.page.keyboard.press("Control+z")
+    ui.page.wait_for_function(f"find('{LOAD}') && widget('{LOAD}', 'checkpoint').value === '4'")
+    ui.page.keyboard.press("Control+z")
+    ui.page.wait_for_function(f"!find('{LOAD}')")
+    assert ui.prompt() == before
+
+
+def test_a_checkpoint_is_left_unconnected_beside_two_models(ui):
+    ui.load(graphs.generation() | {"second": node("GraftPracticeModel")})
+    ui.act("useCheckpoint", "face", 4)
+    ui.expect_toast("Connect it between")
+    assert "model" not in ui.sent(LOAD)
+
+
+def test_continuing_uses_the_open_train_lora_or_opens_the_runs_own_workflow(ui):
+    tabs = "app.extensionManager.workflow.openWorkflows.length"
+    ui.load(graphs.training("face", steps=100))
+    open_tabs = ui.page.evaluate(tabs)
+    ui.act("continueFrom", "face_2", 4, saved_workflow())
+    assert (ui.sent(TRAIN)["branch_from"], ui.sent(TRAIN)["steps"]) == ("face_2:4", 100)
+    ui.expect_inputs(TRAIN, ["branch_from"])
+    assert ui.page.evaluate(tabs) == open_tabs
+
+    ui.act("continueFrom", "other", 6, saved_workflow("other"))
+    ui.expect_toast("`steps` is now 9. Change what you like, and press Run.")
+    assert [ui.sent(TRAIN)[name] for name in ("name", "branch_from", "steps")] == ["other", "other:6", 9]
+    assert ui.page.evaluate(tabs) == open_tabs + 1
+    ui.screenshot("continue")
+
+    # The same workflow again, as the editor saves it. The tab that is open keeps its changes.
+    saved = saved_workflow() | {"workflow": ui.page.evaluate("app.rootGraph.serialize()")}
+    ui.act("openWorkflow", "other", saved)
+    assert ui.page.evaluate(tabs) == open_tabs + 2
+    assert ui.sent(TRAIN)["steps"] == 9
+
+    ui.act("continueFrom", "released", 2, None)
+    assert ui.sent(TRAIN)["branch_from"] == "released:2"
+    ui.load(graphs.generation())
+    ui.act("continueFrom", "released", 2, None)
+    ui.expect_toast("Open one with a Train LoRA")
+
+
+def test_a_new_adapter_is_listed_at_once(ui):
+    name = f"fresh_{ui.vue}"
+    lora = node("LoraLoaderModelOnly", model=["practice", 0])
+    ui.load(graphs.training(name, steps=1) | {"lora": lora, "adapter": node("GraftAdapterSettings")})
+    ui.page.get_by_test_id("queue-button").click()
+    for kind, widget in [("LoraLoaderModelOnly", "lora_name"), ("GraftAdapterSettings", "continue_from")]:
+        ui.page.wait_for_function(f"widget('{kind}', '{widget}').options.values.some((v) => v.startsWith('{name}'))")
+    assert ui.value(TRAIN, "branch_from") == ""
