@@ -7,7 +7,7 @@ from .folder import StoredSettings
 from .identity import Identity, Sources, changed_keys, differences, identify
 from .migration import ReleasedData, is_from_0_1_0
 
-_FROM_THE_DATA = ("data", "examples", "negative", "trigger")  # the keys of an identity
+_FROM_THE_DATA = ("data", "examples", "trigger")  # keys of an identity
 
 
 class Recognition:
