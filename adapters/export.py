@@ -4,19 +4,22 @@ import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 
 import safetensors.torch
 import torch
 from torch import Tensor
 
 from .base import Adapter, Tensors
+from .factors import DOWN, UP, Factors, Truncation, added, truncated_svd
 from .lora import LoRA, padded_up
 from .network import Adapters
+from .shapes import ranks_of
 from .targets import Catalogue, Part
 
-_DOWN = "lora_down.weight"
-_UP = "lora_up.weight"
+DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32}
+
+_NO_HASH_YET = "the SHA-256 of the data goes here".ljust(64, ".")
 _ALWAYS_FP32 = ("alpha", "dora_scale", "rescale")  # 16 bits cannot hold every rank, nor a small change to a scale
 
 
@@ -36,33 +39,12 @@ class AdapterFile:
 
     def content(self) -> bytes:
         """The file's bytes, with the hashes that kohya and ModelSpec define added to its metadata."""
-        sha256 = _hash_of_tensor_data(self.tensors)
-        hashes = {"sshs_model_hash": sha256, "modelspec.hash_sha256": f"0x{sha256}"}
-        return safetensors.torch.save(self.tensors, self.metadata | hashes)
-
-
-def _hash_of_tensor_data(tensors: dict[str, Tensor]) -> str:
-    """A safetensors file is 8 bytes that give the header's length, the header, and then the data."""
-    content = memoryview(safetensors.torch.save(tensors))
-    header_length = int.from_bytes(content[:8], "little")
-    return hashlib.sha256(content[8 + header_length :]).hexdigest()
-
-
-class _Factors(NamedTuple):
-    """A LoRA whose change to the weight is exactly `up @ down`: alpha / rank is already multiplied into `up`."""
-
-    down: Tensor  # [rank, in, *kernel]
-    up: Tensor  # [out, rank]
-
-    @classmethod
-    def from_entry(cls, tensors: Tensors) -> Self:
-        up = tensors[_UP]
-        return cls(tensors[_DOWN], padded_up(up, tensors["alpha"], 0, len(up)))
-
-    def to_entry(self) -> Tensors:
-        """In a file, a convolution's up has a 1x1 kernel. An alpha equal to the rank is a scale of one."""
-        kernel = [1] * (self.down.ndim - 2)
-        return {_DOWN: self.down, _UP: self.up.view(*self.up.shape, *kernel), "alpha": len(self.down)}
+        # They are of the tensors' data as it lies in the file, so they are filled in afterwards.
+        hashes = {"sshs_model_hash": _NO_HASH_YET, "modelspec.hash_sha256": f"0x{_NO_HASH_YET}"}
+        content = safetensors.torch.save(self.tensors, self.metadata | hashes)
+        data_start = 8 + int.from_bytes(content[:8], "little")  # after the header's length, and the header
+        sha256 = hashlib.sha256(memoryview(content)[data_start:]).hexdigest()
+        return content.replace(_NO_HASH_YET.encode(), sha256.encode(), len(hashes))
 
 
 def export(adapters: Adapters, dtype: torch.dtype) -> dict[str, Tensor]:
@@ -80,20 +62,17 @@ def entries(adapters: Adapters) -> dict[Part, Tensors]:
     layers_with_other_algorithms = {part.path for part, tensors in copies.items() if not LoRA.reads(tensors)}
 
     result: dict[Part, Tensors] = {}
-    slices: dict[str, list[_Factors]] = {}
+    slices: dict[str, list[Factors]] = {}
     for part, tensors in copies.items():
         if part.rows and part.path not in layers_with_other_algorithms:
             outputs = adapters.layers[part.path].shape[0]
-            up = padded_up(tensors[_UP], tensors["alpha"], part.rows.start, outputs)  # zero outside the slice
-            slices.setdefault(part.path, []).append(_Factors(tensors[_DOWN], up))
+            up = padded_up(tensors[UP], tensors["alpha"], part.rows.start, outputs)  # zero outside the slice
+            slices.setdefault(part.path, []).append(Factors(tensors[DOWN], up))
         else:
             result[part] = tensors
 
     for path, loras in slices.items():
-        # LoRAs add up when their factors are concatenated along the rank.
-        down = torch.cat([lora.down for lora in loras])
-        up = torch.cat([lora.up for lora in loras], dim=1)
-        result[Part(path)] = _Factors(down, up).to_entry()
+        result[Part(path)] = added(loras).to_entry()
     return result
 
 
@@ -110,25 +89,37 @@ def for_comfyui(adapters: Adapters, found: Mapping[Part, Tensors], dtype: torch.
     for part, tensors in found.items():
         key = adapters.catalogue.keys[part]
         for name, value in tensors.items():
-            stored_dtype = torch.float32 if name in _ALWAYS_FP32 else dtype
-            result[f"{key}.{name}"] = torch.as_tensor(value).to(stored_dtype).contiguous()
+            result[f"{key}.{name}"] = stored(name, value, dtype)
     return result
+
+
+def stored(name: str, value: Tensor | float, dtype: torch.dtype) -> Tensor:
+    """One value of an entry, as a file of this dtype holds it."""
+    stored_dtype = torch.float32 if name in _ALWAYS_FP32 else dtype
+    return torch.as_tensor(value).to(stored_dtype).contiguous()
+
+
+def is_finite(tensor: Tensor) -> bool:
+    """In one pass, where `isfinite` takes several. The extremes of a tensor with a NaN are NaN."""
+    values = tensor if tensor.itemsize > 1 else tensor.float()  # fp8 has no arithmetic
+    return values.numel() == 0 or all(extreme.isfinite() for extreme in values.aminmax())
 
 
 def without_diffusers_name(adapters: Adapters) -> list[Part]:
     """The adapted parts that ComfyUI knows no diffusers name for."""
-    catalogue = adapters.catalogue
-    parts_by_layer = catalogue.by_layer()
+    named = layers_in_diffusers(adapters.catalogue)
+    return [part for part in adapters if part.path not in named]
 
-    def has_name(part: Part) -> bool:
-        return all(piece in catalogue.diffusers for piece in catalogue.smallest_parts(parts_by_layer[part.path]))
 
-    return [part for part in adapters if not has_name(part)]
+def layers_in_diffusers(catalogue: Catalogue) -> dict[str, list[Part]]:
+    """For each layer that diffusers has names for, the parts that are layers there, such as the q, k and v of qkv."""
+    pieces = {path: catalogue.smallest_parts(parts) for path, parts in catalogue.by_layer().items()}
+    return {path: parts for path, parts in pieces.items() if all(part in catalogue.diffusers for part in parts)}
 
 
 def for_diffusers(adapters: Adapters, found: Mapping[Part, Tensors], dtype: torch.dtype) -> dict[str, Tensor]:
     """The LoRAs in `found` under PEFT's keys. If any layer lacks a diffusers name, all keep ComfyUI's names."""
-    loras = {part: _Factors.from_entry(tensors) for part, tensors in found.items()}
+    loras = {part: Factors.from_entry(tensors).at_scale(1) for part, tensors in found.items()}
     if without_diffusers_name(adapters):
         named = {f"diffusion_model.{part.path}": lora for part, lora in loras.items()}
     else:
@@ -137,52 +128,49 @@ def for_diffusers(adapters: Adapters, found: Mapping[Part, Tensors], dtype: torc
     result = {}
     for key, lora in named.items():
         entry = lora.to_entry()
-        result[f"{key}.lora_A.weight"] = entry[_DOWN].to(dtype, copy=True).contiguous()
-        result[f"{key}.lora_B.weight"] = entry[_UP].to(dtype, copy=True).contiguous()
+        result[f"{key}.lora_A.weight"] = entry[DOWN].to(dtype, copy=True).contiguous()
+        result[f"{key}.lora_B.weight"] = entry[UP].to(dtype, copy=True).contiguous()
     return result
 
 
-def _split_for_diffusers(loras: Mapping[Part, _Factors], catalogue: Catalogue) -> Iterator[tuple[str, _Factors]]:
-    """A key and a LoRA for each of diffusers' layers, where the q, k and v of a fused layer are separate."""
-    parts_by_layer = catalogue.by_layer()
-    for adapted, lora in loras.items():
-        for part in catalogue.smallest_parts(parts_by_layer[adapted.path]):
-            down, up = lora
+def _split_for_diffusers(loras: Mapping[Part, Factors], catalogue: Catalogue) -> Iterator[tuple[str, Factors]]:
+    """A key and a LoRA for each of diffusers' layers."""
+    pieces = layers_in_diffusers(catalogue)
+    for adapted, whole in loras.items():
+        for part in pieces[adapted.path]:
+            lora = whole
             if part.rows:
-                up = up[part.rows.start : part.rows.stop]
-                used = up.any(dim=0)  # [rank]. The ranks that belong to the other slices are zero in these rows.
-                down = down[used]
-                up = up[:, used]
+                lora = lora._replace(up=lora.up[part.rows.start : part.rows.stop]).without_unused_ranks()
             if part in catalogue.reorder:
-                up = catalogue.reorder[part](up)
-            if len(down):
-                yield catalogue.diffusers[part], _Factors(down, up)
+                lora = lora._replace(up=catalogue.reorder[part](lora.up))
+            if lora.rank:
+                yield catalogue.diffusers[part], lora
 
 
 def reduced(found: Mapping[Part, Tensors], rank: int) -> tuple[dict[Part, Tensors], float]:
     """The nearest LoRAs of at most this rank, and the norm of what was lost as a share of the whole change."""
     result = {}
-    lost = 0.0
-    total = 1e-30  # not zero, since an untrained LoRA changes nothing
+    truncation = Truncation()
     for part, tensors in found.items():
-        lora = _Factors.from_entry(tensors)
-        truncated, singular_values = _truncated_svd(lora, rank)
-        lost += singular_values[rank:].square().sum().item()
-        total += singular_values.square().sum().item()
-        result[part] = truncated.to_entry() if len(lora.down) > rank else tensors
-    return result, (lost / total) ** 0.5
+        lora = Factors.from_entry(tensors)
+        truncated, singular_values = truncated_svd(lora, lambda _: rank)
+        truncation.add(singular_values, rank)
+        result[part] = truncated.to_entry() if lora.rank > rank else tensors
+    return result, truncation.error
 
 
-def _truncated_svd(lora: _Factors, rank: int) -> tuple[_Factors, Tensor]:
-    """The best approximation of `up @ down` at this rank, and all the singular values of `up @ down`.
+def with_true_rank(tensors: dict[str, Tensor], metadata: Mapping[str, str]) -> AdapterFile:
+    """A file whose metadata gives the rank and alpha of these tensors. Where layers differ, kohya writes Dynamic."""
+    ranks, alphas = set(), set()
+    for key, tensor in tensors.items():
+        for rank in ranks_of({key: tensor.shape}):  # one tensor of each layer has any
+            layer = key.removesuffix(".weight").rpartition(".")[0]
+            ranks.add(str(rank))
+            alphas.add(f"{float(tensors.get(f'{layer}.alpha', rank)):g}")
 
-    After a QR decomposition of each factor, the SVD is of a matrix no larger than the old rank on each side.
-    """
-    up_basis, up_triangle = torch.linalg.qr(lora.up)
-    down_basis, down_triangle = torch.linalg.qr(lora.down.flatten(1).T)
-    u, singular_values, vh = torch.linalg.svd(up_triangle @ down_triangle.T, full_matrices=False)
-
-    root = singular_values[:rank].sqrt()  # each factor gets an equal share of the magnitude
-    down = (root[:, None] * vh[:rank]) @ down_basis.T  # [rank, in * kernel]
-    up = (up_basis @ u[:, :rank]) * root  # [out, rank]
-    return _Factors(down.view(-1, *lora.down.shape[1:]), up), singular_values
+    result = dict(metadata)
+    for key, values in (("ss_network_dim", ranks), ("ss_network_alpha", alphas)):
+        result.pop(key, None)
+        if values:  # rotations and whole matrices have no rank
+            result[key] = values.pop() if len(values) == 1 else "Dynamic"
+    return AdapterFile(tensors, result)

@@ -10,6 +10,7 @@ from .base import Tensors
 
 DOWN = "lora_down.weight"
 UP = "lora_up.weight"
+_NEGLIGIBLE = 1e-6  # a singular value, against the largest. Below this it is rounding.
 
 # From all of a change's singular values, from the largest down, to how many of them are kept.
 type RankChoice = Callable[[Tensor], int]
@@ -43,7 +44,7 @@ class Factors(NamedTuple):
 
     def at_scale(self, scale: float) -> Self:
         """The same change. At a scale of one it needs no alpha."""
-        return self._replace(up=self.up * (self.scale / scale), scale=scale)
+        return self if scale == self.scale else self._replace(up=self.up * (self.scale / scale), scale=scale)
 
     def without_unused_ranks(self) -> Self:
         """In one slice of a fused layer, the ranks that belong to the other slices are zero."""
@@ -66,17 +67,30 @@ def added(loras: Sequence[Factors]) -> Factors:
 def truncated_svd(lora: Factors, choose_rank: RankChoice) -> tuple[Factors, Tensor]:
     """The best approximation of the change at the chosen rank, and all the singular values of the change.
 
-    After a QR decomposition of each factor, the SVD is of a matrix no larger than the old rank on each side.
+    Each factor is an orthonormal basis times a square root of its Gram matrix. So the SVD is of a matrix as small as
+    the old rank, and the new factors are mixtures of the old ones. In fp64 that is as exact as QR, and much faster.
     """
-    up_basis, up_triangle = torch.linalg.qr(lora.at_scale(1).up)
-    down_basis, down_triangle = torch.linalg.qr(lora.down.flatten(1).T)
-    u, singular_values, vh = torch.linalg.svd(up_triangle @ down_triangle.T, full_matrices=False)
+    down = lora.down.flatten(1)  # [rank, in * kernel]
+    up_root = _gram_root(lora.up) * lora.scale
+    down_root = _gram_root(down.T)
+    u, singular_values, vh = torch.linalg.svd(up_root @ down_root.T)
+    singular_values = singular_values[: min(len(lora.up), down.shape[1])]
 
     rank = choose_rank(singular_values)
-    root = singular_values[:rank].sqrt()  # each factor gets an equal share of the magnitude
-    down = (root[:, None] * vh[:rank]) @ down_basis.T  # [rank, in * kernel]
-    up = (up_basis @ u[:, :rank]) * root  # [out, rank]
-    return Factors(down.view(-1, *lora.down.shape[1:]), up), singular_values
+    kept = singular_values[:rank]
+    # Each factor gets an equal share of the magnitude.
+    inverse_root = torch.where(kept > _NEGLIGIBLE * kept[0], kept.rsqrt(), 0)
+    up_mixture = down_root.T @ vh[: len(kept)].T * (inverse_root * lora.scale)  # [old rank, rank]
+    down_mixture = inverse_root[:, None] * u[:, : len(kept)].T @ up_root  # [rank, old rank]
+    new_down = down_mixture.float() @ down
+    return Factors(new_down.view(-1, *lora.down.shape[1:]), lora.up @ up_mixture.float()), singular_values
+
+
+def _gram_root(tall: Tensor) -> Tensor:
+    """A square R with Rᵀ R = tallᵀ tall."""
+    tall = tall.double()
+    eigenvalues, eigenvectors = torch.linalg.eigh(tall.T @ tall)
+    return eigenvalues.clamp(min=0).sqrt()[:, None] * eigenvectors.T
 
 
 class Truncation:

@@ -107,8 +107,8 @@ class AdapterSettings(BaseModel):
         description="Also save a copy with diffusers' keys, in the run's folder.",
     )
     save_tags: bool = Field(
-        default=True,
-        description="List the captions' tags in the file, where anyone can read them.",
+        default=False,
+        description="List the short tags that several captions have in the file, where anyone can read them.",
     )
     conv_alpha: float = Field(
         default=0,

@@ -6,6 +6,8 @@ import os
 import sys
 from pathlib import Path
 
+from .export import add_flags, export
+
 PACK = Path(__file__).absolute().parents[1]
 _EXIT_CODES = "Exit codes: 0 done, 1 failed, 2 bad command or workflow, 130 or 143 stopped by Ctrl-C or SIGTERM."
 _STARTS_COMFYUI = ("run", "check")  # the commands that pass unknown flags on to ComfyUI
@@ -40,6 +42,7 @@ def _parser() -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=description, description=description, allow_abbrev=False)
         if name in _STARTS_COMFYUI:
             command.epilog = "Other flags go to ComfyUI, such as --cpu or --output-directory."
+        if name in (*_STARTS_COMFYUI, "export"):
             command.add_argument("--comfyui", type=Path, help="ComfyUI's folder; by default COMFYUI_DIR, or this one")
         return command
 
@@ -53,6 +56,8 @@ def _parser() -> argparse.ArgumentParser:
 
     check = add_command("check", "Test a model on this device, and print a report to share.")
     check.add_argument("--workflow", type=Path, help="test the MODEL that this trains, and not the practice model")
+
+    add_flags(add_command("export", "Average, resize or convert checkpoints and LoRA files, and write a model card."))
 
     link = add_command("link", "Make this installation one of a ComfyUI's custom nodes.")
     link.add_argument("comfyui", type=Path)
@@ -77,6 +82,9 @@ def _dispatch(arguments: argparse.Namespace, comfyui_flags: list[str]) -> int:
         place = link(PACK, comfyui / "custom_nodes" / "graft")
         print(f"{place} now leads to {PACK}. Restart ComfyUI.")
         return 0
+
+    if arguments.command == "export":
+        return export(arguments, comfyui)
 
     from .run import check, run
 

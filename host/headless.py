@@ -30,22 +30,28 @@ class Failure:
 class _WithoutServer(SourceFileLoader):
     """Loads main.py up to where it starts the server, which would also empty the temp folder of one beside this."""
 
+    only_folders = False  # then it ends as soon as it has set ComfyUI's folders
+
     def get_code(self, name: str) -> CodeType:
         tree = ast.parse(self.get_data(self.path), self.path)
         for index, statement in enumerate(tree.body):
-            if isinstance(statement, ast.If) and "start_comfyui(" in ast.unparse(statement):
+            has_folders = index > 0 and ast.unparse(tree.body[index - 1]) == "apply_custom_paths()"
+            starts_server = isinstance(statement, ast.If) and "start_comfyui(" in ast.unparse(statement)
+            if starts_server or (self.only_folders and has_folders):
                 del tree.body[index:]
                 return self.source_to_code(tree, self.path)
         raise ValueError(f"{self.path} no longer calls start_comfyui as Graft knows it. Update Graft.")
 
 
-def run_main(folder: Path, flags: list[str]) -> ModuleType:
+def run_main(folder: Path, flags: list[str], only_folders: bool = False) -> ModuleType:
     """As `python main.py` does. Only under that name does it choose the GPU, the allocator and ROCm's settings."""
     sys.path.insert(0, str(folder))
     sys.argv = ["main.py", *flags]
     main = sys.modules["main"] = ModuleType("__main__")
     main.__file__ = str(folder / "main.py")
-    _WithoutServer("__main__", main.__file__).exec_module(main)
+    loader = _WithoutServer("__main__", main.__file__)
+    loader.only_folders = only_folders
+    loader.exec_module(main)
     return main
 
 
@@ -162,7 +168,7 @@ class Headless:
     def _saved_names(self, graph: Graph) -> Iterator[Path]:
         """Below the output folder: the adapters, and then the pictures."""
         for key, shown in self.shown.items():
-            if graph.get(key, {}).get("class_type") == "GraftTrainLora":
+            if graph.get(key, {}).get("class_type") in ("GraftTrainLora", "GraftExportAdapter"):
                 yield from map(Path, shown["text"])
         for shown in self.shown.values():
             for image in shown.get("images", ()):

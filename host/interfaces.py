@@ -95,7 +95,12 @@ NEEDS: dict[Feature, dict[str, list[str]]] = {
             "cond_equal_size(c1, c2)",
             "process_conds(model, noise, conds, device, latent_image, denoise_mask, seed=, latent_shapes=)",
         ],
-        "comfy.sd": ["load_lora_for_models(model, clip, lora, strength_model, strength_clip)"],
+        "comfy.sd": [
+            "CLIPType",
+            "load_checkpoint_guess_config(ckpt_path, output_vae=)",
+            "load_clip(ckpt_paths, clip_type=)",
+            "load_lora_for_models(model, clip, lora, strength_model, strength_clip)",
+        ],
         "comfy.sd1_clip": ["SDClipModel", "load_embed(embedding_name, embedding_directory, embedding_size, embed_key)"],
         "comfy.utils": [
             "load_torch_file(ckpt, safe_load)",

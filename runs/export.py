@@ -2,15 +2,12 @@
 
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from ..adapters import export
 from ..adapters.export import AdapterFile
 from ..training.model import TrainableModel
 from .folder import FORMAT_VERSION
-
-_DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32}
 
 
 @dataclass(frozen=True)
@@ -25,7 +22,7 @@ class Exporter:
     def __init__(self, model: TrainableModel) -> None:
         """Settings that cannot be met are refused here, before training."""
         self._settings = model.settings.adapter
-        self._dtype = _DTYPES.get(self._settings.file_dtype, model.context.dtype)
+        self._dtype = export.DTYPES.get(self._settings.file_dtype, model.context.dtype)
         self._adapter_sets = [network.adapters for network in model.networks]
         self._token = model.text_encoder.token if model.text_encoder else None
         self._for_diffusers = self._applies("for_diffusers")
@@ -52,7 +49,7 @@ class Exporter:
         tensors: dict[str, Tensor] = {}
         for adapters in self._adapter_sets:
             tensors |= export.export(adapters, self._dtype)
-        return AdapterFile(tensors, metadata)
+        return export.with_true_rank(tensors, metadata)
 
     def embedding(self) -> AdapterFile | None:
         if self._token is None:
@@ -73,11 +70,9 @@ class Exporter:
             for_comfyui |= export.for_comfyui(adapters, entries, self._dtype)
             if self._for_diffusers:
                 for_diffusers |= export.for_diffusers(adapters, entries, self._dtype)
-        if self._reduces_rank:
-            metadata = metadata | {"ss_network_dim": str(rank), "ss_network_alpha": str(rank)}
         return FinalFiles(
-            adapter=AdapterFile(for_comfyui, metadata),
-            for_diffusers=AdapterFile(for_diffusers, metadata) if for_diffusers else None,
+            adapter=export.with_true_rank(for_comfyui, metadata),
+            for_diffusers=export.with_true_rank(for_diffusers, metadata) if for_diffusers else None,
             embedding=self.embedding(),
             reduction_error=max(errors, default=None),
         )

@@ -1,24 +1,20 @@
 """What a file says about its training, in kohya's and ModelSpec's keys.
 
-Files get published, so no path or file name goes in.
+Files get published, so all of it passes through `public_metadata`. The rank and alpha are added from the tensors.
 """
 
 import json
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
-from ..adapters.settings import NO_FILE
 from ..dataset.data import Data, Example
 from ..training.families import family_of
 from ..training.settings import TrainSettings
 from ..training.trainer import Trainer
 from .folder import FORMAT_VERSION
-from .identity import ADDED_SETTINGS, Sources
+from .identity import Sources
+from .privacy import TAGS_ON_REQUEST, public_metadata, recurring_tags
 
-_MOST_TAGS = 1000
-# Of Load Dataset, since release 0.1.0. See `_drop_added_settings`.
-_ADDED_OPTIONS = {"caption_lines", "last_frame", "seconds"}
 _USUAL_STRIDE = 8  # pixels for each position of a latent
 
 
@@ -62,10 +58,9 @@ def metadata(name: str, trainer: Trainer, data: Data, sources: Sources) -> dict[
     }
     if not width:  # audio
         values |= dict.fromkeys(["ss_resolution", "ss_bucket_info", "modelspec.resolution"])
-    if settings.adapter.continue_from == NO_FILE:
-        values["ss_network_dim"] = settings.rank
-        values["ss_network_alpha"] = settings.adapter.alpha_at(settings.rank)
-    return {key: _as_text(value) for key, value in values.items() if value is not None}
+    if settings.adapter.save_tags:
+        values[TAGS_ON_REQUEST] = True
+    return public_metadata({key: _as_text(value) for key, value in values.items() if value is not None})
 
 
 def _as_text(value: object) -> str:
@@ -80,31 +75,19 @@ def _size_in_pixels(example: Example) -> tuple[int, int]:
 
 
 def _tag_counts(examples: Sequence[Example]) -> dict[str, int]:
-    tags = (tag.strip() for example in examples for tag in example.caption.split(","))
-    return dict(Counter(filter(None, tags)).most_common(_MOST_TAGS))
+    """A picture counts once, at however many sizes it is trained.
+
+    One with no caption of its own does not count: it is trained on its class words, which may be a folder's name.
+    """
+    captioned = [example for example in examples if example.cut is None or example.cut.item.captions]
+    captions = {example.name: example.caption for example in captioned}
+    return recurring_tags({tag.strip() for tag in caption.split(",")} for caption in captions.values())
 
 
 def _settings(data: Data, settings: TrainSettings, sources: Sources) -> dict[str, object]:
-    values = settings.model_dump(
-        mode="json", exclude={"name", "branch_from", "performance", "save_every", "keep_checkpoints"}
-    )
+    values = settings.model_dump(mode="json", exclude={"name", "performance", "save_every", "keep_checkpoints"})
     values["adapter"] |= sources.adapter_files  # digests, in place of the files' names
     values["text"] = sources.text_settings.model_dump() if sources.text_settings else None
-    _drop_added_settings(values)
-
-    private = {"control_folder"} if settings.adapter.save_tags else {"control_folder", "class_words"}
     datasets = Counter(example.options for example in data.examples if example.options)
-    values["datasets"] = []
-    for options, count in datasets.items():
-        unset = _ADDED_OPTIONS - options.chosen().keys()
-        values["datasets"].append(options.model_dump(exclude=private | unset) | {"samples": count})
+    values["datasets"] = [options.model_dump() | {"samples": count} for options, count in datasets.items()]
     return values
-
-
-def _drop_added_settings(values: dict[str, Any]) -> None:
-    """Those that do what an earlier release did are left out. So a run that it finished still gives the same file."""
-    for key, earlier_value in ADDED_SETTINGS.items():
-        node, _, name = key.rpartition(".")
-        group = values[node] if node else values
-        if group and group[name] == earlier_value:
-            del group[name]

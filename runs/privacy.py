@@ -20,6 +20,7 @@ _LETTERS_PER_WIDE_CHARACTER = 3  # Chinese and Japanese have no spaces to count 
 # Only these keys are kept, since each trainer invents its own, and may put anything in them.
 _PUBLIC_KEYS = {
     "format",
+    "graft_export",
     "sshs_model_hash",
     *(f"ss_{key}" for key in ("base_model_version", "v2", "v_parameterization", "clip_skip", "resolution")),
     *(f"ss_{key}" for key in ("network_module", "network_dim", "network_alpha", "network_dropout")),

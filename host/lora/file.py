@@ -6,20 +6,19 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import comfy.lora
-import comfy.lora_convert
-import comfy.utils
 import folder_paths
-import torch
 from torch import Tensor
 
 from ...adapters.base import Tensors
+from ...adapters.editing.entries import simplified
 from ...adapters.targets import Part
 from ...storage import digest
 from .keys import KeyMap
+from .reading import read_tensors
 
 # For each algorithm, the names of the values in its `weights`, in the loader's order.
 _WEIGHT_NAMES = {
-    "lora": ("lora_up.weight", "lora_down.weight", "alpha", "lora_mid", "dora_scale", "reshape_weight"),
+    "lora": ("lora_up.weight", "lora_down.weight", "alpha", "lora_mid.weight", "dora_scale", "reshape_weight"),
     "loha": ("hada_w1_a", "hada_w1_b", "alpha", "hada_w2_a", "hada_w2_b", "hada_t1", "hada_t2", "dora_scale"),
     "lokr": (
         "lokr_w1",
@@ -37,8 +36,6 @@ _WEIGHT_NAMES = {
 }
 # Entries that change a weight, a bias or a norm directly, with no factors to train.
 _DIRECT_SUFFIXES = ("diff", "diff_b", "w_norm", "b_norm", "set_weight")
-# The Tucker cores of LoHa and LoKr, and the pair of factors that each stands between.
-_TUCKER_CORES = {"hada_t1": "hada_w1", "hada_t2": "hada_w2", "lokr_t2": "lokr_w2"}
 
 
 class _LoadedAdapter(Protocol):
@@ -64,7 +61,7 @@ class LoraFile:
         """Give `path` for a file that is elsewhere."""
         self.name = name
         path = path or Path(folder_paths.get_full_path_or_raise("loras", name))
-        self.remaining = _read(name, path)  # the tensors that no network has taken yet
+        self.remaining = read_tensors(name, path)  # the tensors that no network has taken yet
         self.digest = digest(self.remaining)
 
     def take(self, keys: KeyMap) -> LoraContents:
@@ -117,54 +114,13 @@ class LoraFile:
         if part is None:  # the adapter is on an embedding, or on a layer with a forward pass of its own
             into.untrainable.update(stored)
             return
-        tensors = _simplified(adapter)
+        tensors = simplified(_values(adapter))
         if reorder:
             tensors["lora_up.weight"] = reorder(tensors["lora_up.weight"])
         into.entries[part] = key, tensors
 
 
-def _read(name: str, path: Path) -> dict[str, Tensor]:
-    try:
-        # Copied, since Windows lets nobody replace or delete a file for as long as it is mapped.
-        tensors = {key: tensor.clone() for key, tensor in comfy.utils.load_torch_file(str(path), True).items()}
-        tensors = comfy.lora_convert.convert_lora(tensors)
-    except FileNotFoundError:
-        raise
-    except Exception as error:  # each file format has errors of its own
-        raise ValueError(f"{name} cannot be read as an adapter: {error}") from error
-    for key, tensor in tensors.items():
-        if not tensor.float().isfinite().all():
-            raise ValueError(f"{name} holds NaN or infinite values, in {key}.")
-    return tensors
-
-
-def _simplified(adapter: _LoadedAdapter) -> dict[str, Any]:
-    """The same change to the weight in the form that Graft trains: fp32, no Tucker cores, LoKr's small matrix whole."""
-    values: dict[str, Any] = {}
-    for name, value in zip(_WEIGHT_NAMES[adapter.name], adapter.weights, strict=True):
-        if value is not None:
-            values[name] = value.float() if isinstance(value, Tensor) else value
-    if "alpha" in values:
-        values["alpha"] = float(values["alpha"])
-
-    if "lora_mid" in values:
-        values["lora_down.weight"] = _absorb_core(values.pop("lora_mid"), values["lora_down.weight"].flatten(1))
-
-    if "lokr_w1_a" in values:
-        up = values.pop("lokr_w1_a")
-        down = values.pop("lokr_w1_b")
-        rank = len(down)
-        # If the large matrix is whole, alpha is relative to the small one's rank, which is about to be lost.
-        scale = values.pop("alpha", rank) / rank if "lokr_w2" in values else 1
-        values["lokr_w1"] = up @ down * scale
-
-    for core, factors in _TUCKER_CORES.items():
-        if core in values:
-            values[f"{factors}_b"] = _absorb_core(values.pop(core), values[f"{factors}_b"]).flatten(1)
-            values[f"{factors}_a"] = values[f"{factors}_a"].T  # beside a core it is stored as [rank, out]
-    return values
-
-
-def _absorb_core(core: Tensor, down: Tensor) -> Tensor:
-    """[rank, rank, *kernel] and [rank, in] to [rank, in, *kernel]."""
-    return torch.einsum("ab...,bi->ai...", core, down)
+def _values(adapter: _LoadedAdapter) -> dict[str, Any]:
+    """By the names that a file has for them."""
+    values = zip(_WEIGHT_NAMES[adapter.name], adapter.weights, strict=True)
+    return {name: value for name, value in values if value is not None}

@@ -123,7 +123,8 @@ def test_metadata_describes_the_run_and_names_no_path(save_tags, base, loras):
         metadata, content = opened.metadata(), file.read_bytes()
     text = json.dumps(metadata)
     assert not [word for word in ("alice", base.name, f'"{getpass.getuser()}"', ".png") if word in text]
-    assert ("toadstool" in text) == ("ss_tag_frequency" in metadata) == save_tags
+    assert "toadstool" not in text  # which is in sentences only
+    assert ("ss_tag_frequency" in metadata) == save_tags
     assert (
         metadata["sshs_model_hash"] == hashlib.sha256(content[8 + int.from_bytes(content[:8], "little") :]).hexdigest()
     )

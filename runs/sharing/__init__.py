@@ -1,0 +1,1 @@
+"""Export Adapter and `graft export`: from checkpoints and LoRA files to a file and a model card to publish."""
