@@ -101,7 +101,10 @@ def checkpoint_label(folder: RunFolder, step: int) -> str:
 def newer_run_note(folder: RunFolder) -> str:
     """A changed run gets a numbered name, so `sweep` may not be the run that the user has just trained."""
     name = folder.settings()["name"]
-    latest = next(iter(RunStore().under(name)), folder)
+    try:
+        latest = next(iter(RunStore().under(name)), folder)
+    except ValueError:  # another run's settings are damaged, which need not stop this one
+        return ""
     return "" if latest.name == folder.name else f"A newer run under the name {name} is {latest.name}."
 
 

@@ -42,7 +42,10 @@ _ADVICE = {
     ),
     "GraftPerformanceSettings": ("Most runs need none of this. Changing it continues the same run."),
     "GraftPreviewSettings": ("Previews change nothing that is learnt, and one that fails does not end the run."),
-    "GraftLoadCheckpoint": ("Use it to try a run that was cancelled, or an earlier step of one that learnt too much."),
+    "GraftLoadCheckpoint": (
+        "Use it to try a run that was cancelled, or an earlier step of one that learnt too much. To compare steps in "
+        "your own workflow, choose `all` or several, and connect `labels` to Save Image's `filename_prefix`."
+    ),
     "GraftCompareCheckpoints": ("Every tile has the same seed. The first column is the model alone."),
     "GraftCheckInstallation": (
         "Connect the MODEL and CLIP that you generate with, and press Run. It compares gradients with finite "

@@ -209,7 +209,7 @@ TEMPLATES = {
     "Slider": _slider(),
     "Compare checkpoints": Template(
         _SDXL | {"previews": _previews(_SDXL, **_KARRAS), "grid": _compare("my_subject", "all", "0.7, 1")},
-        "Load the model that the run trained on, type the run's name and some prompts, and press Run.\n\n"
-        "To use a checkpoint, copy it from `output/graft/<run>/checkpoints/`, or add Load Run Checkpoint.",
+        "Load the model that the run trained on, choose the run, type some prompts, and press Run.\n\n"
+        "To use a checkpoint in your own workflow, pick it in the Graft tab, or add Load Run Checkpoint.",
     ),
 }

@@ -55,7 +55,7 @@ def test_a_grid_and_a_sheet_tell_such_labels_apart(pair, tmp_path):
         assert picture(pair[0]).tobytes() != picture(pair[1]).tobytes()
 
 
-@pytest.mark.parametrize("text", ["猫" * 200, "кошка на\nкрыше " * 40, "a cat " * 80])
+@pytest.mark.parametrize("text", ["猫" * 200, "кошка на крыше " * 40, "a\ncat " * 80])
 def test_long_text_stays_within_its_lines(text):
     letters = Lettering(13)
     lines = letters.wrap(text, 256, max_lines=3)

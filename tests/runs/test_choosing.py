@@ -8,12 +8,15 @@ from types import SimpleNamespace
 import kit
 import pytest
 import torch
+from preview_kit import parts, previews
 from safetensors.torch import save_file
 
 from graft.nodes.choices import list_choices
-from graft.nodes.runs import LoadCheckpoint
+from graft.nodes.runs import CompareCheckpoints, LoadCheckpoint
+from graft.runs import compare
 from graft.runs.choosing import checkpoint_label, choice_for, choose_checkpoints, choose_steps, find_run, newer_run_note
 from graft.runs.folder import RunFolder
+from graft.sampling.grid import draw_grid
 
 STEPS = [225, 500, 750, 1000, 3000]
 
@@ -151,3 +154,15 @@ def test_more_checkpoints_than_fit_into_ram_are_refused(monkeypatch):
     with pytest.raises(ValueError, match="`checkpoint` names 2 checkpoints, which take"):
         LoadCheckpoint.execute(model, "my_lora", "all", 1.0)
     assert LoadCheckpoint.execute(model, "my_lora", "model alone, 2", 1.0)[0][0] is model
+
+
+@torch.inference_mode()
+def test_a_grids_title_names_the_run_and_a_newer_one(monkeypatch):
+    own = parts("wan21")
+    for seed in range(3):
+        kit.train(own.model, kit.data("wan21"), name="sweep", steps=1, seed=seed)
+    titles = []
+    monkeypatch.setattr(compare, "draw_grid", lambda title, *rest: titles.append(title) or draw_grid(title, *rest))
+    for run in ("sweep", "sweep_3"):
+        CompareCheckpoints.execute(own.model, previews(own), run, "all", "1")
+    assert titles == ["Checkpoints of sweep. A newer run under the name sweep is sweep_3.", "Checkpoints of sweep_3."]

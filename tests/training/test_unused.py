@@ -5,7 +5,7 @@ import itertools
 import kit
 import pytest
 from safetensors.torch import save_file
-from test_text import Setup
+from text_kit import TextSetup
 
 from graft.adapters import ALGORITHMS
 from graft.training.optimizers import OPTIMIZERS
@@ -99,7 +99,7 @@ def weights(loras):
     def train(flat, family="flux"):
         values = nested(flat) | {"name": next(names)}
         text = values.pop("text", None)
-        setup = Setup() if text else None
+        setup = TextSetup() if text else None
         model, data = (setup.model, setup.data) if setup else (kit.model(family), kit.data(family))
         if flat["adapter.continue_from"] != "none":
             save_file(kit.adapter_file(model, "LoRA"), loras / "start.safetensors")

@@ -7,6 +7,7 @@ import shutil
 
 import editor
 import graphs
+import kit
 import numpy as np
 import pytest
 from harness import Server, node
@@ -17,6 +18,7 @@ expect.set_options(timeout=30_000)
 
 TRAIN = "GraftTrainLora"
 LOAD = "GraftLoadCheckpoint"
+EXPORT = "GraftExportAdapter"
 HELPERS = """async () => {
     const script = (await app.api.getExtensions()).find((url) => url.endsWith("/graph/actions.js"));
     window.actions = await import(script);
@@ -166,7 +168,7 @@ def test_runs_and_checkpoints_are_chosen_from_current_lists(ui, server):
 
     ui.pick(LOAD, "run", "face")
     ui.pick(LOAD, "checkpoint", "Choose several…")
-    dialog = ui.page.locator(".graft-several")
+    dialog = ui.page.locator(".graft-dialog")
     for entry in ("model alone", "2", "6"):
         dialog.get_by_label(entry, exact=True).check()
     ui.screenshot("several")
@@ -231,6 +233,8 @@ def test_every_settings_node_shows_only_what_acts_and_keeps_its_values(ui):
     ui.expect_inputs("GraftOptimizerSettings", ["ema"], ["momentum"])
     ui.page.wait_for_function(f"widget('{TRAIN}', 'steps').disabled")
 
+    ui.screenshot("hidden")
+
     before = ui.prompt()
     ui.page.evaluate("() => app.loadGraphData(app.rootGraph.serialize())")
     ui.expect_inputs("GraftOptimizerSettings", ["ema"], ["momentum"])
@@ -248,7 +252,7 @@ BETWEEN = {
 }
 
 
-@pytest.mark.parametrize("between", BETWEEN)
+@pytest.mark.parametrize("between", kit.slow_but(["a Reroute node"], BETWEEN))
 def test_inputs_are_hidden_behind(between, ui):
     ui.load(with_settings())
     ui.page.evaluate(f"""() => {{
@@ -338,3 +342,61 @@ def test_a_new_adapter_is_listed_at_once(ui):
     for kind, widget in [("LoraLoaderModelOnly", "lora_name"), ("GraftAdapterSettings", "continue_from")]:
         ui.page.wait_for_function(f"widget('{kind}', '{widget}').options.values.some((v) => v.startsWith('{name}'))")
     assert ui.value(TRAIN, "branch_from") == ""
+
+
+def test_a_checkpoint_is_exported(ui):
+    ui.load({})
+    ui.act("exportCheckpoint", "face", 4)
+    assert (ui.sent(EXPORT)["run"], ui.sent(EXPORT)["checkpoints"]) == ("face", "4")
+    ui.screenshot("export")
+    ui.pick(EXPORT, "run", "none")
+    assert ui.sent(EXPORT)["run"] == ""
+
+
+@pytest.mark.slow
+def test_a_run_that_has_started_from_step_0_is_cancelled_for_a_branch(ui, server):
+    name = f"twig_{ui.vue}"
+    ui.load(graphs.training(name, steps=10**6))
+    ui.page.get_by_test_id("queue-button").click()
+    graphs.until(lambda: graphs.steps_done(server, name))
+    ui.set(TRAIN, "steps", 8)
+    ui.page.evaluate(f"actions.branchInstead(find('{TRAIN}'), 'face', 4)")
+    ui.expect_toast("The workflow is queued again.")
+    graphs.until(lambda: server.get("/prompt")["exec_info"]["queue_remaining"] == 0)
+
+    *_, cancelled, branched = server.get("/history").values()
+    assert cancelled["status"]["messages"][-1][0] == "execution_interrupted"
+    assert branched["status"]["status_str"] == "success"
+    assert branched["prompt"][2]["train"]["inputs"]["branch_from"] == "face:4"
+
+
+@pytest.mark.slow
+def test_a_list_on_a_subgraphs_node_works_as_on_its_own(ui):
+    ui.load(with_checkpoints("latest"))
+    outer = ui.page.evaluate(f"""() => {{
+        const {{ subgraph, node }} = app.graph.convertToSubgraph(new Set([find("{LOAD}")]));
+        const inner = find("{LOAD}");
+        subgraph.addInput("checkpoint", "STRING").connect(inner.inputs[inner.findInputSlot("checkpoint")], inner);
+        return node.type;
+    }}""")
+    ui.page.wait_for_function(f"widget('{outer}', 'checkpoint').options.values.includes('4')")
+    ui.pick(outer, "checkpoint", "4")
+    assert ui.sent(LOAD)["checkpoint"] == "4"
+    ui.pick(outer, "checkpoint", "Choose several…")
+    ui.page.locator(".graft-several").get_by_label("6", exact=True).check()
+    ui.page.locator(".graft-dialog").get_by_text("Apply").click()
+    ui.page.wait_for_function(f"widget('{outer}', 'checkpoint').value === '4, 6'")
+
+
+@pytest.mark.slow
+def test_a_grid_names_its_run_and_a_newer_one(server):
+    for seed in range(3):
+        server.run(graphs.training("sweep", steps=1, seed=seed))
+    graph = graphs.with_previews(graphs.training("sweep"), "Zoë, кошка, 猫の写真", steps=1)
+    choice = {"run": "sweep", "checkpoints": "Step 1", "strengths": "1"}
+    graph["grid"] = node("GraftCompareCheckpoints", model=["practice", 0], previews=["previews", 0], **choice)
+    del graph["train"]
+    shown = server.run(graph)["grid"]
+    assert shown["comparison"][0]["notes"] == ["A newer run under the name sweep is sweep_3."]
+    if folder := os.environ.get("SCREENSHOTS"):
+        shutil.copy(*server.images(shown), f"{folder}/grid.png")

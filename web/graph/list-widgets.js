@@ -30,13 +30,9 @@ const lastValues = new WeakMap();
 
 /** @param {GraphNode} node */
 export function addLists(node) {
-  for (const [name, list] of Object.entries(LISTS[node.comfyClass ?? ""] ?? {})) {
+  for (const name of Object.keys(LISTS[node.comfyClass ?? ""] ?? {})) {
     const widget = replaceWithList(node, name, updateLists);
-    if (!widget) continue;
-    const getOptionLabel = (/** @type {string | null | undefined} */ value) =>
-      COMMANDS.get(value ?? "") ?? (value || (list.empty ?? ""));
-    setWidgetOptions(widget, { getOptionLabel });
-    beforeListOpens(widget, refreshLists);
+    if (widget) beforeListOpens(widget, refreshLists);
   }
 }
 
@@ -90,10 +86,13 @@ function update(shown) {
   if (picked !== value) void carryOut(picked, shown);
 
   // What was typed stays on offer, or the editor would mark it as wrong.
-  const offered = [...(list.empty ? [""] : []), ...list.values(place, choices)];
+  const { empty = "" } = list;
+  const offered = [...(empty ? [""] : []), ...list.values(place, choices)];
   const typed = value && !offered.includes(value) ? [value] : [];
   const values = [...(list.several ? [SEVERAL] : []), ...typed, ...offered, TYPE];
-  if (JSON.stringify(values) !== JSON.stringify(widget.options.values)) setWidgetOptions(widget, { values });
+  if (JSON.stringify(values) !== JSON.stringify(widget.options.values)) {
+    setWidgetOptions(widget, { values, getOptionLabel: (entry) => COMMANDS.get(entry ?? "") ?? (entry || empty) });
+  }
 
   // An advanced input that is set must not act out of sight.
   if (value && widget.options.advanced) setWidgetOptions(widget, { advanced: false });

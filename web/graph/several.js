@@ -1,6 +1,7 @@
 // A dialog in which several checkpoints are ticked.
 
-import { element } from "../views/dom.js";
+import { openDialog } from "../views/dialog.js";
+import { button, element } from "../views/dom.js";
 
 /**
  * @param {string} title
@@ -13,25 +14,15 @@ export function chooseSeveral(title, values, current) {
   const boxes = values.map((value) => element("input", { type: "checkbox", value, checked: chosen.includes(value) }));
   const ticked = () => boxes.filter((box) => box.checked).map((box) => box.value);
 
-  const apply = element("button", { value: "apply", disabled: ticked().length === 0 }, "Apply");
-  const cancel = element("button", { onclick: () => dialog.close() }, "Cancel");
-  cancel.type = "button"; // Enter applies
-  const form = element(
-    "form",
-    { method: "dialog", onchange: () => apply.toggleAttribute("disabled", ticked().length === 0) },
-    element("h3", {}, title),
-    element("div", {}, ...boxes.map((box) => element("label", {}, box, box.value))),
-    element("footer", {}, cancel, apply),
-  );
-  const dialog = element("dialog", { className: "graft-several", ariaLabel: title }, form);
-  dialog.addEventListener("keydown", (event) => event.stopPropagation()); // the editor would act on the graph
-  document.body.append(dialog);
-  dialog.showModal();
+  const cancel = button("Cancel", () => dialog.close());
+  const apply = button("Apply", () => dialog.close("apply"), { kind: "primary" });
+  const update = () => apply.toggleAttribute("disabled", ticked().length === 0);
+  update();
 
+  const labels = boxes.map((box) => element("label", {}, box, box.value));
+  const content = [element("div", { className: "graft-several", onchange: update }, ...labels)];
+  const dialog = openDialog({ title, content, actions: [cancel, apply] });
   return new Promise((resolve) => {
-    dialog.addEventListener("close", () => {
-      dialog.remove();
-      resolve(dialog.returnValue === "apply" ? ticked().join(", ") : null);
-    });
+    dialog.addEventListener("close", () => resolve(dialog.returnValue === "apply" ? ticked().join(", ") : null));
   });
 }

@@ -8,6 +8,7 @@ const STYLESHEETS = [
   "../views/views.css",
   "../panel/panel.css",
   "../sidebar/sidebar.css",
+  "../graph/graph.css",
   "../style.css",
 ];
 

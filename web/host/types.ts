@@ -12,6 +12,12 @@ export type Graph = NonNullable<LGraphNode["graph"]>;
 export type EditorGraph = NonNullable<Parameters<ComfyApp["loadGraphData"]>[0]>;
 export type ApiGraph = Parameters<ComfyApp["loadApiJson"]>[0];
 
+/** The editor's store of saved and open workflows. */
+export interface WorkflowTabs {
+  activeWorkflow: { path: string } | null;
+  getWorkflowByPath(path: string): unknown;
+}
+
 declare global {
   interface Window {
     LiteGraph: { createNode(type: string): LGraphNode | null };

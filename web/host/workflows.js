@@ -1,7 +1,10 @@
 // Opens workflows in tabs, and cancels and queues them.
 
-/** @import { ApiGraph, EditorGraph } from "./types.js" */
+/** @import { ApiGraph, EditorGraph, WorkflowTabs } from "./types.js" */
 import { api, app } from "./comfyui.js";
+
+const PAUSE_MS = 20;
+const LONGEST_WAIT_MS = 5000;
 
 /**
  * Opens an editor's graph in a new tab, or without one, an API graph.
@@ -18,8 +21,11 @@ export async function openInNewTab(name, workflow, prompt) {
   }
   app.canvas.setGraph(app.rootGraph);
   await app.loadApiJson(withDefaults(prompt), title);
-  // The editor opens the tab afterwards, and only changes from then on can be undone.
-  await new Promise((resolve) => setTimeout(resolve));
+  // The editor opens the tab a moment later. A change before that would spoil both tabs' undo.
+  for (let waited = 0; waited < LONGEST_WAIT_MS; waited += PAUSE_MS) {
+    await new Promise((resolve) => setTimeout(resolve, PAUSE_MS));
+    if (tabs().activeWorkflow?.path === pathOf(title)) return;
+  }
 }
 
 /**
@@ -60,10 +66,16 @@ function withDefaults(prompt) {
  * @param {string} name
  */
 function unusedTitle(name) {
-  const store = /** @type {{ workflow?: { getWorkflowByPath(path: string): unknown } }} */ (app.extensionManager);
   let title = name;
-  for (let number = 2; store.workflow?.getWorkflowByPath(`workflows/${title}.json`); number++) {
-    title = `${name} (${number})`;
-  }
+  for (let number = 2; tabs().getWorkflowByPath(pathOf(title)); number++) title = `${name} (${number})`;
   return title;
+}
+
+/** @param {string} title */
+function pathOf(title) {
+  return `workflows/${title}.json`;
+}
+
+function tabs() {
+  return /** @type {typeof app.extensionManager & { workflow: WorkflowTabs }} */ (app.extensionManager).workflow;
 }

@@ -5,7 +5,6 @@ import { addLists, refreshLists, updateLists } from "../graph/list-widgets.js";
 import { fetchUnusedTable } from "../graph/routes.js";
 import { markUnusedInputs } from "../graph/unused.js";
 import { api, app } from "../host/comfyui.js";
-import { element } from "../views/dom.js";
 
 // Both depend on links and on other nodes' widgets, and no one event covers those.
 const POLL_INTERVAL_MS = 300;
@@ -14,9 +13,6 @@ app.registerExtension({
   name: "graft.lists",
   nodeCreated: (node) => addLists(/** @type {GraphNode} */ (node)),
   setup() {
-    const href = new URL("../graph/style.css", import.meta.url).href;
-    document.head.append(element("link", { rel: "stylesheet", href }));
-
     setInterval(updateLists, POLL_INTERVAL_MS);
     // A list can only be opened by a press or from the keyboard, so an editor that is left alone asks nothing.
     for (const event of ["pointerdown", "focusin"]) document.addEventListener(event, refreshLists, true);
