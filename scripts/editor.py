@@ -38,5 +38,11 @@ def open_editor(chromium: Browser, server: Server, vue: bool = False, size: tupl
     return page
 
 
+def screenshot(page: Page, name: str) -> None:
+    """Saves one if SCREENSHOTS names a folder."""
+    if folder := os.environ.get("SCREENSHOTS"):
+        page.screenshot(path=f"{folder}/{name}.png", full_page=True)
+
+
 def wait_until_ready(page: Page) -> None:
     page.wait_for_function("window.app?.extensionManager?.workflow?.activeWorkflow && !app.extensionManager.spinner")

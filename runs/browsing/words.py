@@ -205,7 +205,10 @@ def _really_used(facts: Facts) -> dict[str, Setting]:
 def _learning_rate(facts: Facts) -> str:
     if facts.identity["learning_rate"]:
         return _value("learning_rate", facts.identity["learning_rate"])
-    return "automatic" if facts.learning_rate is None else f"{facts.learning_rate:.3g} (automatic)"
+    if facts.learning_rate is not None:
+        return f"{facts.learning_rate:.3g} (automatic)"
+    has_checkpoint = facts.file_algorithm is not None  # which would name any other rate
+    return "set by the first gradient" if has_checkpoint else "automatic"
 
 
 def _as_set(facts: Facts) -> dict[str, Setting]:

@@ -1,6 +1,6 @@
 """Lists on a real server, and sound, comparisons and two experts in a real browser."""
 
-import os
+import re
 
 import editor
 import graphs
@@ -63,11 +63,6 @@ def opened(chromium, server, vue, graph):
     return page
 
 
-def screenshot(page, name):
-    if folder := os.environ.get("SCREENSHOTS"):
-        page.screenshot(path=f"{folder}/{name}.png")
-
-
 def assert_a_click_plays(player):
     """The click is on the play button of the browser's own controls."""
     player.scroll_into_view_if_needed()
@@ -110,23 +105,36 @@ def test_each_control_socket_takes_a_list(server):
     [("ltxav", "video", {"audio_vae": ["parts", 3], "frames": 25}), ("stable_audio", "audio", {"seconds": 2})],
     ids=["clip", "sound"],
 )
-def test_sound_plays_in_the_panel_the_comparison_and_the_report(family, tag, previews, vue, server, chromium):
+def test_sound_plays_in_the_panel_the_comparison_the_tab_and_the_report(family, tag, previews, vue, server, chromium):
     name = f"{family}_{vue}"
     page = opened(chromium, server, vue, training(family, name, **previews) | comparing())
     in_panel = page.locator(f".graft-panel:has(.graft-progress) {tag}")
     compared = page.locator(f".graft-panel:not(:has(.graft-progress)) {tag}")
-    expect(in_panel).to_have_count(2)
+    expect(page.locator(".graft-progress")).to_contain_text("Finished")
+    expect(in_panel).to_have_attribute("src", re.compile("file=000002"))
     expect(compared).to_have_count(2)
     assert_a_click_plays(in_panel.first)
     assert_a_click_plays(compared.last)
-    screenshot(page, f"players-{name}")
+    editor.screenshot(page, f"players-{name}")
+    page.get_by_text("Show in the tab").click()
+    tab = page.locator(".graft-tab")
+    tab.get_by_role("slider").press("Home")
+    expect(tab.locator(tag)).to_have_attribute("src", re.compile("file=000000"))
+    assert_a_click_plays(tab.locator(tag))
+    if tag == "video":
+        tab.get_by_label("Show at full size").click()
+        assert_a_click_plays(page.locator("dialog video"))
+        editor.screenshot(page, f"lightbox-{name}")
+        page.keyboard.press("Escape")
+        tab.get_by_label("All runs").click()
+        expect(tab.get_by_title(name).locator("img")).to_have_js_property("naturalWidth", 128)
     page.close()
 
     report = chromium.new_page()
     report.goto((server.base / "output/graft" / name / "report.html").as_uri())
-    expect(report.locator(tag)).to_have_count(2)
+    expect(report.locator(tag)).to_have_count(1)
     assert_a_click_plays(report.locator(tag).last)
-    screenshot(report, f"report-{name}")
+    editor.screenshot(report, f"report-{name}")
     report.close()
 
 
@@ -139,15 +147,16 @@ def test_the_panel_follows_two_experts_and_finishes_each(vue, server, chromium):
     graph["train"]["inputs"] |= low | {"steps": 10**6}
     page = opened(chromium, server, vue, graph)
     progress = page.locator(".graft-progress")
+    shown = page.locator(".graft-name")
 
     for expert in ("high", "low"):
-        expect(progress).to_contain_text(f"{name}_{expert}_noise: step")
+        expect(shown).to_have_text(f"{name}_{expert}_noise")
         expect(progress).to_contain_text("left")
-        screenshot(page, f"experts-{expert}-{vue}")
+        editor.screenshot(page, f"experts-{expert}-{vue}")
         page.get_by_text("Finish now").click()
     expect(page.locator(".graft-panel:not(:has(.graft-progress)) img").first).to_be_visible()
     page.get_by_label("Expert").select_option("high noise")
-    expect(progress).to_contain_text(f"{name}_high_noise: step")
-    screenshot(page, f"experts-done-{vue}")
+    expect(shown).to_have_text(f"{name}_high_noise")
+    editor.screenshot(page, f"experts-done-{vue}")
     assert len(list(server.base.glob(f"output/loras/{name}_*_noise.safetensors"))) == 2
     page.close()

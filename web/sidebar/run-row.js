@@ -3,7 +3,7 @@
 /** @import { RunSummary } from "../views/types.js" */
 import { fileUrl } from "../host/routes.js";
 import { element, icon, redraw } from "../views/dom.js";
-import { formatAge, formatBytes, formatCount } from "../views/format.js";
+import { formatAge, formatAmount, formatBytes, formatProgress } from "../views/format.js";
 import { stateBadge } from "../views/status.js";
 
 export class RunRow {
@@ -46,7 +46,7 @@ function thumbnail({ run, thumbnail: file, updated }) {
  * @param {string} age
  */
 function lines({ run, state, model, size, step, steps, parent }, age) {
-  const progress = step === steps ? `${formatCount(steps)} steps` : `${formatCount(step)} of ${formatCount(steps)}`;
+  const progress = step >= steps ? formatAmount(step, "step") : formatProgress(step, steps);
   const name = element("b", { textContent: run });
   if (parent) name.prepend(Object.assign(icon("share-alt"), { title: `A branch of ${parent}` }));
   const facts = [model, formatBytes(size), age].filter(Boolean).join(" · ");

@@ -13,6 +13,15 @@ export function formatCount(count) {
 }
 
 /**
+ * For example "250 of 1,000". A run can be past its `steps`, if the user has lowered them.
+ * @param {number} step
+ * @param {number} steps
+ */
+export function formatProgress(step, steps) {
+  return step > steps ? formatCount(step) : `${formatCount(step)} of ${formatCount(steps)}`;
+}
+
+/**
  * For example "45 s", "20 min" or "2 h 5 min".
  * @param {number} seconds
  */

@@ -2,7 +2,7 @@
 
 /** @import { RunStatus, State } from "./types.js" */
 import { element, redraw } from "./dom.js";
-import { formatCount, formatDuration } from "./format.js";
+import { formatCount, formatDuration, formatProgress } from "./format.js";
 
 /** @type {Record<State, string>} */
 export const STATE_NAMES = {
@@ -47,7 +47,7 @@ export class ProgressView {
  * @param {RunStatus} status
  */
 function progressText({ step, steps, step_seconds, seconds_left }) {
-  const parts = [`step ${formatCount(step)} of ${formatCount(steps)}`];
+  const parts = [`step ${formatProgress(step, steps)}`];
   if (step_seconds !== null) parts.push(`${step_seconds.toFixed(step_seconds < 0.1 ? 3 : 2)} s a step`);
   if (seconds_left !== null) parts.push(`${formatDuration(seconds_left)} left`);
   return parts.join(" · ");
