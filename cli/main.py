@@ -9,7 +9,7 @@ from pathlib import Path
 from .export import add_flags, export
 
 PACK = Path(__file__).absolute().parents[1]
-_EXIT_CODES = "Exit codes: 0 done, 1 failed, 2 bad command or workflow, 130 or 143 stopped by Ctrl-C or SIGTERM."
+_EXIT_CODES = "Exit codes: 0 done, 1 failed, 2 bad command or workflow, 129, 130 or 143 stopped by a signal."
 _STARTS_COMFYUI = ("run", "check")  # the commands that pass unknown flags on to ComfyUI
 
 

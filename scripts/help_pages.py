@@ -46,6 +46,10 @@ _ADVICE = {
         "Use it to try a run that was cancelled, or an earlier step of one that learnt too much. To compare steps in "
         "your own workflow, choose `all` or several, and connect `labels` to Save Image's `filename_prefix`."
     ),
+    "GraftExportAdapter": (
+        "Choose a run, or up to four LoRA files, and press Run. The node then links to each file that it made. An "
+        "average has the sum of its sources' ranks, so set `rank` too."
+    ),
     "GraftCompareCheckpoints": ("Every tile has the same seed. The first column is the model alone."),
     "GraftCheckInstallation": (
         "Connect the MODEL and CLIP that you generate with, and press Run. It compares gradients with finite "

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ..targets import _numbered_blocks, _split_list, main_blocks
 
-_IN_A_STACK = re.compile(r"(?P<stack>.*?(?:blocks?|layers))_(?P<index>\d+)_")
+_IN_A_STACK = re.compile(r"(?P<stack>.*?(?:blocks?|layers|injector))_(?P<index>\d+)_")
 # Where a model has one of these stacks, it is the first. Single-stream blocks come after it.
 _FIRST_STACK = re.compile(r"(double_|double_stream_|joint_|transformer_)?(blocks|layers)")
 

@@ -61,6 +61,8 @@ def export(inputs: Inputs, settings: ExportSettings, progress: Callable[[int, in
     if token_path:
         notes.append(f"Its trained token goes with it. In prompts, write embedding:{token_path.stem} for the trigger.")
     notes += [note for source in sources for note in source.notes]
+    if settings.keys == "diffusers" and any(key.startswith("unet.") for key in adapter.tensors):
+        notes.append("It is for diffusers. Load LoRA may not read a UNet's layers under these keys.")
     if inputs.checkpoints and inputs.checkpoints.other_expert:
         notes.append(f"This is one of two experts. The other is the run {inputs.checkpoints.other_expert}.")
 
@@ -103,7 +105,8 @@ def _default_name(sources: Sequence[Source], settings: ExportSettings) -> str:
     runs = {run for run, _ in origins}
     steps = sorted(step for _, step in origins)
     if len(origins) == len(sources) and len(runs) == 1:
-        run = runs.pop().encode()[:_LONGEST_RUN_NAME].decode(errors="ignore")
+        run = re.sub(r"_steps?\d{6}.*", "", runs.pop())  # an earlier export has these words already
+        run = run.encode()[:_LONGEST_RUN_NAME].decode(errors="ignore")
         words = [run, f"step{steps[0]:06}" if len(steps) == 1 else f"steps{steps[0]:06}-{steps[-1]:06}"]
     else:
         words = ["adapter"]

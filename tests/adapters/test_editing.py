@@ -243,7 +243,9 @@ def test_blocks_are_counted_as_adapter_settings_counts_them(flux):
         assert gap(stock_changes(flux, tensors), {key: changes[key] for key in changes.keys() - in_block[1]}) < EXACT
 
 
-def test_a_unets_blocks_need_the_model(sd15):
+@pytest.mark.usefixtures("patcher")
+def test_a_unets_blocks_need_the_model():
+    sd15 = kit.model("sd15")
     file = graft_file(sd15, conv_rank=2)
     with pytest.raises(ValueError, match=r"source_1\.safetensors do not show how.*`model`"):
         run_export(file, blocks="2-4")
@@ -252,7 +254,6 @@ def test_a_unets_blocks_need_the_model(sd15):
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("patcher")
 @pytest.mark.parametrize("family", zoo.FAMILIES)
 def test_every_family_keeps_its_change_under_each_style_and_its_blocks_numbers(family):
     model = kit.model(family)

@@ -2,7 +2,6 @@
 
 import io
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -83,11 +82,14 @@ def test_checkpoints_are_averaged_under_a_name_that_says_so_and_their_token_goes
     assert "toadstool" not in json.dumps(adapter.metadata)
 
 
-def test_a_finished_file_is_named_by_its_run_and_its_missing_token_is_named():
+def test_a_finished_file_is_named_by_its_run_and_its_missing_token_is_named(base):
     file = AdapterFile.read(RELEASED / "finished/loras/token.safetensors")
     _, ui = run_export(saved(SECRET, file.tensors, file.metadata), dtype="bf16")
     assert ui["text"] == ["loras/token_step000008_bf16.safetensors"]
     assert f"{SECRET}.safetensors was trained with a token" in " ".join(ui["notes"])
+    again = AdapterFile.read(base / "output" / ui["text"][0])
+    _, ui = run_export(saved(SECRET, again.tensors, again.metadata), rank=1)
+    assert ui["text"] == ["loras/token_step000008_rank1.safetensors"]
 
 
 @pytest.mark.parametrize("card", ["Hugging Face", "Civitai"])
@@ -264,8 +266,6 @@ def test_in_the_editor_files_download_previews_are_chosen_and_a_deleted_file_is_
         queue.click()
         page.get_by_role("link", name="example_3.png").wait_for(state="detached")
         assert download("README.md").count(b"url: ") == 2
-        if "SCREENSHOTS" in os.environ:
-            page.screenshot(path=f"{os.environ['SCREENSHOTS']}/export-{vue}.png")
 
         file.unlink()
         queue.click()
