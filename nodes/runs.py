@@ -45,6 +45,7 @@ class LoadCheckpoint(io.ComfyNode):
             category=CATEGORY,
             description="Applies checkpoints of a run, finished or not, as Load LoRA would. With several, the nodes "
             "after it run once for each.",
+            has_intermediate_output=True,  # so that its note is shown again when the node is cached
             inputs=[
                 io.Model.Input("model", tooltip="The model that the run trained on."),
                 _run_input(),

@@ -21,6 +21,7 @@ type _Choice = int | Literal["all", "best", "latest"]
 
 MODEL_ALONE = 0  # as a step
 
+_KEYWORDS: dict[str, _Choice] = {"all": "all", "best": "best", "latest": "latest"}
 _SUFFIX = ".safetensors"
 _WITH_STEP = re.compile(r"(?P<run>.+?)(?:_step(?P<step>\d+)(?:_\d+)?|_(?P<padded>\d{6,})|:(?P<plain>\d+))")
 _ALONE = re.compile(r"model alone|no adapter", re.IGNORECASE)
@@ -187,8 +188,8 @@ def _item_choices(item: str, runs: Sequence[RunFolder], kept: Collection[int]) -
         yield from_file
         return
     for word in _DECORATION.sub(" ", item).lower().split():
-        if word == "all" or word == "best" or word == "latest":
-            yield word
+        if word in _KEYWORDS:
+            yield _KEYWORDS[word]
         elif word.isdecimal():
             yield int(word)
         else:

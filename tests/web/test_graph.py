@@ -99,6 +99,10 @@ class Editor:
                 visible = f"find('{kind}').getLayoutWidgets().some((widget) => widget.name === '{name}')"
                 self.page.wait_for_function(f"{visible} === {json.dumps(name in shown)}")
 
+    def undo(self):
+        """What Ctrl+Z does. A second key press would be lost while the graph is still loading."""
+        self.page.evaluate("() => app.extensionManager.command.execute('Comfy.Undo')")
+
     def expect_toast(self, text):
         expect(self.page.locator(".p-toast-message").last).to_contain_text(text)
 
@@ -193,6 +197,7 @@ def test_runs_and_checkpoints_are_chosen_from_current_lists(ui, server):
     ui.page.wait_for_function(f"widget('{LOAD}', 'run').value === 'not yet trained'")
 
 
+@pytest.mark.slow
 def test_branch_from_is_set_and_cleared_and_a_linked_run_lists_its_steps(ui):
     load = node(LOAD, model=["practice", 0], run=["train", 4], checkpoint="latest", strength=1)
     ui.load(graphs.training("face") | {"load": load})
@@ -263,6 +268,7 @@ def test_inputs_are_hidden_behind(between, ui):
     ui.expect_inputs("GraftAdapterSettings", ["constraint"], ["factor", "alpha"])
 
 
+@pytest.mark.slow
 def test_an_algorithm_that_the_editor_cannot_know_hides_nothing(ui):
     graph = with_settings() | {"word": node("StringTrim", string="LoKr", mode="Both")}
     ui.load(graph)
@@ -292,13 +298,14 @@ def test_a_checkpoint_is_wired_in_front_of_the_sampler_and_not_of_training(ui):
 
     ui.act("useCheckpoint", "face", 2)
     assert ui.sent(LOAD)["checkpoint"] == "2"
-    ui.page.keyboard.press("Control+z")
+    ui.undo()
     ui.page.wait_for_function(f"find('{LOAD}') && widget('{LOAD}', 'checkpoint').value === '4'")
-    ui.page.keyboard.press("Control+z")
+    ui.undo()
     ui.page.wait_for_function(f"!find('{LOAD}')")
     assert ui.prompt() == before
 
 
+@pytest.mark.slow
 def test_a_checkpoint_is_left_unconnected_beside_two_models(ui):
     ui.load(graphs.generation() | {"second": node("GraftPracticeModel")})
     ui.act("useCheckpoint", "face", 4)
@@ -344,6 +351,7 @@ def test_a_new_adapter_is_listed_at_once(ui):
     assert ui.value(TRAIN, "branch_from") == ""
 
 
+@pytest.mark.slow
 def test_a_checkpoint_is_exported(ui):
     ui.load({})
     ui.act("exportCheckpoint", "face", 4)
