@@ -100,10 +100,10 @@ def choose(
     convolutions = {part for part in candidates if len(layers[part.path].shape) != 2}
 
     chosen = _included(names, convolutions, blocks, settings)
-    chosen_blocks = _numbered_blocks(settings.blocks, list(blocks))
+    chosen_blocks = numbered_blocks(settings.blocks, list(blocks))
     if chosen_blocks:
         chosen = {part for part in chosen if _path_in_block(part, chosen_blocks) is not None}
-    for pattern in _split_list(settings.exclude):
+    for pattern in split_list(settings.exclude):
         chosen -= _matching(pattern, names, "exclude")
 
     conv_rank = settings.conv_rank or rank
@@ -118,7 +118,7 @@ def choose(
 
 def _included(names: Names, convolutions: set[Part], blocks: Collection[str], settings: AdapterSettings) -> set[Part]:
     """The parts that `include` names, or else those of the preset in `layers`."""
-    patterns = _split_list(settings.include)
+    patterns = split_list(settings.include)
     if patterns:
         return {part for pattern in patterns for part in _matching(pattern, names, "include")}
     if settings.layers == "everything":
@@ -156,10 +156,10 @@ def _attention_projections(parts: set[Part], names: Names) -> set[Part]:
     return projections | outputs | in_attention_modules
 
 
-def _numbered_blocks(text: str, blocks: list[str]) -> list[str]:
+def numbered_blocks(text: str, blocks: list[str]) -> list[str]:
     """The blocks that a text such as "0-9, 20" lists."""
     chosen = []
-    for item in _split_list(text):
+    for item in split_list(text):
         problem = f"`blocks` has {item!r}. This model's blocks are 0-{len(blocks) - 1}; write ranges so."
         match = re.fullmatch(r"(\d+)(?:-(\d+))?", item)
         if not match:
@@ -175,7 +175,7 @@ def _numbered_blocks(text: str, blocks: list[str]) -> list[str]:
 def _rank_overrides(text: str, names: Names, chosen: set[Part]) -> dict[Part, int]:
     """The ranks that a text such as "attn=32, img_mlp=8" gives to chosen parts. The last match counts."""
     ranks: dict[Part, int] = {}
-    for item in _split_list(text):
+    for item in split_list(text):
         pattern, _, number = item.partition("=")
         if not (number.isdecimal() and 1 <= int(number) <= _MAX_RANK):
             raise ValueError(
@@ -210,7 +210,7 @@ def _contains(outer: Part, inner: Part) -> bool:
     return inner.rows is not None and inner.rows.start in outer.rows
 
 
-def _split_list(text: str) -> list[str]:
+def split_list(text: str) -> list[str]:
     """The items of a list that a user has typed or pasted, with any separators, brackets and quotes."""
     text = re.sub(r"\s*([-=])\s*", r"\1", text)  # "0 - 9" and "attn = 32" are single items
     return [item.strip("\"'") for item in re.findall(r"[^\s,;\[\]]+", text)]

@@ -17,27 +17,14 @@ from ..runs.sharing.settings import ExportSettings
 from ..runs.sharing.sources import Checkpoints
 from ..sampling.media import to_pictures
 from .widgets import CATEGORY, widgets
+from .written import WrittenFiles
 
 _FILE_INPUTS = ("lora_1", "lora_2", "lora_3", "lora_4")
 _LATEST = "latest"
 
 
-class _WrittenFiles:
-    """Notices when a file that an export wrote is gone, so that ComfyUI does not answer from its cache."""
-
-    def __init__(self) -> None:
-        self.paths: set[Path] = set()
-        self._losses = 0
-
-    def losses(self) -> int:
-        missing = {path for path in self.paths if not path.exists()}
-        self.paths -= missing
-        self._losses += len(missing)
-        return self._losses
-
-
 class ExportAdapter(io.ComfyNode):
-    written: ClassVar = _WrittenFiles()
+    written: ClassVar = WrittenFiles()
 
     @classmethod
     def define_schema(cls) -> io.Schema:
@@ -100,7 +87,7 @@ class ExportAdapter(io.ComfyNode):
         pictures = [] if images is None else to_pictures(images)
         inputs = Inputs(_checkpoints(run, checkpoints), _files(values), *layouts(model, clip), pictures)
         result = export(inputs, settings, progress_bar())
-        cls.written.paths.update(result.files)
+        cls.written.add(result.files)
 
         if not run.strip() and checkpoints.strip() not in ("", _LATEST):
             result.notes.append("`checkpoints` is not used, since `run` is empty.")

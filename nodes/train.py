@@ -1,8 +1,7 @@
 """The node that trains."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 
 from comfy_api.latest import io
 
@@ -13,7 +12,7 @@ from ..runs.experts import train_experts
 from ..runs.folder import RunFolder
 from ..runs.job import Workflow
 from ..runs.root import runs_folder
-from ..runs.train import train
+from ..runs.train import Result, train
 from ..sampling.inputs import PreviewInputs
 from ..sampling.settings import PreviewSettings
 from ..training.settings import TrainSettings
@@ -21,28 +20,19 @@ from ..training.text_encoder import TextTraining
 from .distributed import DistributedNode
 from .settings import NODES as SETTINGS_NODES
 from .widgets import CATEGORY, DATA, socket, widgets
+from .written import WrittenFiles
+
+# By `name`. Before a node runs, a name that is linked is unknown, so None has the files of all.
+_WRITTEN: defaultdict[str | None, WrittenFiles] = defaultdict(WrittenFiles)
 
 
-class _Results:
-    """The files that each `name` has made. Once one is deleted, ComfyUI must not answer from its cache."""
-
-    def __init__(self) -> None:
-        self._files: defaultdict[str | None, set[Path]] = defaultdict(set)
-        self._losses: Counter[str | None] = Counter()
-
-    def add(self, name: str, files: Sequence[Path]) -> None:
-        self._files[name].update(files)
-        self._files[None].update(files)  # before a node runs, a name that is linked is unknown
-
-    def losses(self, name: str | None) -> int:
-        """A count that rises when a file has gone, and stays the same once that is made again."""
-        missing = {path for path in self._files[name] if not path.exists()}
-        self._files[name] -= missing
-        self._losses[name] += len(missing)
-        return self._losses[name]
-
-
-_RESULTS = _Results()
+def _remember(name: str, results: Sequence[Result]) -> None:
+    for result in results:
+        if not result.files:  # which only rank 0 has
+            continue
+        files = [*result.files, RunFolder(runs_folder() / result.run).settings_file]
+        _WRITTEN[name].add(files)
+        _WRITTEN[None].add(files)
 
 
 def _workflow(hidden: io.HiddenHolder | None) -> Workflow | None:
@@ -95,7 +85,7 @@ class TrainLora(DistributedNode):
 
     @classmethod
     def fingerprint_inputs(cls, name: str | None = None, **others: object) -> int:
-        return _RESULTS.losses(name)
+        return _WRITTEN[name].losses()
 
     @classmethod
     def execute(
@@ -121,10 +111,7 @@ class TrainLora(DistributedNode):
             adapted_low, _ = apply(low_noise_model, None, low.tensors)
 
         files = [file for own in results for file in own.files]
-        if files:  # which only rank 0 has
-            _RESULTS.add(
-                settings.name, [*files, *(RunFolder(runs_folder() / own.run).settings_file for own in results)]
-            )
+        _remember(settings.name, results)
         adapted, clip = apply(model, text.clip if text else None, result.tensors, result.embedding)
         saved = {"text": [f"{file.parent.name}/{file.name}" for file in files]}
         losses = {"loss": result.losses}

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from filelock import FileLock, Timeout
 
@@ -14,8 +15,10 @@ from ..host import folders
 from ..storage import despite_deletion, header, write_whole
 from .claim import Claim
 from .folder import RunFolder, numbered
-from .recognition import Recognition
 from .root import runs_folder, stored_runs
+
+if TYPE_CHECKING:  # `graft export` starts seconds sooner without the training code
+    from .recognition import Recognition
 
 
 class RunStore:
@@ -52,7 +55,7 @@ class RunStore:
                     opened_at[run] = file.stat().st_mtime_ns
         return sorted(opened_at, key=lambda run: -opened_at[run])
 
-    def find(self, name: str, recognition: Recognition, steps: int) -> RunFolder | None:
+    def find(self, name: str, recognition: "Recognition", steps: int) -> RunFolder | None:
         """This very run, if it is stored. Release 0.1.0 could store one twice, and then the furthest counts."""
         runs = [folder for folder in self.under(name) if not recognition.differences(folder.settings())]
         within_steps = [folder for folder in runs if folder.step_reached() <= steps]

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..targets import _numbered_blocks, _split_list, main_blocks
+from ..targets import numbered_blocks, split_list, main_blocks
 
 _IN_A_STACK = re.compile(r"(?P<stack>.*?(?:blocks?|layers|injector))_(?P<index>\d+)_")
 # Where a model has one of these stacks, it is the first. Single-stream blocks come after it.
@@ -48,9 +48,9 @@ class BlockStrengths:
         """From a text such as "0-18, 3=0.5". If some blocks are listed with no strength, all the rest is dropped."""
         by_block: dict[str, float] = {}
         elsewhere = 1.0
-        for item in _split_list(text):
+        for item in split_list(text):
             numbers, equals, strength = item.partition("=")
-            chosen = _numbered_blocks(numbers or item, list(blocks))
+            chosen = numbered_blocks(numbers or item, list(blocks))
             if equals:
                 by_block |= dict.fromkeys(chosen, _strength(strength, item))
             else:
