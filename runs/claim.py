@@ -7,6 +7,8 @@ from filelock import Timeout
 from ..storage import despite_deletion, write_whole
 from .folder import RunFolder
 
+_PATIENCE = 0.5  # seconds. The panel takes the lock for an instant, to tell a crashed run from one that is training.
+
 
 class Claim:
     """It holds the folder's lock, and a copy of each small file, to put back whatever is deleted meanwhile."""
@@ -37,7 +39,7 @@ class Claim:
     def _acquire(self) -> None:
         def acquire() -> None:
             self.folder.path.mkdir(parents=True, exist_ok=True)
-            self._lock.acquire()
+            self._lock.acquire(timeout=_PATIENCE)
 
         try:
             despite_deletion(acquire)

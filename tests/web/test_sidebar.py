@@ -180,7 +180,7 @@ def test_a_checkpoint_is_used_exported_and_continued_as_a_branch(tab, page, serv
     screenshot(page, "checkpoints")
 
     tab.get_by_label("All runs").click()
-    page.evaluate("app.queuePrompt(0)")  # toasts cover the Run button
+    page.get_by_test_id("queue-button").click()
     branch = tab.get_by_role("listitem").filter(has=page.get_by_title("A branch of face"))
     expect(branch).to_contain_text("Finished")
     branch.get_by_role("button").click()
@@ -194,3 +194,17 @@ def test_a_checkpoint_is_used_exported_and_continued_as_a_branch(tab, page, serv
     graphs.until(lambda: inputs("GraftLoadCheckpoint").items() >= {("run", "face"), ("checkpoint", "2")}, seconds=30)
     press(checkpoint, "Export")
     graphs.until(lambda: inputs("GraftExportAdapter").items() >= {("run", "face"), ("checkpoints", "2")}, seconds=30)
+
+
+def test_the_tab_makes_way_for_another_packs_tab_and_comes_back(tab, page):
+    page.evaluate("""() => app.extensionManager.registerSidebarTab({
+        id: "other", title: "Other", icon: "pi pi-box", type: "custom",
+        render: (container) => container.append("Another pack's content"),
+    })""")
+    page.locator(".other-tab-button").click()
+    expect(page.get_by_text("Another pack's content")).to_be_visible()
+    expect(tab).to_have_count(0)
+
+    page.locator(".graft-tab-button").click()
+    expect(tab.get_by_title("face", exact=True)).to_be_visible()
+    expect(page.get_by_text("Another pack's content")).to_have_count(0)

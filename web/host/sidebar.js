@@ -13,21 +13,25 @@ import { app } from "./comfyui.js";
  * @param {() => void} tab.onClose
  */
 export function addSidebarTab({ content, onOpen, onClose, ...labels }) {
-  app.extensionManager.registerSidebarTab({
-    ...labels,
-    type: "custom",
-    // The editor calls this again whenever it redraws, and gives all extensions' tabs the same container.
-    render(container) {
-      if (content.parentElement === container) return;
-      container.style.height = "100%";
-      container.replaceChildren(content);
-      onOpen();
-    },
-    destroy() {
-      content.remove();
-      onClose();
-    },
-  });
+  // The editor gives all extensions' tabs one container, and does not say when another of them takes it over.
+  const takeover = new MutationObserver(close);
+
+  function close() {
+    takeover.disconnect();
+    content.remove();
+    onClose();
+  }
+
+  /** @param {HTMLElement} container */
+  function render(container) {
+    if (content.parentElement === container) return; // the editor calls this whenever it redraws
+    container.style.height = "100%";
+    container.replaceChildren(content);
+    takeover.observe(container, { childList: true });
+    onOpen();
+  }
+
+  app.extensionManager.registerSidebarTab({ ...labels, type: "custom", render, destroy: close });
 }
 
 /**

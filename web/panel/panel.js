@@ -67,6 +67,7 @@ export class RunPanel {
 
   startPolling() {
     this.#timer ??= setInterval(() => this.#refresh(), POLL_INTERVAL_MS);
+    setTimeout(() => this.#refresh()); // by then a node that is being loaded has its widgets' values
   }
 
   stopPolling() {
@@ -76,6 +77,7 @@ export class RunPanel {
   }
 
   async #refresh() {
+    if (this.#timer === undefined) return;
     const hasExperts = this.#owner.hasExperts();
     this.#experts.hidden = !hasExperts;
     const expert = hasExperts ? { expert: this.#experts.value } : {};

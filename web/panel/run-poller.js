@@ -21,7 +21,7 @@ export class RunPoller {
   isOffline = false;
   /** The server's mark for how many of the records we have. */
   #cursor = "";
-  /** The query and the queue's version at the latest successful request, as JSON. */
+  /** The query and the queue's version at the latest request, as JSON. */
   #fetchedKey = "";
   #fetchedAt = 0;
   #isFetching = false;
@@ -39,9 +39,9 @@ export class RunPoller {
     if (!mayHaveChanged) return false;
 
     this.#isFetching = true;
+    this.#fetchedKey = key;
     try {
       await this.#fetchUpdate(query);
-      this.#fetchedKey = key;
       this.isOffline = false;
     } catch {
       this.isOffline = true;

@@ -85,6 +85,7 @@ export class RunList {
       await (isStale ? this.#fetchAll() : this.#fetchActive(training));
       this.#show();
     } catch {
+      this.#fetchedVersion = -1;
       this.#message.textContent = "ComfyUI is not answering.";
       this.#message.hidden = false;
     } finally {
@@ -98,9 +99,8 @@ export class RunList {
   }
 
   async #fetchAll() {
-    const { version } = queue;
+    this.#fetchedVersion = queue.version; // first, so that a refresh that is asked for meanwhile still counts
     this.#runs = new Map((await fetchRuns()).map((summary) => [summary.run, summary]));
-    this.#fetchedVersion = version;
   }
 
   /** @param {string[]} training */

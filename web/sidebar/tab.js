@@ -38,8 +38,7 @@ export class GraftTab {
   }
 
   #refresh() {
-    // Another extension's tab can take this one's place without a word.
-    if (this.root.isConnected && !document.hidden) this.#page.refresh();
+    if (!document.hidden) this.#page.refresh();
   }
 
   /** @param {Page} page */

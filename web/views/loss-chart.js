@@ -37,7 +37,9 @@ export class LossChart {
     }
   }
 
+  /** Until the next `show`. */
   destroy() {
+    this.#records = [];
     this.#chart.destroy();
   }
 

@@ -14,10 +14,18 @@ export class NotesView {
 
     this.root.hidden = notes.length === 0 && !summary;
     redraw(this.root, [notes, summary], () => [
-      element("ul", {}, ...notes.map((textContent) => element("li", { textContent }))),
-      element("p", { className: "graft-summary", textContent: summary }),
+      element("ul", {}, ...notes.map((note) => element("li", {}, ...withCode(note)))),
+      element("p", { className: "graft-summary" }, ...withCode(summary)),
     ]);
   }
+}
+
+/**
+ * Notes put the names of inputs between backticks.
+ * @param {string} text
+ */
+function withCode(text) {
+  return text.split(/`([\w.]+)`/).map((part, index) => (index % 2 ? element("code", { textContent: part }) : part));
 }
 
 /**
