@@ -39,7 +39,7 @@ def measure() -> dict[str, str]:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         base = Path(folder)
         for number in range(1, RUNS):
-            ending = [] if number % 10 == 0 else None  # a crash also has its lock tried
+            ending: list[object] | None = [] if number % 10 == 0 else None  # a crash also has its lock tried
             (stored_runs.write(base, f"run_{number}", 1500, 250, ending) / ".lock").touch()
         long_run = stored_runs.write(base, "long", LONG_RUN_STEPS, 250)
 

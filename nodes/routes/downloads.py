@@ -21,13 +21,13 @@ _CHUNK_BYTES = 2**20
 routes = web.RouteTableDef()
 
 
-@routes.get("/graft/adapter", allow_head=False)
+@routes.get("/graft/adapter")
 async def adapter(request: web.Request) -> web.StreamResponse:
     """The checkpoint at `step`, or else the newest finished adapter."""
     folder = await requested_run(request)
     step = request.query.get("step")
     path = await (on_disk(_newest_adapter, folder) if step is None else on_disk(_checkpoint, folder, step))
-    with await on_disk(path.open, "rb") as file:
+    with await on_disk(lambda: path.open("rb")) as file:
         start = b"" if "names" in request.query else await on_disk(public_header, file)
         reply = web.StreamResponse(headers=_attachment(path.name) | {"Content-Type": "application/octet-stream"})
         reply.content_length = len(start) + os.fstat(file.fileno()).st_size - file.tell()

@@ -33,8 +33,11 @@ export class ProgressView {
   /** @param {RunStatus} status */
   show(status) {
     const { state, activity, step, steps } = status;
-    const text = state === "damaged" ? "" : progressText(status);
-    redraw(this.#text, [state, activity, text], () => [stateBadge(state, activity ?? undefined), " ", text]);
+    const parts = state === "damaged" ? [] : progressParts(status);
+    redraw(this.#text, [state, activity, parts], () => [
+      stateBadge(state, activity ?? undefined),
+      ...parts.flatMap((textContent, index) => [index ? " · " : " ", element("span", { textContent })]),
+    ]);
     this.#bar.hidden = state === "damaged";
     this.#bar.className = state;
     this.#bar.max = Math.max(1, steps);
@@ -43,14 +46,14 @@ export class ProgressView {
 }
 
 /**
- * For example "step 250 of 1,000 · 1.20 s a step · 15 min left".
+ * For example "step 250 of 1,000", "1.20 s a step" and "15 min left".
  * @param {RunStatus} status
  */
-function progressText({ step, steps, step_seconds, seconds_left }) {
+function progressParts({ step, steps, step_seconds, seconds_left }) {
   const parts = [`step ${formatProgress(step, steps)}`];
   if (step_seconds !== null) parts.push(`${step_seconds.toFixed(step_seconds < 0.1 ? 3 : 2)} s a step`);
   if (seconds_left !== null) parts.push(`${formatDuration(seconds_left)} left`);
-  return parts.join(" · ");
+  return parts;
 }
 
 /** How a run ended, which of its checkpoints is best, and which file is its newest. */
