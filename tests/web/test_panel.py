@@ -122,7 +122,8 @@ def test_the_panel_updates_obeys_its_buttons_and_keeps_text_as_text(vue, server,
     report.close()
 
 
-@pytest.mark.parametrize("vue", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["canvas", "vue"])
+@pytest.mark.slow
+@pytest.mark.parametrize("vue", [False, True], ids=["canvas", "vue"])
 def test_the_panel_says_where_a_run_stopped_and_offers_to_go_on_after_a_change(vue, server, chromium):
     name = f"changed_{vue}"
     graph = graphs.training(name, steps=10**6, save_every=0, learning_rate=0.5, validation_share=0.05)

@@ -185,6 +185,18 @@ def test_the_list_and_the_panel_agree_on_how_a_run_ended(ending, state, base, ca
     assert (status["continues_from"], status["has_resume_state"]) == (20, True)
 
 
+def test_an_offer_stands_until_the_run_finishes_or_its_checkpoint_is_gone(base, call):
+    earlier = RunFolder(stored_runs.write(base, "face"))
+    offer = {"run": "face", "step": 20, "changes": ["the VAE changed"]}
+    stored_runs.write(base, "stopped", steps=0, ending=[{"restarted": offer}, {"stopped": "cancelled"}])
+    stored_runs.write(base, "finished", steps=0, ending=[{"restarted": offer}, {"finished": 0}])
+
+    assert call("run", run="stopped").json()["offer"] == offer | {"starts_at": 0}
+    assert call("run", run="finished").json()["offer"] is None
+    earlier.checkpoint(20).unlink()
+    assert call("run", run="stopped").json()["offer"] is None
+
+
 def test_the_newest_file_is_the_last_that_is_still_this_runs(base, call):
     stored_runs.restore(base, "finished", "lora", "dora")
     loras = base / "output/loras"
