@@ -50,8 +50,10 @@ class Fork:
 
     def weights(self) -> str | None:
         """A hash of the checkpoint's tensors. None if it is gone."""
-        with suppress(ValueError, FileNotFoundError), self.folder().checkpoints()[self.step].open("rb") as file:
-            return header(file).get("__metadata__", {}).get("sshs_model_hash")
+        with suppress(ValueError, KeyError, FileNotFoundError):
+            path = self.folder().checkpoints()[self.step]
+            with path.open("rb") as file:
+                return header(file)["__metadata__"]["sshs_model_hash"]
         return None
 
     def was_replaced(self, stored: StoredParent) -> bool:

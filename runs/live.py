@@ -1,6 +1,5 @@
 """The runs that are training in this process, and the panel's buttons that have been pressed for them."""
 
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -14,10 +13,8 @@ type Button = Literal["save", "preview", "finish"]
 class LiveRun:
     offered: tuple[Button, ...]
     pressed: set[Button] = field(default_factory=set)
-    # A new token tells the panel to read the metrics from their start, since they may have been cut back.
-    token: str = field(default_factory=lambda: uuid.uuid4().hex)
     activity: str = "Starting"  # what it is doing now, for the panel
-    ends_at: float | None = None  # an estimate, on `time.monotonic`
+    ends_at: float | None = None  # an estimate, on the monotonic clock
 
     @property
     def seconds_left(self) -> float | None:

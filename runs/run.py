@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -58,7 +58,8 @@ class Run:
 
     def write_report(self, records: Sequence[Record]) -> None:
         try:
-            self.report.write(list(records))
+            with suppress(FileNotFoundError):  # the folder is being deleted, and is mended before the next report
+                self.report.write(list(records))
         except Exception:  # no report is worth a run
             logging.exception("Graft: the report could not be written")
 

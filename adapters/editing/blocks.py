@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..targets import numbered_blocks, split_list, main_blocks
+from ..targets import main_blocks, numbered_blocks, split_list
 
 _IN_A_STACK = re.compile(r"(?P<stack>.*?(?:blocks?|layers|injector))_(?P<index>\d+)_")
 # Where a model has one of these stacks, it is the first. Single-stream blocks come after it.

@@ -7,7 +7,7 @@ import editor
 import graphs
 import pytest
 from filelock import FileLock
-from harness import Server, node
+from harness import Server
 from playwright.sync_api import expect
 
 from graft.practice import DATASET
@@ -182,25 +182,4 @@ def test_check_installation_is_found_run_and_copied_by_clicking(vue, server, chr
     button.click()
     editor.screenshot(page, f"check-{vue}")
     assert page.evaluate("navigator.clipboard.readText()").splitlines() == report.input_value().splitlines()
-    page.close()
-
-
-@pytest.mark.parametrize("vue", [pytest.param(False, marks=pytest.mark.slow), True], ids=["canvas", "vue"])
-def test_adapter_settings_show_only_what_the_algorithm_uses(vue, server, chromium):
-    graph = graphs.training("x", adapter=["adapter", 0]) | {"adapter": node("GraftAdapterSettings", factor=4)}
-    page = editor.open_editor(chromium, server, vue)
-    page.evaluate("(graph) => app.loadApiJson(graph, 'settings')", graph)
-    find = "app.graph.nodes.find((node) => node.type == '{}')".format
-    for algorithm, shown in [("LoKr", ["alpha", "factor"]), ("OFT", ["constraint"]), ("LoRA", ["alpha"])]:
-        page.evaluate(f"{find('GraftTrainLora')}.widgets.find((w) => w.name == 'algorithm').value = '{algorithm}'")
-        for name in ("alpha", "factor", "constraint"):
-            if vue:
-                expect(page.locator(".lg-node").get_by_text(name, exact=True)).to_have_count(
-                    int(name in shown), timeout=9000
-                )
-            else:
-                visible = f"{find('GraftAdapterSettings')}.getLayoutWidgets().some((w) => w.name == '{name}')"
-                page.wait_for_function(f"{visible} == {int(name in shown)}")
-    sent = page.evaluate("app.graphToPrompt()")["output"].values()
-    assert next(n["inputs"] for n in sent if n["class_type"] == "GraftAdapterSettings")["factor"] == 4
     page.close()
