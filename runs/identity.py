@@ -6,6 +6,7 @@ its keys and the making of its values are part of the stored format. Settings go
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 from ..adapters.settings import AdapterSettings
 from ..dataset.data import Data, Example
@@ -95,11 +96,11 @@ def differences(old: Identity, new: Identity) -> list[str]:
 def sample_keys(data: Data, settings: TrainSettings) -> list[str]:
     """For each example, a digest of all that it teaches."""
     partners = opposites(data)
-    uses_class_text = settings.loss.preservation_weight > 0
+    describe = partial(_content, uses_class_text=settings.loss.preservation_weight > 0, by_source=bool(_encoders(data)))
     keys = []
     for example in data.examples:
         partner = partners.get(id(example))
-        content = _content(example, uses_class_text), partner and _content(partner, uses_class_text)
+        content = describe(example), partner and describe(partner)
         keys.append(digest(repr(content)))
     return keys
 
@@ -140,20 +141,21 @@ def _is_same(key: str, old: Identity, new: Identity) -> bool:
     if old[key] == new[key]:
         return True
     if key in ("model", "clip") or key.startswith(_ENCODER):
-        old_signatures = str(old[key]).split()
-        new_signatures = str(new[key]).split()
-        return len(old_signatures) == len(new_signatures) and all(map(are_same, old_signatures, new_signatures))
-    return key in _ZERO_IS_THE_RANK and (old[key] or old["rank"]) == (new[key] or new["rank"])
+        return are_same(str(old[key]), str(new[key]))
+    return key in _ZERO_IS_THE_RANK and old["rank"] == new["rank"] and {old[key], new[key]} == {0, new["rank"]}
 
 
 def _in_words(key: str, old: Identity, new: Identity) -> str:
     return _EXPLANATIONS.get(key) or f"{key} was {old[key]!r} and is {new[key]!r}"
 
 
-def _content(example: Example, uses_class_text: bool) -> tuple[object, ...]:
-    """Only tuples, lists, strings and numbers, since its `repr` is what counts."""
+def _content(example: Example, uses_class_text: bool, by_source: bool) -> tuple[object, ...]:
+    """Only tuples, lists, strings and numbers, since its `repr` is what counts.
+
+    With `by_source`, it is known by what it was encoded from. Otherwise its keys count, which hold the exact encoders.
+    """
     source: object = example.source
-    if not source:  # from other nodes, so only its tensors are known
+    if not (by_source and source):
         source = [[variant.visual.key, *(text.key for text in variant.all_texts)] for variant in example.variants]
     class_caption = None
     if uses_class_text and example.options:
@@ -161,7 +163,7 @@ def _content(example: Example, uses_class_text: bool) -> tuple[object, ...]:
     direction = None
     if example.direction:
         towards, away, distance = example.direction
-        direction = towards.prompt or towards.key, away.prompt or away.key, distance
+        direction = [text.prompt if by_source else text.key for text in (towards, away)], distance
     return (
         example.role,
         example.repeats,
@@ -174,11 +176,9 @@ def _content(example: Example, uses_class_text: bool) -> tuple[object, ...]:
 
 
 def _encoders(data: Data) -> Identity:
-    """A list for each kind, since chained datasets may each have their own."""
-    signatures: dict[str, list[str]] = {}
-    for name, signature in data.signatures:
-        signatures.setdefault(_ENCODER + name, []).append(signature)
-    return {key: " ".join(values) for key, values in signatures.items()}
+    """Empty if chained datasets have different encoders of one kind, since it then matters which made what."""
+    encoders: Identity = {_ENCODER + name: signature for name, signature in data.signatures}
+    return encoders if len(encoders) == len(data.signatures) else {}
 
 
 def _negatives(data: Data) -> str | None:

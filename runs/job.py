@@ -96,8 +96,9 @@ def prepare_job(
     settings = _with_epochs_as_steps(settings, choices.epoch_samples, batch_size)
     fork = recognition.fork
     if fork and fork.step >= settings.steps:
+        length = "epochs" if settings.optimizer.epochs else "steps"
         raise ValueError(
-            f"The branch starts at step {fork.step:,}, and the run ends at step {settings.steps:,}. Raise `steps`."
+            f"The branch starts at step {fork.step:,}, and the run ends at step {settings.steps:,}. Raise `{length}`."
         )
 
     model = build_model(context, settings, data, text, previews.conditioning if previews else (), choices.revision)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from typing import cast
 
 from ..host import folders
 from ..host.identity import source_file_name
@@ -110,6 +111,8 @@ def _open(job: Job) -> _Opened:
     started = start.branch(trainer, parent, fork.step, job.recognition)
     changes = job.recognition.changes(parent.settings())
     note = f"This branch goes on from step {fork.step:,} of {fork.run}. Changed: {'; '.join(changes) or 'nothing'}."
+    if trainer.settings.validation_share > cast("float", parent.settings()["identity"]["validation_share"]):
+        note += " Its parent has trained on pictures that are now held out, so their loss looks too good."
     with _released_on_error(store.claim(name, found)) as claim:
         stored = StoredParent(run=fork.run, step=fork.step, changes=changes, weights=fork.weights())
         _write_files(job, claim, name, stored)

@@ -4,11 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypedDict
 
+from ..adapters.lora import LoRA
 from .branch import Fork
 from .folder import RunFolder
 from .job import Job
 
 _FALSE_START = 0.1  # a run that has got no further than this share of the furthest
+# Keys of an identity. A choice of layers may take only a part of a fused one.
+_MAY_RESHAPE = {"rank", "text.rank"}
+_MAY_RESHAPE |= {f"adapter.{name}" for name in ("ranks", "conv_rank", "factor", "full_matrix", "block_size")}
+_MAY_RESHAPE |= {f"adapter.{name}" for name in ("layers", "include", "exclude")}
 
 
 class Offer(TypedDict):
@@ -49,7 +54,8 @@ def _can_branch_from(earlier: RunFolder, job: Job) -> bool:
     """Not with another kind of model or adapter, and only a LoRA can change its shape."""
     stored = earlier.settings()
     changed = set(job.recognition.changed_keys(stored))
-    if "algorithm" in changed or stored.get("model") not in (None, job.trainer.model.context.denoiser.name):
+    is_same_family = stored.get("model") in (None, job.trainer.model.context.denoiser.name)
+    if not is_same_family or changed & {"algorithm", "adapter.continue_from"}:
         return False
-    reshaping = {"rank", "adapter.ranks", "adapter.factor", "adapter.full_matrix", "adapter.block_size", "text.rank"}
-    return job.trainer.settings.algorithm == "LoRA" or changed.isdisjoint(reshaping)
+    is_lora = all(type(adapter) is LoRA for adapter in job.trainer.model.network.adapters.values())
+    return is_lora or changed.isdisjoint(_MAY_RESHAPE)

@@ -59,6 +59,11 @@ def branch(trainer: Trainer, parent: RunFolder, step: int, recognition: Recognit
     """With the parent's whole state where that still applies, and else with its checkpoint's weights."""
     stored = parent.settings()
     changed = recognition.changed_keys(stored)
+    if "adapter.continue_from" in changed and trainer.model.context.continued_file:
+        raise ValueError(
+            f"A run starts from one place, but `branch_from` names {parent.name}, and `continue_from` a file that "
+            "it did not start from. Clear one of them."
+        )
     if _reshapes(changed, stored["identity"], recognition.identity):
         return _from_checkpoint(trainer, parent, step, "its parent's state is for other settings")
     state = _state_at(parent, step)

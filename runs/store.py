@@ -75,10 +75,13 @@ class RunStore:
 
     def publish_adapter(self, run: str, step: int, content: bytes, is_final: bool) -> Path:
         """A run's first finished adapter has the run's name alone. Any other also has its step."""
-        own_name = self._published_file("loras", run)
-        has_it = despite_deletion(lambda: own_name.exists() and _has_content(own_name, content))
-        with_step = numbered(f"{run}_step{step:06}")
-        return self._publish("loras", itertools.chain([run], with_step) if is_final or has_it else with_step, content)
+        with_step = f"{run}_step{step:06}"
+        for name in (run, with_step):
+            path = self._published_file("loras", name)
+            with suppress(FileNotFoundError):
+                if _has_content(path, content):
+                    return self._publish("loras", itertools.chain([name], numbered(with_step)), content)
+        return self._publish("loras", itertools.chain([run] if is_final else [], numbered(with_step)), content)
 
     def _publish(self, kind: str, names: Iterator[str], content: bytes) -> Path:
         def may_take(path: Path) -> bool:

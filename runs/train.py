@@ -83,7 +83,7 @@ def train_checked(
 
 def _train_on_rank_0(job: Job, callbacks: Sequence[Callback]) -> Result:
     with open_run(job) as run:
-        if run.is_past_steps:  # nothing in its folder changes
+        if run.is_past_steps:  # it keeps its step and its checkpoints
             run.notify(run.opening_note)
             Publishing(run).on_end(job.trainer)
         else:

@@ -80,8 +80,11 @@ def chromium():
 
 @pytest.fixture
 def loras(base):
+    """It is emptied afterwards, since a file here takes its name from any later run."""
     (base / "models/loras").mkdir(parents=True, exist_ok=True)
-    return base / "models/loras"
+    yield base / "models/loras"
+    shutil.rmtree(base / "models/loras", ignore_errors=True)
+    (base / "models/loras").mkdir(exist_ok=True)
 
 
 @pytest.fixture(autouse=True)

@@ -15,7 +15,8 @@ def free_resume_state(folder: RunFolder) -> int:
     """Returns the bytes that were freed."""
     freed = 0
     with while_idle(folder):
-        for path in own_files(folder, folder.states()).values():
+        states = list(own_files(folder, folder.states()).values())
+        for path in states if folder.checkpoints() else states[:-1]:  # the last may be all that is left of the run
             freed += path.stat().st_size
             delete(path)
     return freed

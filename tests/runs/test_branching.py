@@ -10,7 +10,7 @@ import practice_kit
 import pytest
 import torch
 from kit import records
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from text_kit import TextSetup
 
 from graft.adapters import ALGORITHMS
@@ -202,6 +202,7 @@ def test_a_branch_scores_the_model_alone_on_its_own_validation_data(flux, base):
     kit.train(*flux, steps=2, learning_rate=0.02)
     kit.train(*flux, branch_from="my_lora:2", validation_share=0.4)
     (baseline,) = (record["baseline"] for record in records(base, "my_lora_2") if "baseline" in record)
+    assert "trained on pictures that are now held out" in notes(base, "my_lora_2")
     assert baseline == pytest.approx(next(r["validation"] for r in records(base, "alone") if "validation" in r))
 
 
@@ -225,3 +226,40 @@ def test_a_text_adapter_and_a_token_branch_exactly_and_also_from_their_files(bas
     assert "tensors have no place in this run, and are left out. The checkpoint's token is left out" in notes(
         base, "no text"
     )
+
+
+@pytest.mark.slow
+def test_a_branch_of_a_branch_of_a_run_in_epochs_on_a_continued_file_is_still_exact(flux, loras, base):
+    save_file(kit.adapter_file(flux[0], "LoHa"), loras / "theirs.safetensors")
+    adapter = AdapterSettings(continue_from="theirs.safetensors")
+    settings = {"adapter": adapter, "optimizer": OptimizerSettings(epochs=1, schedule="linear"), "save_every": 1}
+    forks = "", "my_lora:1", "my_lora_2:3"
+    whole, _, grandchild = (kit.train(*flux, branch_from=fork, **settings) for fork in forks)
+    assert (grandchild.run, grandchild.steps, grandchild.losses) == ("my_lora_3", 5, whole.losses)
+    assert kit.same_tensors(grandchild.tensors, whole.tensors)
+    assert [record["step"] for record in records(base, "my_lora_3") if "branched_from" in record] == [1, 3]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_convolutions_go_on_from_a_16_bit_checkpoint(algorithm, base):
+    sd15 = kit.model("sd15"), kit.data("sd15")
+    settings = {"algorithm": algorithm, "adapter": AdapterSettings(conv_rank=2, alpha=2, file_dtype="bf16")}
+    kit.train(*sd15, steps=1, **settings)
+    shutil.rmtree(base / "output/graft/my_lora/resume")
+    kit.train(*sd15, steps=2, branch_from="my_lora:1", **settings)
+    torch.testing.assert_close(checkpoint(base, "my_lora_2", 1), checkpoint(base, "my_lora", 1))
+
+
+def test_no_branch_is_offered_that_would_be_refused(flux, loras, base):
+    save_file(kit.adapter_file(flux[0], "LoHa"), loras / "theirs.safetensors")
+    changes = {
+        "it splits that layer differently": AdapterSettings(layers="attention"),
+        "A run starts from one place": AdapterSettings(continue_from="theirs.safetensors"),
+    }
+    kit.train(*flux, steps=1, algorithm="LoHa")
+    for message, adapter in changes.items():
+        run = kit.train(*flux, steps=2, algorithm="LoHa", adapter=adapter).run
+        assert not any("restarted" in record for record in records(base, run))
+        with pytest.raises(ValueError, match=message):
+            kit.train(*flux, algorithm="LoHa", adapter=adapter, branch_from="my_lora:1")

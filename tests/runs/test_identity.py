@@ -1,5 +1,7 @@
 """A run's identity is what changes its weights: not names, places, unused settings or ComfyUI's choice of dtype."""
 
+import comfy.sd
+import dynamic
 import files
 import kit
 import practice_kit
@@ -10,6 +12,7 @@ from kit import records
 
 from graft import practice
 from graft.adapters.settings import AdapterSettings
+from graft.dataset.data import Data
 from graft.host.practice import load as load_practice
 from graft.host.signatures import are_same, clip_signature, model_signature, vae_signature
 from graft.training.optimizers.settings import OptimizerSettings
@@ -94,6 +97,27 @@ def test_an_alpha_of_0_is_the_rank():
     assert runs == ["my_lora", "my_lora", "my_lora_2"]
 
 
+def test_the_same_alpha_at_another_rank_is_another_scale_even_where_the_rank_shapes_nothing():
+    flux = kit.model("flux"), kit.data("flux")
+    for rank, alpha, run in ((4, 0, "my_lora"), (16, 4, "my_lora_2")):
+        adapter = AdapterSettings(full_matrix=True, alpha=alpha)
+        assert kit.train(*flux, steps=1, algorithm="LoKr", rank=rank, adapter=adapter).run == run
+
+
+def test_chained_datasets_are_each_known_with_their_own_encoder_in_any_order(folder):
+    files.write(folder, {"a/1.png": 1, "a/1.txt": "a cup", "b/1.png": 9, "b/1.txt": "a mug"})
+    model, whole, _, _ = practice_kit.parts()
+    shortened = whole.clone()
+    shortened.clip_layer(-2)
+
+    def run(*pairs):
+        parts = [files.encode(files.load(f"set/{name}", resolution=32), clip=clip) for name, clip in pairs]
+        return kit.train(model, Data.join(parts), steps=1).run
+
+    assert run(("a", whole), ("b", shortened)) == run(("b", shortened), ("a", whole)) == "my_lora"
+    assert run(("b", whole), ("a", shortened)) == "my_lora_2"
+
+
 @torch.inference_mode()
 def loaded_as(dtype):
     """The practice model as ComfyUI would hold it on a GPU for which it chooses this dtype."""
@@ -156,3 +180,26 @@ def test_an_encoders_options_count_in_any_dtype():
     assert are_same(clip_signature(wide["clip"]), clip_signature(narrow["clip"]))
     narrow["clip"].clip_layer(-2)
     assert not are_same(clip_signature(wide["clip"]), clip_signature(narrow["clip"]))
+
+
+@torch.inference_mode()
+def assert_one_in_every_dtype(signature):
+    """With dynamic VRAM too, which keeps the file's own dtype."""
+    dtypes = torch.float16, torch.bfloat16, torch.float32
+    first, *others = map(signature, dtypes)
+    with dynamic.enabled():
+        others += map(signature, dtypes)
+    assert all(are_same(first, other) for other in others)
+
+
+def test_comfyuis_loader_gives_one_model_in_every_dtype(tmp_path):
+    zoo.save("flux", path := str(tmp_path / "flux.safetensors"))
+    assert_one_in_every_dtype(lambda dtype: model_signature(comfy.sd.load_diffusion_model(path, {"dtype": dtype})))
+
+
+@pytest.mark.slow
+def test_so_do_its_loaders_of_encoders(tmp_path):
+    zoo.save_clip_l(path := str(tmp_path / "clip_l.safetensors"))
+    assert_one_in_every_dtype(lambda dtype: clip_signature(comfy.sd.load_clip([path], model_options={"dtype": dtype})))
+    weights = zoo.wan_vae().get_sd()
+    assert_one_in_every_dtype(lambda dtype: vae_signature(comfy.sd.VAE(dict(weights), dtype=dtype)))

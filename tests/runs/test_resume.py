@@ -22,7 +22,9 @@ from graft.adapters import ALGORITHMS, targets
 from graft.adapters.settings import AdapterSettings
 from graft.dataset.data import Data, InMemory
 from graft.runs import checkpoints, live, metrics
+from graft.runs.browsing.cleanup import free_resume_state
 from graft.runs.callbacks.messages import Messages
+from graft.runs.folder import RunFolder
 from graft.storage import pack, unpack
 from graft.training.batches import Batches
 from graft.training.loop import Callback
@@ -303,6 +305,9 @@ def test_a_files_name_says_its_run_and_step_and_nothing_is_overwritten(flux, bas
     published = [record["published"] for record in records(base, "face") if "published" in record]
     assert published == [f"loras/{name}.safetensors" for name in names if name != "face_2"]
 
+    results[0].file.unlink()
+    assert kit.train(*flux, name="face", steps=4).file == results[2].file
+
 
 def test_a_checkpoint_lost_to_a_kill_after_its_state_is_written_again(flux, base):
     kit.train(*flux)
@@ -344,3 +349,10 @@ def test_a_schedule_free_run_from_0_1_0_continues_without_its_second_average(flu
     whole, _ = run(name="whole", steps=4), run(steps=2)
     as_stored_by_0_1_0(base, averages=[torch.zeros(1)] * 40)
     assert kit.same_tensors(run(steps=4).tensors, whole.tensors)
+
+
+def test_freeing_keeps_the_last_state_of_a_run_whose_checkpoints_are_gone(flux, base):
+    kit.train(*flux, save_every=1)
+    shutil.rmtree(base / "output/graft/my_lora/checkpoints")
+    free_resume_state(RunFolder(base / "output/graft/my_lora"))
+    assert saved_steps(base, "resume") == [3]
