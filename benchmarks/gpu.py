@@ -29,7 +29,7 @@ TESTS = {
     "the rest": [
         *("paging", "check", "step", "context", "speed", "work", "gguf", "loading", "targets"),
         *("adapters", "objectives", "text", "watching", "against_diffusers", "extending"),
-        *("conditioning", "distilled", "any_preview", "experts"),
+        *("conditioning", "distilled", "any_preview", "experts", "branching"),
     ],
 }
 # ComfyUI chooses this allocator on NVIDIA GPUs.

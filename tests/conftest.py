@@ -80,20 +80,16 @@ def chromium():
 
 @pytest.fixture
 def loras(base):
-    """It is emptied afterwards, since a file here takes its name from any later run."""
-    (base / "models/loras").mkdir(parents=True, exist_ok=True)
-    yield base / "models/loras"
-    shutil.rmtree(base / "models/loras", ignore_errors=True)
-    (base / "models/loras").mkdir(exist_ok=True)
+    return base / "models/loras"
 
 
 @pytest.fixture(autouse=True)
 def base():
     """ComfyUI's base folder, with nothing left in it from another test."""
     path = Path(BASE.name)
-    for name in ("input", "output", "user", "datasets", "temp"):
+    for name in ("input", "output", "user", "datasets", "temp", "models/loras"):
         shutil.rmtree(path / name, ignore_errors=True)
-        (path / name).mkdir(exist_ok=True)  # on Windows, the lock of data that is still alive stays
+        (path / name).mkdir(parents=True, exist_ok=True)  # on Windows, the lock of data that is still alive stays
     return path
 
 

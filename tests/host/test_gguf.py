@@ -57,6 +57,7 @@ def test_a_model_has_its_dequantised_twins_gradients(family, kind, loader, patch
 
 
 @loaders
+@pytest.mark.parametrize("patcher", [*kit.slow("plain"), "dynamic"], indirect=True)
 @pytest.mark.parametrize("kind", ["Q8_0", pytest.param("Q5_K", marks=pytest.mark.slow)])
 def test_a_text_encoder_encodes_and_has_its_twins_gradients(kind, loader, patcher, gpu):
     clips = gguf_files.clip(kind, loader)

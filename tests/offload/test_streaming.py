@@ -54,7 +54,7 @@ def test_every_format_gives_the_gradients_of_its_dense_values_in_every_plan(name
         assert kit.distance(gradient, gradient_of(dense, examples)) < 1e-4
 
 
-@pytest.mark.parametrize("algorithm", ["LoRA", "LoKr"])
+@pytest.mark.parametrize("algorithm", ["LoRA", *kit.slow("LoKr")])
 @pytest.mark.parametrize("name", formats.NAMES)
 def test_a_quantised_weight_keeps_its_output_and_its_size_on_the_device_under_an_upstream_adapter(name, algorithm, gpu):
     model, dense = formats.load(name, gpu.device)

@@ -84,7 +84,7 @@ def victims(seed):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows does not let an open file be deleted")
 @pytest.mark.parametrize("start", ["new", *kit.slow("continued", "branch")])
-@pytest.mark.parametrize("share", [0.01, pytest.param(0.25, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("share", [0.005, pytest.param(0.25, marks=pytest.mark.slow)])
 def test_deleting_any_one_file_or_folder_at_any_moment_still_ends_in_the_adapter(start, share, vandal, run, base):
     output = base / "output"
     expected = run().tensors

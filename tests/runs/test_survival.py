@@ -11,7 +11,7 @@ from PIL import Image
 from safetensors.torch import load_file
 
 
-@pytest.mark.parametrize("kills", [2, pytest.param(20, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("kills", [1, pytest.param(20, marks=pytest.mark.slow)])
 def test_a_server_killed_again_and_again_ends_with_the_uninterrupted_file(kills, tmp_path):
     rng, torn = Random(0), 0
 

@@ -48,9 +48,16 @@ def slow_but(quick, values):
 
 
 def every_family(test):
-    """Runs a test on each family, loaded for the plain patcher and for dynamic VRAM."""
-    families = slow_but(zoo.CORE, zoo.FAMILIES)
-    return pytest.mark.usefixtures("patcher")(pytest.mark.parametrize("family", families)(test))
+    """Runs a test on each family, loaded for the plain patcher and for dynamic VRAM.
+
+    Among the quick tests, the core families take those two ways in turn.
+    """
+    patchers = "plain", "dynamic"
+    quick = set(zip(itertools.cycle(patchers), zoo.CORE))
+    pairs = itertools.product(patchers, zoo.FAMILIES)
+    cases = [pytest.param(*pair, marks=[] if pair in quick else pytest.mark.slow) for pair in pairs]
+    parametrize = pytest.mark.parametrize(("patcher", "family"), cases, indirect=["patcher"])
+    return pytest.mark.usefixtures("patcher")(parametrize(test))
 
 
 def model(family, device="cpu", **options):

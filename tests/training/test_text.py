@@ -160,7 +160,7 @@ def test_a_sliders_text_adapter_trains_at_the_strength_that_the_loader_gives_it(
 
 
 @pytest.mark.skipif(not standin.POSSIBLE, reason="counts on the stand-in")
-@pytest.mark.parametrize("family", ["flux", "sdxl"])
+@pytest.mark.parametrize("family", ["flux", *kit.slow("sdxl")])
 def test_the_host_waits_for_the_device_once_a_step_while_the_text_encoder_trains(family):
     waits = []
     with gpus.KINDS["standin"]() as gpu:
