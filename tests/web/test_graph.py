@@ -104,7 +104,7 @@ class Editor:
         self.page.evaluate("() => app.extensionManager.command.execute('Comfy.Undo')")
 
     def expect_toast(self, text):
-        expect(self.page.locator(".p-toast-message").last).to_contain_text(text)
+        expect(self.page.get_by_text(text).last).to_be_visible()
 
     def screenshot(self, name):
         if folder := os.environ.get("SCREENSHOTS"):

@@ -32,7 +32,7 @@ def page(request, server, chromium):
     page = editor.open_editor(chromium, server, request.param, (1440, 900))
     errors = []
     page.on("pageerror", lambda error: errors.append(error.stack))
-    page.locator(".graft-tab-button").click()
+    page.get_by_label("Graft's training runs").click()
     yield page
     assert page.evaluate("window.hacked") is None and not [stack for stack in errors if "extensions" in stack]
     page.close()
@@ -158,7 +158,7 @@ def test_a_released_run_is_browsed_downloaded_freed_and_deleted(tab, page, serve
     with folder.lock():
         press(tab, "Delete run")
         press(dialog, "Delete")
-        expect(page.get_by_text(f"{name} is training. Stop it first.")).to_be_visible()
+        expect(page.get_by_text(f"{name} is training. Stop it first.").last).to_be_visible()
     press(tab, "Delete run")
     press(dialog, "Delete")
     expect(tab.get_by_role("listitem")).to_have_text([re.compile("^face")])
@@ -198,13 +198,13 @@ def test_a_checkpoint_is_used_exported_and_continued_as_a_branch(tab, page, serv
 
 def test_the_tab_makes_way_for_another_packs_tab_and_comes_back(tab, page):
     page.evaluate("""() => app.extensionManager.registerSidebarTab({
-        id: "other", title: "Other", icon: "pi pi-box", type: "custom",
+        id: "other", title: "Other", tooltip: "Another pack", icon: "pi pi-box", type: "custom",
         render: (container) => container.append("Another pack's content"),
     })""")
-    page.locator(".other-tab-button").click()
+    page.get_by_label("Another pack").click()
     expect(page.get_by_text("Another pack's content")).to_be_visible()
     expect(tab).to_have_count(0)
 
-    page.locator(".graft-tab-button").click()
+    page.get_by_label("Graft's training runs").click()
     expect(tab.get_by_title("face", exact=True)).to_be_visible()
     expect(page.get_by_text("Another pack's content")).to_have_count(0)
