@@ -29,7 +29,11 @@ def timings() -> Path:
 
 def files(kind: str) -> list[str]:
     """The names that ComfyUI's own loader nodes offer."""
-    return folder_paths.get_filename_list(kind)
+    try:
+        return folder_paths.get_filename_list(kind)
+    except FileNotFoundError:  # ComfyUI's cache of the list fails on a folder that has been deleted since
+        folder_paths.filename_list_cache.pop(kind, None)
+        return folder_paths.get_filename_list(kind)
 
 
 def list_trained_embeddings() -> None:

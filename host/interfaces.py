@@ -28,6 +28,7 @@ NEEDS: dict[Feature, dict[str, list[str]]] = {
         "comfy_execution.utils": ["get_executing_context()"],
         "folder_paths": [
             "add_model_folder_path(folder_name, full_folder_path)",
+            "filename_list_cache",
             "get_filename_list(folder_name)",
             "get_folder_paths(folder_name)",
             "get_full_path_or_raise(folder_name, filename)",

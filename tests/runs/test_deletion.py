@@ -14,6 +14,7 @@ import torch
 import zoo
 from safetensors.torch import load_file
 
+from graft.host import folders
 from graft.nodes.train import TrainLora
 from graft.runs.folder import RunFolder
 from graft.runs.metrics import read_records
@@ -153,3 +154,13 @@ def test_comfyui_runs_the_node_again_only_once_its_adapter_or_run_is_deleted(del
     second = TrainLora.fingerprint_inputs(name=name)
     execute()
     assert TrainLora.fingerprint_inputs(name=name) == second != first
+
+
+def test_the_nodes_lists_of_loras_outlive_a_deleted_folder(loras):
+    (loras / "old").mkdir()
+    (loras / "old/face.safetensors").touch()
+    assert len(folders.files("loras")) == 1
+    parents_time = loras.stat().st_mtime_ns
+    shutil.rmtree(loras / "old")
+    os.utime(loras, ns=(parents_time, parents_time))  # as for output/loras, whose parent ComfyUI does not watch
+    assert folders.files("loras") == []

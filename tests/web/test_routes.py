@@ -207,6 +207,7 @@ def test_the_newest_file_is_the_last_that_is_still_this_runs(base, call):
 
     assert call("run", run="lora").json()["newest_file"] == "loras/lora_step000016.safetensors"
     assert "lora_step000016" in call("adapter", run="lora").headers["Content-Disposition"]
+    call("runs")  # the server runs only during calls, and Windows needs it to close the file
     (loras / "lora_step000016.safetensors").unlink()
     assert call("run", run="lora").json()["newest_file"] == "loras/lora.safetensors"
 
