@@ -52,6 +52,7 @@ def test_the_package_writes_the_usual_kinds():
 @pytest.mark.parametrize("loader", ["real", "real, fp32", "imitation"])
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("family", ["flux", "wan21"])
+@pytest.mark.parametrize("patcher", [*kit.slow("plain"), "dynamic"], indirect=True)
 def test_a_model_has_its_dequantised_twins_gradients(family, kind, loader, patcher, gpu):
     assert worst_error(*gguf_files.model(family, kind, loader), examples(family), gpu.device) < 1e-4
 

@@ -158,7 +158,7 @@ def test_as_a_last_resort_blocks_stream_through_one_buffer(gpu, plans):
         assert kit.distance(kit.gradients(job.trainer.model, items)[1], expected) < 1e-5
 
 
-@pytest.fixture(params=["cudaMallocAsync", "native"])
+@pytest.fixture(params=["cudaMallocAsync", *kit.slow("native")])
 def allocator(request, gpu):
     """The first has no cap to start with, and the second one of 1."""
     if gpu.device.type == "standin" and request.param == "native":
