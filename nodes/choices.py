@@ -9,7 +9,7 @@ from aiohttp import web
 
 from ..runs.choosing import find_run
 from ..runs.folder import RunFolder
-from ..runs.store import RunStore
+from ..runs.root import stored_runs
 from ..training.settings import TrainSettings
 from ..training.unused import WITHOUT_TEXT_SETTINGS, rules
 
@@ -35,7 +35,7 @@ async def unused(request: web.Request) -> web.Response:
 
 def list_choices(wanted: Collection[str]) -> dict[str, object]:
     """`Choices` in web/graph/choices.js: all runs, the latest first, and the steps of the recent and wanted ones."""
-    runs = sorted(RunStore().all(), key=_opened_at, reverse=True)
+    runs = sorted(stored_runs().values(), key=_opened_at, reverse=True)
     by_name = {run.name: run for run in runs}
     listed = {run.name: run for run in runs[:_RECENT_RUNS]}
     for text in wanted:

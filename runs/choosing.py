@@ -15,6 +15,7 @@ from ..host.protocols import CLIP, ModelPatcher
 from ..storage import header
 from .folder import RunFolder
 from .metrics import best_checkpoint, read_records
+from .root import stored_runs
 from .store import RunStore
 
 type _Choice = int | Literal["all", "best", "latest"]
@@ -36,7 +37,7 @@ class NamedRun(NamedTuple):
 
 def find_run(text: str) -> NamedRun:
     """From a run's name, or the name of a checkpoint or finished file, with or without its folders."""
-    runs = {folder.name: folder for folder in RunStore().all()}
+    runs = stored_runs()
     typed = text.strip()
     if typed in runs:
         return NamedRun(runs[typed], None)

@@ -28,9 +28,6 @@ class RunStore:
         self._output = folders.output()
         self._root = runs_folder()
 
-    def all(self) -> list[RunFolder]:
-        return list(stored_runs().values())
-
     def named(self, name: str) -> RunFolder:
         """The run of exactly this name. The name is only compared, so it may come from a request."""
         runs = stored_runs()
