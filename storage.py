@@ -78,6 +78,12 @@ def header(file: BinaryIO) -> dict[str, Any]:
         return {}
 
 
+def file_metadata(path: Path) -> dict[str, str]:
+    """Of a safetensors file, without reading its tensors. Empty if it has none."""
+    with path.open("rb") as file:
+        return header(file).get("__metadata__") or {}
+
+
 def digest(*values: object, bytes_per_tensor: int | None = None, progress: Callable[[int], None] | None = None) -> str:
     """A hash, in 32 hex digits, of tensors, containers, plain values and objects made of them.
 

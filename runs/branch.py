@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from ..storage import header, write_whole
+from ..storage import file_metadata, write_whole
 from .folder import RunFolder, StoredParent
 from .metrics import Record, as_lines, read_records
 from .root import stored_runs
@@ -51,9 +51,7 @@ class Fork:
     def weights(self) -> str | None:
         """A hash of the checkpoint's tensors. None if it is gone."""
         with suppress(ValueError, KeyError, FileNotFoundError):
-            path = self.folder().checkpoints()[self.step]
-            with path.open("rb") as file:
-                return header(file)["__metadata__"]["sshs_model_hash"]
+            return file_metadata(self.folder().checkpoints()[self.step])["sshs_model_hash"]
         return None
 
     def was_replaced(self, stored: StoredParent) -> bool:

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from ..adapters.export import AdapterFile
+from ..dataset.items import first_names
 from ..host import folders
 from ..host.lora.loader import apply
 from ..host.protocols import CLIP, ModelPatcher
-from ..storage import header
-from .folder import RunFolder
+from ..storage import file_metadata
+from .folder import RunFolder, name_with_step
 from .metrics import best_checkpoint, read_records
 from .root import stored_runs
 from .store import RunStore
@@ -97,7 +98,7 @@ def choose_pairs(high: RunFolder, low: RunFolder | None, choice: str) -> list[tu
 
 def checkpoint_label(folder: RunFolder, step: int) -> str:
     """Fit for a file's name. Labels sort by step, and `choose_steps` reads them."""
-    return f"{folder.name}_model_alone" if step == MODEL_ALONE else f"{folder.name}_step{step:06}"
+    return f"{folder.name}_model_alone" if step == MODEL_ALONE else name_with_step(folder.name, step)
 
 
 def newer_run_note(folder: RunFolder) -> str:
@@ -147,8 +148,7 @@ def _recorded_in_finished_file(name: str) -> Iterator[tuple[str, int]]:
     """A finished file without a step in its name has it in its metadata. Release 0.1.0 numbered such names."""
     for path in (folders.output() / "loras").glob(f"*{_SUFFIX}"):
         if path.name == name:
-            with path.open("rb") as file:
-                metadata = header(file).get("__metadata__", {})
+            metadata = file_metadata(path)
             if "graft_version" in metadata and metadata.get("ss_steps", "").isdecimal():
                 yield metadata.get("ss_output_name", path.stem), int(metadata["ss_steps"])
 
@@ -249,5 +249,4 @@ def _no_such_checkpoint(folder: RunFolder, word: str, kept: Collection[int]) -> 
 
 
 def _listing(items: Collection[object]) -> str:
-    shown = ", ".join(map(str, list(items)[:_MOST_LISTED]))
-    return shown if len(items) <= _MOST_LISTED else f"{shown} and {len(items) - _MOST_LISTED} more"
+    return first_names([str(item) for item in items], _MOST_LISTED)

@@ -53,6 +53,11 @@ def file_name(name: str) -> str:
     return f"_{name}" if is_reserved else name
 
 
+def name_with_step(run: str, step: int) -> str:
+    """For files and labels, which then sort by step."""
+    return f"{run}_step{step:06}"
+
+
 def numbered(name: str) -> Iterator[str]:
     """name, name_2, name_3 and so on."""
     yield name

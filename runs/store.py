@@ -3,6 +3,7 @@
 import glob
 import io
 import itertools
+import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
 from functools import partial
@@ -14,7 +15,7 @@ from filelock import FileLock, Timeout
 from ..host import folders
 from ..storage import despite_deletion, header, write_whole
 from .claim import Claim
-from .folder import RunFolder, numbered
+from .folder import RunFolder, name_with_step, numbered
 from .root import runs_folder, stored_runs
 
 if TYPE_CHECKING:  # `graft export` starts seconds sooner without the training code
@@ -70,9 +71,13 @@ class RunStore:
         """
         return self._publish(kind, numbered(name), content)
 
+    def publish_embedding(self, name: str, content: bytes) -> Path:
+        in_prompts = re.sub(r"[\s()\[\],]", "_", name)  # there, any of these would end the name
+        return self.publish("embeddings", in_prompts, content)
+
     def publish_adapter(self, run: str, step: int, content: bytes, is_final: bool) -> Path:
         """A run's first finished adapter has the run's name alone. Any other also has its step."""
-        with_step = f"{run}_step{step:06}"
+        with_step = name_with_step(run, step)
         for name in (run, with_step):
             path = self._published_file("loras", name)
             with suppress(FileNotFoundError):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ...host import folders
-from ...storage import header
+from ...storage import file_metadata, header
 from ..folder import RunFolder
 from ..privacy import public_metadata
 from .access import is_link
@@ -44,6 +44,5 @@ def public_header(file: BinaryIO) -> bytes:
 
 @lru_cache(256)  # a large adapter's header takes milliseconds to parse, and the panel asks every second
 def _run_named_in(path: Path, modified_ns: int) -> str | None:
-    with path.open("rb") as file:
-        metadata = header(file).get("__metadata__", {})
+    metadata = file_metadata(path)
     return metadata.get("ss_output_name") if "graft_version" in metadata else None

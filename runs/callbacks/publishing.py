@@ -1,7 +1,5 @@
 """Puts the finished adapter where Load LoRA lists it."""
 
-import re
-
 from ...storage import write_whole
 from ...training.trainer import Trainer
 from ..metrics import beats_model_alone, best_checkpoint
@@ -36,9 +34,8 @@ class Publishing(RunCallback):
             rank = trainer.settings.adapter.reduce_to_rank
             sentences.append(f"Reduced to rank {rank}, its change to the weights is {final.reduction_error:.1%} off.")
         if final.embedding:
-            name = re.sub(r"[\s()\[\],]", "_", path.stem)  # in a prompt, any of these would end the name
             embedding = final.embedding.content()
-            embedding_path = store.publish("embeddings", name, embedding)
+            embedding_path = store.publish_embedding(path.stem, embedding)
             contents[embedding_path] = embedding
             sentences.append(f"In prompts, write embedding:{embedding_path.stem} for the trigger word.")
         if final.for_diffusers:

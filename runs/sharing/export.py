@@ -159,8 +159,7 @@ def _metadata(name: str, sources: Sequence[Source], settings: ExportSettings, se
 def _publish_token(store: RunStore, adapter: Path, token: AdapterFile | None) -> Path | None:
     if token is None:
         return None
-    name = re.sub(r"[\s()\[\],]", "_", f"{adapter.stem}_token")  # in a prompt, any of these would end the name
-    return store.publish("embeddings", name, token.content())
+    return store.publish_embedding(f"{adapter.stem}_token", token.content())
 
 
 def _chosen(previews: dict[Preview, bool]) -> list[Preview]:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ...adapters.export import AdapterFile
 from ...host.lora.reading import read_tensors
-from ...storage import header
+from ...storage import file_metadata
 from ..folder import RunFolder, numbered
 from ..privacy import public_metadata
 
@@ -51,8 +51,7 @@ def read_sources(checkpoints: Checkpoints | None, files: Sequence[tuple[str, Pat
 
 def _read(name: str, path: Path, token_path: Path | None, origin: tuple[str, int] | None) -> Source:
     tensors = read_tensors(name, path)
-    with path.open("rb") as file:
-        stored = header(file).get("__metadata__") or {}
+    stored = file_metadata(path)
     metadata = public_metadata(_trigger_of_ai_toolkit(stored) | stored)
     token = AdapterFile.read(token_path) if token_path and token_path.is_file() else None
 
