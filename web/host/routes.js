@@ -1,7 +1,7 @@
 // Calls the HTTP routes that Graft adds to ComfyUI's server. They are defined in the Python's nodes/routes/.
 
 /** @import { Command, Difference, RunDetails, RunState, RunSummary } from "../views/types.js" */
-import { api } from "./comfyui.js";
+import { get, post, routeUrl } from "./requests.js";
 
 /**
  * Asks for exactly one run, for the latest run under a name, or for the latest run of the node with an id.
@@ -15,8 +15,6 @@ import { api } from "./comfyui.js";
  * @typedef {(RunState | { run: null }) & { fresh: boolean, cursor?: string, any_open: boolean }} RunUpdate
  */
 
-/** @typedef {Record<string, string> | string[][]} Parameters */
-
 /**
  * @param {RunQuery} query
  * @param {string} cursor From the previous update, or empty.
@@ -28,7 +26,7 @@ export function fetchRun(query, cursor) {
 
 /** @returns {Promise<RunSummary[]>} */
 export function fetchRuns() {
-  return get("runs", {});
+  return get("runs");
 }
 
 /**
@@ -70,17 +68,17 @@ export function fetchWorkflow(run) {
  * @param {Command} command
  */
 export async function sendCommand(run, command) {
-  await request("POST", "press", { run, button: command });
+  await post("press", { run, button: command });
 }
 
 /** @param {string} run */
 export async function freeResumeState(run) {
-  await request("POST", "free", { run });
+  await post("free", { run });
 }
 
 /** @param {string} run */
 export async function deleteRun(run) {
-  await request("POST", "delete", { run });
+  await post("delete", { run });
 }
 
 /**
@@ -97,39 +95,10 @@ export function previewUrl(run, file) {
  * @param {Record<string, string>} parameters
  */
 export function fileUrl(path, parameters) {
-  return api.apiURL(route(path, parameters));
+  return routeUrl(path, parameters);
 }
 
 /** @param {string[]} runs */
 function naming(runs) {
   return runs.map((run) => ["run", run]);
-}
-
-/**
- * @param {string} path
- * @param {Parameters} parameters
- */
-async function get(path, parameters) {
-  const response = await request("GET", path, parameters);
-  return response.json();
-}
-
-/**
- * Throws the server's own words if it refuses.
- * @param {"GET" | "POST"} method
- * @param {string} path
- * @param {Parameters} parameters
- */
-async function request(method, path, parameters) {
-  const response = await api.fetchApi(route(path, parameters), { method });
-  if (!response.ok) throw new Error(await response.text());
-  return response;
-}
-
-/**
- * @param {string} path
- * @param {Parameters} parameters
- */
-function route(path, parameters) {
-  return `/graft/${path}?${new URLSearchParams(parameters)}`;
 }
