@@ -2,16 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Literal
 
 from torch import Tensor
 
 from .given import Song
+from .marks import NO_MARKS, Marks
 from .options import Options
+from .places import Places
 from .rules import OWN_RULES, Rules
 
-type Use = Literal["sample", "caption", "lyrics file", "soundtrack", "mask", "control", "table"]
+type Use = Literal["sample", "caption", "lyrics file", "soundtrack", "mask", "control", "table", "marks file"]
 
 NO_SONG = Song()
 
@@ -31,11 +33,23 @@ class Item:
     song: Song = NO_SONG  # of an audio file
     control_video: Path | None = None  # of a video
     soundtrack: Path | None = None  # an audio file that stands in for a video's own sound
+    marks: Marks = NO_MARKS
+    is_extra: bool = False  # whether it is an extra crop of another item, whose name it has
+    places: Places | None = None  # None if it has no file
 
     @property
     def folder_name(self) -> str:
         """Empty for pictures from other nodes, and for files directly in a dataset root."""
         return self.name.rpartition("/")[0]
+
+    @property
+    def pairing_stem(self) -> str:
+        return pairing_stem(self.name)
+
+
+def pairing_stem(name: str) -> str:
+    """What the names of a slider's training picture and its opposite have in common."""
+    return PurePosixPath(name).stem.casefold()
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,9 +1,9 @@
 """Pairs each training picture of a slider with its opposite."""
 
 from collections import defaultdict
-from pathlib import PurePosixPath
 
 from .data import Data, Example
+from .items import pairing_stem
 
 
 def opposites(data: Data) -> dict[int, Example]:
@@ -37,5 +37,4 @@ def opposites(data: Data) -> dict[int, Example]:
 
 def _pairing_key(example: Example) -> tuple[str, tuple[int, ...], int]:
     """What the two halves of a pair must share: the file's stem, the bucket, and whether they are flipped."""
-    stem = PurePosixPath(example.name).stem.casefold()
-    return stem, example.bucket, len(example.variants)
+    return pairing_stem(example.name), example.bucket, len(example.variants)

@@ -10,7 +10,7 @@ from .account import account
 from .problems import Overflow, find_problems
 from .survey import Findings
 
-_USES: tuple[Use, ...] = ("sample", "caption", "lyrics file", "soundtrack", "mask", "control", "table")
+_USES: tuple[Use, ...] = ("sample", "caption", "lyrics file", "soundtrack", "mask", "control", "table", "marks file")
 
 
 def report(dataset: Dataset, findings: Findings, overflow: Overflow, max_lines: int) -> str:

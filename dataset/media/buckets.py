@@ -61,6 +61,21 @@ def centre_box(size: Size, target: Size) -> Box:
     return margin_x, margin_y, 1 - margin_x, 1 - margin_y
 
 
+def box_size(size: Size, box: Box) -> Size:
+    """In pixels, of this part of a picture of `size`."""
+    width, height = size
+    left, top, right, bottom = box
+    return round(width * (right - left)), round(height * (bottom - top))
+
+
+def box_within(outer: Box, inner: Box) -> Box:
+    """`inner` is in fractions of `outer`, and the result in fractions of the picture."""
+    left, top, right, bottom = outer
+    across = [min(1, left + edge * (right - left)) for edge in inner[0::2]]
+    down = [min(1, top + edge * (bottom - top)) for edge in inner[1::2]]
+    return across[0], down[0], across[1], down[1]
+
+
 def same_aspect(first: Size, second: Size) -> bool:
     return _aspect_difference(first, second) < _ASPECT_TOLERANCE
 

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from .. import limits
 from ..items import Item
 from ..rules import Clipping
-from .cuts import Geometry, MediaInfo, Unusable
+from .cuts import Geometry, MediaInfo, Unusable, trimmed
 from .video import Clip, frame_count
 
 _SAME_RATE = 0.05  # relative. 25 frames a second shown at 24 do not look slow.
@@ -21,11 +22,16 @@ def choose_clips(item: Item, media: MediaInfo, geometry: Geometry) -> tuple[list
     if clipping and clipping.way == "spread":
         return _spread(item, media, geometry.clip_length(clipping.lengths[0]))
 
-    fps, available = _rate_and_frames(item, media, geometry)
+    start, end = trimmed(item, media)
+    fps, until = _rate_and_frames(item, replace(media, seconds=end), geometry)
+    first = _first_frame(start, fps)
+    available = until - first
+    if available < 1:
+        raise Unusable("its trim leaves no frame")
     if clipping is None:
         length = geometry.clip_length(min(available, item.options.frames))
         clipping = Clipping("chunk" if item.options.clips == "all" else "head", (length,))
-    clips = _cut(clipping, available, fps, geometry.clip_length)
+    clips = [replace(clip, start=first + clip.start) for clip in _cut(clipping, available, fps, geometry.clip_length)]
     if not clips:
         raise Unusable(
             f"it has {available} frames, and the shortest clip that is asked for has {min(clipping.lengths)}"
@@ -44,6 +50,11 @@ def choose_clips(item: Item, media: MediaInfo, geometry: Geometry) -> tuple[list
             f"motion is learnt too {speed}. To convert it, set `fps` to {geometry.fps:g}."
         )
     return clips, notes
+
+
+def _first_frame(start: float, fps: float) -> int:
+    """The first at or after this second, with a tenth of a frame to spare for rounding."""
+    return math.ceil(start * fps - 0.1)
 
 
 def _rate_and_frames(item: Item, media: MediaInfo, geometry: Geometry) -> tuple[float, int]:
@@ -86,12 +97,15 @@ def _starts(clipping: Clipping, length: int, latest: int) -> Sequence[int]:
 
 def _spread(item: Item, media: MediaInfo, length: int) -> tuple[list[Clip], list[str]]:
     """One clip from the video's first frame to its last."""
-    span = media.seconds - 1 / media.fps
-    if length == 1 or span < 0.5 / media.fps:
-        return [Clip(0, 1, media.fps)], []
-    fps = (length - 1) / span
+    start, end = trimmed(item, media)
+    last = end - 1 / media.fps
+    if length == 1 or last - start < 0.5 / media.fps:
+        return [Clip(_first_frame(start, media.fps), 1, media.fps)], []
+    # A clip starts a whole number of its own frames into the video, so a trimmed one may start a little late.
+    first = math.ceil(start * (length - 1) / (last - start))
+    fps = (first + length - 1) / last
     note = f"{item.name}: as in ai-toolkit, {length} frames are spread over all of it, at {fps:.3g} a second."
-    return [Clip(0, length, fps)], [note]
+    return [Clip(first, length, fps)], [note]
 
 
 def _covered_frames(clips: Sequence[Clip]) -> int:

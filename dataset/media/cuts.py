@@ -104,6 +104,14 @@ class Unusable(Exception):
     """An item has to be skipped. The message is a clause that says why, such as "it ends early"."""
 
 
+def trimmed(item: Item, media: MediaInfo) -> tuple[float, float]:
+    """The seconds at which the part that the user chose starts and ends. Raises Unusable if the file has none of it."""
+    start, end = item.marks.trim or (0, media.seconds)
+    if start and start >= media.seconds:
+        raise Unusable(f"it is trimmed to start at {start:g} seconds, but lasts only {media.seconds:.1f}")
+    return start, min(end, media.seconds)
+
+
 def describe_error(error: Exception) -> str:
     """A decoder's error as the message of an `Unusable`."""
     has_no_frame = isinstance(error, StopIteration) or isinstance(error.__cause__, StopIteration)

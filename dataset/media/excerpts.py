@@ -4,7 +4,7 @@ from .. import limits
 from ..captions.songs import has_words
 from ..items import Item
 from .audio import Excerpt
-from .cuts import Geometry, MediaInfo, Unusable
+from .cuts import Geometry, MediaInfo, Unusable, trimmed
 
 _VISUAL_WIDGETS = (
     *("resolution", "more_resolutions", "upscale", "flip", "alpha_mask", "control_folder"),
@@ -19,17 +19,19 @@ def choose_excerpts(item: Item, media: MediaInfo, geometry: Geometry) -> tuple[l
     longest = item.options.seconds or geometry.seconds or limits.SOUND_SECONDS
     if longest < limits.SHORTEST_SOUND:
         raise ValueError(f"`seconds` cannot be {longest:g}. Set it to {limits.SHORTEST_SOUND} or more, or to 0.")
-    if media.seconds < limits.SHORTEST_SOUND:
+    start, end = trimmed(item, media)
+    if end - start < limits.SHORTEST_SOUND:
         raise Unusable(f"it is shorter than {limits.SHORTEST_SOUND} seconds")
     if rate > limits.SAMPLE_RATE:
         raise Unusable(f"its sample rate of {rate:,} is over the limit of {limits.SAMPLE_RATE:,}")
 
-    available = round(media.seconds * rate)
+    first = round(start * rate)
+    available = round(end * rate) - first
     length = min(available, max(1, round(longest * rate)))
     count = available // length if item.options.clips == "all" else 1
     if count > limits.CLIPS:
         raise Unusable(f"it would give {count:,} excerpts, over the limit of {limits.CLIPS:,}")
-    excerpts = [Excerpt(index * length / rate, length / rate) for index in range(count)]
+    excerpts = [Excerpt((first + index * length) / rate, length / rate) for index in range(count)]
 
     warnings = []
     notes = _idle_widgets(item)

@@ -13,9 +13,20 @@ from torch import Tensor
 from .. import limits
 from ..cache import Cache
 from ..items import Dataset, Item, Skip, nothing_usable
+from ..marks import Marks
 from ..prefetch import THREADS, prefetch
 from .audio import is_audio
-from .buckets import WHOLE_PICTURE, Box, Size, centre_box, choose_bucket, nearest_shape, same_aspect
+from .buckets import (
+    WHOLE_PICTURE,
+    Box,
+    Size,
+    box_size,
+    box_within,
+    centre_box,
+    choose_bucket,
+    nearest_shape,
+    same_aspect,
+)
 from .clips import choose_clips
 from .cuts import Crop, Cut, Geometry, MediaInfo, Progress, Unusable, describe_error
 from .excerpts import choose_excerpts
@@ -60,16 +71,17 @@ def plan_cuts(dataset: Dataset, geometry: Geometry, cache: Cache, progress: Prog
         plans = []
         for item in items:
             try:
-                plans.append(_plan_item(item, geometry, cache))
+                plans.append(plan_item(item, geometry, cache))
             except Unusable as reason:
-                plans.append(Plan(skipped=(Skip(item.name, str(reason)),)))
+                warning = Plan(warnings=(f"{item.name}: an extra crop is not used, since {reason}.",))
+                plans.append(warning if item.is_extra else Plan(skipped=(Skip(item.name, str(reason)),)))
         return plans
 
     cuts: list[Cut] = []
     skipped: list[Skip] = []
     warnings: list[str] = []
     notes: list[str] = []
-    tasks = list(batched(dataset.items, _ITEMS_PER_TASK))
+    tasks = list(batched(_framed_like_partners(dataset.items), _ITEMS_PER_TASK))
     for done, plans in enumerate(prefetch(plan_items, tasks, THREADS), 1):
         for plan in plans:
             cuts += plan.cuts
@@ -84,7 +96,25 @@ def plan_cuts(dataset: Dataset, geometry: Geometry, cache: Cache, progress: Prog
     return Plan(tuple(cuts), tuple(skipped), tuple(dict.fromkeys(warnings)), (*sound_notes(cuts, geometry), *notes))
 
 
-def _plan_item(item: Item, geometry: Geometry, cache: Cache) -> Plan:
+def _framed_like_partners(items: Sequence[Item]) -> Sequence[Item]:
+    """A slider's opposite gets the crop and the trim of its training picture, and is left out if that is held out."""
+    if not any(item.options.role == "opposite" for item in items):
+        return items
+    partners = {
+        item.pairing_stem: item.marks for item in items if item.options.role != "opposite" and not item.is_extra
+    }
+    framed = []
+    for item in items:
+        marks = partners.get(item.pairing_stem) if item.options.role == "opposite" and not item.is_extra else None
+        if marks is None or not marks.chosen():
+            framed.append(item)
+        elif not marks.held_out:
+            for box in (marks.crop, *(extra.box for extra in marks.extra_crops)):
+                framed.append(replace(item, marks=Marks(crop=box, trim=marks.trim), is_extra=box is not marks.crop))
+    return framed
+
+
+def plan_item(item: Item, geometry: Geometry, cache: Cache) -> Plan:
     """A cut for each of the item's buckets and clips. Raises Unusable."""
     if is_audio(item.source):
         return _plan_audio(item, geometry, cache)
@@ -150,7 +180,7 @@ def cut_item(item: Item, media: MediaInfo, clips: Sequence[Clip | None], geometr
     mask_digest = _mask_digest(item, media.size, cache)
     controls = [_probe(path, item, cache) for path in item.controls]
     cuts = []
-    for size, resolution in _choose_buckets(media.size, item, geometry.stride):
+    for size, resolution in _choose_buckets(framed_size(item, media), item, geometry.stride):
         crop = Crop(media.digest, _crop_box(item, media, size), size)
         control_crops = tuple(
             _crop_control(item, control, media.size, crop, resolution, geometry) for control in controls
@@ -197,7 +227,19 @@ def _choose_buckets(size: Size, item: Item, stride: int) -> list[tuple[Size, int
     return list(reversed(resolutions.items()))
 
 
+def framed_size(item: Item, media: MediaInfo) -> Size:
+    """Of the part of the picture that the user chose, or else of all of it. Raises Unusable if that is too small."""
+    if not item.marks.crop:
+        return media.size
+    size = box_size(media.size, item.marks.crop)
+    if min(size) < limits.SMALLEST_SIDE:
+        raise Unusable(f"its crop is under the {limits.SMALLEST_SIDE} pixels that a side needs")
+    return size
+
+
 def _crop_box(item: Item, media: MediaInfo, size: Size) -> Box:
+    if item.marks.crop:
+        return box_within(item.marks.crop, centre_box(framed_size(item, media), size))
     left, top, right, bottom = centre_box(media.size, size)
     if not item.rules.framing.jitter:
         return left, top, right, bottom
@@ -227,9 +269,7 @@ def _crop_control(
                 f"{_EDIT_NODE_RESOLUTION} in area. Remove control_resolution and no_resize_control."
             )
         box = picture_crop.box if aligned else WHOLE_PICTURE
-        left, top, right, bottom = box
-        width, height = control.size
-        size = (round(width * (right - left)), round(height * (bottom - top)))
+        size = box_size(control.size, box)
     elif aligned and own_resolution is None:
         box = picture_crop.box
         size = picture_crop.size

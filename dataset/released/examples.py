@@ -16,6 +16,7 @@ from ..media.cuts import Cut, Geometry, Unusable
 from ..media.decode import decode_cuts
 from ..sources.layout import Layout
 from ..sources.load import control_folders
+from ..sources.marked import marks_file
 from ..sources.roots import Roots
 from . import captions
 from .folders import Scanner, StrictLedger
@@ -39,6 +40,8 @@ def read_as_released(
 ) -> Data:
     """`usable` are cuts that are known to decode. Raises ValueError or OSError if that release would have."""
     items = [item for origin in origins for item in ([origin] if isinstance(origin, Item) else _load(origin))]
+    if any(isinstance(item.source, Path) and marks_file(item.source).exists() for item in items):
+        raise ValueError("Release 0.1.0 had no crops, trims or removed items.")
     with closing(Cache(folder, "as released")) as cache:
         cuts = [cut for item in items for cut in cuts_of(item, geometry, cache)]
 

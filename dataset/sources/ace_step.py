@@ -20,8 +20,7 @@ def is_dataset(document: object) -> bool:
 
 def rows(path: Path, document: Any) -> Iterator[tuple[str, dict[str, object]]]:
     """Each sample's place in the file, and its cells. `document` has passed `is_dataset`."""
-    is_list = isinstance(document, list)
-    settings = {} if is_list else document.get("metadata") or {}
+    samples, settings = _parts(document)
     if not isinstance(settings, dict):
         raise ValueError(f"{path}: metadata should be one {{...}}.")
     if settings.get("genre_ratio") not in (None, 0, "0"):
@@ -29,7 +28,7 @@ def rows(path: Path, document: Any) -> Iterator[tuple[str, dict[str, object]]]:
     if settings.get("tag_position", "prepend") not in _TAG_PLACES:
         raise ValueError(f"{path}: tag_position should be one of {', '.join(_TAG_PLACES)}.")
 
-    for number, sample in enumerate(document if is_list else document["samples"], 1):
+    for number, sample in enumerate(samples, 1):
         if not isinstance(sample, dict):
             raise ValueError(f"{path}, sample {number}, should be one {{...}} with an audio_path and a caption.")
         cells = {key: value for key, value in sample.items() if key not in _BOOKKEEPING + _MERGED}
@@ -38,10 +37,37 @@ def rows(path: Path, document: Any) -> Iterator[tuple[str, dict[str, object]]]:
         yield f"sample {number}", cells
 
 
+def set_caption(path: Path, document: Any, index: int, text: str) -> None:
+    """Changes a sample so that its caption, with the custom tag, is `text`. Raises ValueError if it cannot be."""
+    samples, settings = _parts(document)
+    sample = samples[index]
+    tag = _tag(sample, settings)
+    for candidate in (text.removeprefix(f"{tag}, "), text.removesuffix(f", {tag}"), ""):
+        sample[_caption_key(sample)] = candidate
+        if _caption(sample, settings) == text:
+            return
+    raise ValueError(f"{path.name} puts its custom tag {tag} into each caption, so that has to stay where it is")
+
+
+def _parts(document: Any) -> tuple[Any, Any]:
+    """The samples, and the settings that they share."""
+    if isinstance(document, list):
+        return document, {}
+    return document["samples"], document.get("metadata") or {}
+
+
+def _caption_key(sample: Mapping[str, object]) -> str:
+    return "genre" if sample.get("prompt_override") == "genre" else "caption"
+
+
+def _tag(sample: Mapping[str, object], settings: Mapping[str, object]) -> str:
+    return str(sample.get("custom_tag") or settings.get("custom_tag") or "").strip()
+
+
 def _caption(sample: Mapping[str, object], settings: Mapping[str, object]) -> object:
     """With the custom tag in its place. What is not text is left for the table's reader to refuse."""
-    caption = sample.get("genre" if sample.get("prompt_override") == "genre" else "caption") or ""
-    tag = str(sample.get("custom_tag") or settings.get("custom_tag") or "").strip()
+    caption = sample.get(_caption_key(sample)) or ""
+    tag = _tag(sample, settings)
     if not (tag and isinstance(caption, str)):
         return caption
     place = settings.get("tag_position", "prepend")

@@ -10,7 +10,7 @@ _RAW = (".cr2", ".cr3", ".nef", ".arw", ".dng", ".raf", ".orf", ".rw2")
 _OTHER_SOUND = (".mid", ".midi", ".ape", ".wv", ".caf", ".amr", ".ac3", ".m4p")
 _ARCHIVES = (".zip", ".rar", ".7z", ".tar", ".gz", ".parquet")
 # People mean these to be trained on.
-_UNREADABLE = {
+UNREADABLE = {
     **dict.fromkeys(
         (".heic", ".heif"), "HEIC needs the pillow-heif package in ComfyUI's Python, or convert it to JPEG"
     ),
@@ -42,8 +42,8 @@ def why_unused(listing: Listing, name: str, with_folder: Skip | None) -> Skip:
         return Skip(shown, with_folder.reason, with_folder.expected)
     if suffix in _EXPECTED:
         return Skip(shown, _EXPECTED[suffix], expected=True)
-    if suffix in _UNREADABLE:
-        return Skip(shown, _UNREADABLE[suffix])
+    if suffix in UNREADABLE:
+        return Skip(shown, UNREADABLE[suffix])
     if is_media(suffix):
         return Skip(shown, "no picture that is trained on has its name")
     if is_audio:

@@ -3,7 +3,7 @@
 import os
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +12,8 @@ from ..items import Skip
 from ..media import audio, pictures, video
 from .roots import Roots
 
-_SYSTEM_FILES = {"__macosx", "@eadir", "thumbs.db", "desktop.ini", "$recycle.bin", "icon\r"}
+SYSTEM_FILES = {"__macosx", "@eadir", "thumbs.db", "desktop.ini", "$recycle.bin", "icon\r"}
+LIVE_PHOTO_STILLS = (".heic", ".jpg", ".jpeg")
 NUMBERED_STEM = re.compile(r"(.+)_(\d+)")
 
 
@@ -51,7 +52,7 @@ class Listing:
             entries = sorted((fold(entry.name), entry.name, entry) for entry in scan)
         for folded, name, entry in entries:
             may_be_link = entry.is_symlink() or entry.is_junction()
-            if folded.startswith(".") or folded in _SYSTEM_FILES:
+            if folded.startswith(".") or folded in SYSTEM_FILES:
                 shown = f"{name}/" if entry.is_dir(follow_symlinks=False) else name
                 self.skipped.append(Skip(self.display_name(shown), "it is hidden, or the system's", expected=True))
             elif may_be_link and not roots.holds(Path(entry)):
@@ -115,6 +116,21 @@ class Listing:
     def has_media(self, stem: str) -> bool:
         """Whether a picture or a video has this stem."""
         return fold(stem) in self.media_stems
+
+    def has_namesake(self, name: str) -> bool:
+        """Whether another picture or video has this one's stem."""
+        return bool(self._shared_stems) and fold(split_name(name)[0]) in self._shared_stems
+
+    def is_live_photo_video(self, name: str) -> bool:
+        stem, suffix = split_name(name)
+        return suffix == ".mov" and any(self.find_file(stem, still) for still in LIVE_PHOTO_STILLS)
+
+    @cached_property
+    def _shared_stems(self) -> set[str]:
+        if len(self.media_stems) == len(self.media):
+            return set()
+        counts = Counter(fold(split_name(name)[0]) for name in self.media if not self.is_live_photo_video(name))
+        return {stem for stem, count in counts.items() if count > 1}
 
     @cached_property
     def subfolder_set(self) -> set[str]:

@@ -11,6 +11,7 @@ from .configs.read import read_settings
 from .folders import scan_folder, scan_table
 from .layout import Layout
 from .ledger import Ledger
+from .marked import apply_marks, with_stored_marks
 from .roots import LIST_SUFFIXES, Roots
 
 
@@ -19,9 +20,27 @@ def load(typed: str, options: Options, roots: Roots) -> Dataset:
     if not typed.strip(" \t\r\n\"'"):
         return Dataset()
     path = roots.find(typed)
-    layout = Layout(controls=control_folders(options, roots, beside=path.parent))
-    ledger = Ledger(roots)
+    dataset = apply_marks(read_all(path, options, Ledger(roots)))
+    if not dataset.items:
+        where = f"{roots.name(path)} or below it" if path.is_dir() else roots.name(path)
+        raise nothing_usable(where, dataset.skipped, dataset.warnings)
+    return replace(dataset, origins=(Request(typed, options, roots.folders),))
 
+
+def reload(dataset: Dataset) -> Dataset:
+    """The dataset as its files are now."""
+    return Dataset.join(list(map(_read_again, dataset.origins)))
+
+
+def _read_again(origin: Request | Item) -> Dataset:
+    if isinstance(origin, Item):
+        return Dataset((origin,), origins=(origin,))
+    return load(origin.typed, origin.options, Roots(origin.roots))
+
+
+def read_all(path: Path, options: Options, ledger: Ledger) -> Dataset:
+    """Also the removed items. Their marks are read, but not applied."""
+    layout = Layout(controls=control_folders(options, ledger.roots, beside=path.parent))
     if path.is_dir():
         items = scan_folder(path, options, layout, ledger)
     elif path.suffix.lower() in (".jsonl", ".csv"):
@@ -30,12 +49,7 @@ def load(typed: str, options: Options, roots: Roots) -> Dataset:
         items = read_settings(path, options, layout, ledger)
     else:
         raise ValueError(f"{path} is a single file. Choose its folder, or a list: {', '.join(LIST_SUFFIXES)}.")
-
-    dataset = ledger.close(items)
-    if not items:
-        where = f"{roots.name(path)} or below it" if path.is_dir() else roots.name(path)
-        raise nothing_usable(where, dataset.skipped, dataset.warnings)
-    return replace(dataset, origins=(Request(typed, options, roots.folders),))
+    return ledger.close(with_stored_marks(items, ledger))
 
 
 def control_folders(options: Options, roots: Roots, beside: Path) -> tuple[Path, ...]:
@@ -60,7 +74,7 @@ def fingerprint(dataset: Dataset) -> str:
         number = numbers.setdefault((id(item.options), id(item.rules)), len(numbers))
         if number == len(settings):
             settings.append((item.options, item.rules))
-        items.append((item.name, item.captions, item.song, number, _stamps(item)))
+        items.append((item.name, item.captions, item.song, item.marks.chosen(), item.places, number, _stamps(item)))
     skipped = [skip for skip in dataset.skipped if not skip.expected]
     return digest(repr((items, settings, skipped, dataset.warnings, dataset.notes)))
 

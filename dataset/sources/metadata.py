@@ -14,6 +14,7 @@ from .tables import Row, parse_table
 class Record:
     """A table's row, with its controls and its soundtrack found on disk."""
 
+    table: Path
     row: Row
     controls: tuple[Path, ...]
     soundtrack: Path | None = None
@@ -70,7 +71,7 @@ class Metadata:
             except ValueError as error:
                 raise ValueError(f"{row.where}: {error}") from None
             else:
-                self._add(file, Record(row, controls, self._soundtrack(row, path, rules)), rules)
+                self._add(file, Record(path, row, controls, self._soundtrack(row, path, rules)), rules)
 
     def _soundtrack(self, row: Row, table: Path, rules: TableRules) -> Path | None:
         """Most models need none, so a row stays even if its soundtrack is not there."""

@@ -24,9 +24,9 @@ class Roots:
 
     def __init__(self, roots: Sequence[Path]) -> None:
         self.folders = tuple(roots)
-        self._resolved = [root.resolve() for root in roots]
+        self.resolved = [root.resolve() for root in roots]
         # A root may itself be a link, and a path may be written through the link or through its target.
-        self._spellings = self._resolved + [_normalise(root.absolute()) for root in roots]
+        self._spellings = self.resolved + [_normalise(root.absolute()) for root in roots]
 
     def holds(self, path: Path) -> bool:
         """Whether the path is under a root, both as it is written and once links are followed."""
@@ -34,12 +34,16 @@ class Roots:
         if not self._is_written_inside(path):
             return False
         resolved = path.resolve()
-        return any(resolved.is_relative_to(root) for root in self._resolved)
+        return any(resolved.is_relative_to(root) for root in self.resolved)
 
     def name(self, path: Path) -> str:
         """The path relative to its root, as a user would type it into Load Dataset."""
         root = next(root for root in self._spellings if path.is_relative_to(root))
         return path.relative_to(root).as_posix()
+
+    def root_of(self, path: Path) -> Path:
+        """For a path that the roots hold. Its links are followed, and so are the root's."""
+        return next(root for root in self.resolved if path.resolve().is_relative_to(root))
 
     def find(self, text: str, beside: Path | None = None) -> Path:
         """The file or folder that a typed or pasted path means.
@@ -85,7 +89,7 @@ class Roots:
         return None
 
     def _candidates(self, typed: str, beside: Path | None) -> list[Path]:
-        starts = self._resolved if beside is None else [beside, *self._resolved]
+        starts = self.resolved if beside is None else [beside, *self.resolved]
         candidates = [start / typed for start in starts]
         # Such as "datasets/photos" and "ComfyUI/input/photos".
         parts = Path(typed).parts
@@ -102,7 +106,7 @@ class Roots:
 
     @property
     def _names(self) -> str:
-        return " or ".join(dict.fromkeys(root.name for root in self._resolved))
+        return " or ".join(dict.fromkeys(root.name for root in self.resolved))
 
     def _suggestion(self, path: str) -> str:
         """A sentence that names the datasets whose last part is most like that of `path`. Empty if none is."""
@@ -118,7 +122,7 @@ class Roots:
     def _dataset_names(self) -> list[str]:
         """The folders and lists that are nearest to the roots, as they would be typed."""
         names: list[str] = []
-        waiting = deque(self._resolved)
+        waiting = deque(self.resolved)
         while waiting and len(names) < _MOST_NAMES:
             with suppress(OSError), os.scandir(waiting.popleft()) as scan:
                 for entry in scan:

@@ -12,6 +12,8 @@ from ..items import Item, Use
 from ..media import audio, video
 from ..media.pictures import looks_like_mask
 from ..options import Options
+from ..places import Places
+from . import places
 from .companions import (
     CONTROL_LABEL,
     GENERATED_FOLDER,
@@ -29,8 +31,6 @@ from .ledger import Ledger
 from .listing import Listing, split_name
 from .metadata import Metadata, Record
 from .songs import describe_song
-
-_LIVE_PHOTO_STILLS = (".heic", ".jpg", ".jpeg")
 
 
 class MissingControl(ValueError):
@@ -85,6 +85,7 @@ class Samples:
         if soundtrack:
             files.append((display_name(soundtrack), "soundtrack"))
 
+        caption_places = self._caption_places(listing, name, record, caption_file, texts)
         if self._layout.repeats_per_caption and len(captions) > 1:
             options = _repeated(options, len(captions), listing.name)
         return Item(
@@ -98,7 +99,18 @@ class Samples:
             companions=tuple(files),
             control_video=next(iter(control_videos), None),
             soundtrack=soundtrack,
+            places=places.with_mask(caption_places, listing, name, mask, companions, self._layout),
         )
+
+    def _caption_places(
+        self, listing: Listing, name: str, record: Record | None, caption_file: str | None, texts: Sequence[str]
+    ) -> Places:
+        """A row takes an edit if it gave the caption, or if it has a blank cell for one and no file gave any."""
+        file = caption_file.rpartition("/")[2] if caption_file and texts else None
+        in_files = places.in_files(listing, name, file, "\n".join(texts), self._layout)
+        if record and (record.row.is_filled or (record.row.has_caption_cell and not texts)):
+            return places.in_row(record.table, record.row, self._layout.rules.captions.separator, in_files)
+        return in_files
 
     def _audio_item(self, listing: Listing, name: str, record: Record | None, options: Options) -> Item | None:
         layout = self._layout
@@ -111,6 +123,10 @@ class Samples:
             return None
         plain_files = list(listing.caption_files(name, layout.caption_suffixes, layout.full_name_captions))
         found = describe_song(listing, name, record.row if record else None, plain_files, self._ledger)
+        written = (found.written,) if found.written.strip() else ()
+        where = self._caption_places(listing, name, record, found.caption_file, written)
+        if found.annotations:
+            where = places.in_row(*found.annotations, layout.rules.captions.separator, where)
         return Item(
             name=shown,
             source=listing.folder / name,
@@ -119,6 +135,7 @@ class Samples:
             rules=layout.rules,
             companions=tuple(found.files),
             song=Song(**found.fields),
+            places=where,
         )
 
     def _soundtrack(self, listing: Listing, name: str, record: Record | None) -> Path | None:
@@ -144,7 +161,7 @@ class Samples:
             return False
         if self._metadata.is_control(listing.folder, name) or self._is_mask_beside(listing, name):
             return False
-        if suffix == ".mov" and any(listing.find_file(stem, still) for still in _LIVE_PHOTO_STILLS):
+        if listing.is_live_photo_video(name):
             self._ledger.leave_file(shown, "it is the moving part of a Live Photo", expected=True)
             return False
         is_video = suffix in video.SUFFIXES
@@ -187,7 +204,7 @@ class Samples:
     def _texts(self, listing: Listing, name: str, record: Record | None) -> tuple[str | None, tuple[str, ...]]:
         """The name of the caption file, if there is one, and the texts that hold the captions."""
         layout = self._layout
-        if record and (record.row.tags or any(map(str.strip, record.row.captions))):
+        if record and record.row.is_filled:
             return None, record.row.captions
         if layout.name_as_caption:
             return None, (split_name(name)[0],)
@@ -211,7 +228,7 @@ class Samples:
         for kind in filter(GENERATED_MASK.fullmatch, layout.generated):
             return self._generated(listing, name, kind)
 
-        labelled = listing.find_picture(stem + MASK_LABEL) if layout.mask_labels else None
+        labelled = listing.find_picture(name + MASK_LABEL, stem + MASK_LABEL) if layout.mask_labels else None
         mask = labelled or find_mask(name, stem, companions.masks, listings)
         if mask:
             return mask

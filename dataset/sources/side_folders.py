@@ -58,7 +58,7 @@ class SideFolders:
     def sort(self, parent: Listing, inherited: CompanionFolders) -> tuple[CompanionFolders, list[str]]:
         """The folders of masks and controls for `parent` and below, and the names of the subfolders to train on."""
         names = [name for name in parent.subfolders if parent.folder / name not in inherited]
-        candidates = [name for name in names if _is_suggestive(name)]
+        candidates = [name for name in names if is_side_name(name)]
         masks = list(inherited.masks)
         controls = list(inherited.controls)
         if candidates:
@@ -161,7 +161,8 @@ def _partners(picture: _Picture, side_folder: Path, by_stem: Mapping[str, Sequen
     return mirrored or namesakes
 
 
-def _is_suggestive(name: str) -> bool:
+def is_side_name(name: str) -> bool:
+    """Whether a folder of this name may hold masks or controls."""
     return name == GENERATED_FOLDER or bool(_MASK_FOLDER.fullmatch(fold(name)) or _CONTROL_FOLDER.fullmatch(fold(name)))
 
 

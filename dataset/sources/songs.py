@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from .. import limits
@@ -25,6 +26,10 @@ class Description:
     texts: tuple[str, ...] = ()  # captions
     fields: dict[str, Any] = field(default_factory=dict)  # of `Song`
     files: list[tuple[str, Use]] = field(default_factory=list)  # that gave any of it
+    # Unless a table gave the caption: the text file that did, with all its text, or else the JSON file.
+    caption_file: str | None = None
+    written: str = ""
+    annotations: tuple[Path, Row] | None = None
 
 
 def describe_song(
@@ -78,6 +83,8 @@ class _Reader:
             self._ledger.notes.append(
                 f"In the JSON files of {self._listing.name}, these keys are not used: {', '.join(unused)}."
             )
+        if row.is_filled and not self._found.texts:
+            self._found.annotations = self._listing.folder / file, row
         self._add_file(file, "caption", row.captions, dict(row.song))
 
     def _add_plain(self, file: str, is_captioned_by_table: bool) -> None:
@@ -99,6 +106,9 @@ class _Reader:
     def _add_file(self, file: str, use: Use, texts: Sequence[str], fields: Mapping[str, str]) -> None:
         shown = self._listing.display_name(file)
         is_blank = not any(map(str.strip, (*texts, *fields.values())))
+        if any(map(str.strip, texts)) and not (self._found.texts or self._found.annotations):
+            self._found.caption_file = file
+            self._found.written = texts[0]
         if self._add(shown, texts, fields) or is_blank:
             self._found.files.append((shown, use))
         else:

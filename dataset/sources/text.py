@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import charset_normalizer
@@ -9,6 +10,7 @@ import charset_normalizer
 _WESTERN = "cp1252"
 # With more to choose from, short captions are misread.
 _ENCODINGS = ["ascii", "utf_8", "utf_16", _WESTERN]
+_REMEMBERED_BYTES = 2000
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,15 +25,28 @@ def read_text(path: Path | str, max_bytes: int) -> Text:
         content = file.read(max_bytes + 1)
     if len(content) > max_bytes:
         raise ValueError(f"{path} is larger than the limit of {max_bytes:,} bytes.")
-    decoded = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS).best()
-    if decoded is None or "\0" in str(decoded):
+    return decode_text(content, path)
+
+
+def decode_text(content: bytes, path: Path | str) -> Text:
+    """`path` names the file in an error."""
+    text = _decode_short(content) if len(content) <= _REMEMBERED_BYTES else _decode(content)
+    if text is None or "\0" in text.content:
         raise ValueError(
             f"{path} is not UTF-8 text. It is probably in the code page of another language. Save it again with the "
             'encoding "UTF-8" in Notepad, or as "CSV UTF-8" in Excel.'
         )
-    if str(decoded).startswith("{\\rtf"):
+    if text.content.startswith("{\\rtf"):
         raise ValueError(f"{path} is rich text. In TextEdit choose Format > Make Plain Text, and save it again.")
-    return Text(str(decoded), decoded.encoding == _WESTERN)
+    return text
+
+
+def _decode(content: bytes) -> Text | None:
+    decoded = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS).best()
+    return None if decoded is None else Text(str(decoded), decoded.encoding == _WESTERN)
+
+
+_decode_short = lru_cache(30_000)(_decode)  # a folder is read again whenever it is queued or shown
 
 
 def parse_json(text: str, where: str) -> object:
