@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from . import last_encoding
 from .cache import Cache, key_of
 from .data import Data, EncodedPrompt, Example, Variant
 from .encoders import Encoders, Identities
@@ -32,7 +33,8 @@ def encode(
         if cache.bytes_in_use() > limit:
             note = f"This dataset alone takes {cache.bytes_in_use() / 1e9:.1f} GB of cache, over the limit."
             findings = replace(findings, plan=replace(findings.plan, notes=(note, *findings.plan.notes)))
-        text = report(dataset, findings, partial(_overflow, encoders, cache), _REPORT_LINES)
+        overflow = last_encoding.remember(dataset, encoders.geometry, partial(_overflow, encoders, cache))
+        text = report(dataset, findings, overflow, _REPORT_LINES)
     finally:
         cache.close(limit)
 

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-import torch.nn.functional as F
 from PIL import Image, ImageDraw, ImageOps
 
+from . import last_encoding
 from .captions.lines import normalise
 from .captions.songs import describe
 from .captions.texts import full_caption
+from .drawing import draw_insets, tinted, waveform
 from .encode import open_cache
-from .given import Sound
 from .health.problems import Overflow
 from .health.report import bucket_name, report
 from .health.survey import Survey
@@ -27,7 +27,6 @@ from .media.plan import plan_cuts
 PAGE = 24  # tiles on a page
 _LONG_CAPTION = 40  # words, which may be more than CLIP's 75 tokens
 _MAX_COLUMNS = 6
-_MAX_INSETS = 3
 _CAPTION_LINES = 3
 _LABEL_LINES = 2 + _CAPTION_LINES  # the file's name and its bucket come first
 
@@ -38,15 +37,9 @@ _LINE_HEIGHT = 17
 _LABEL_TOP = _TILE_WIDTH + 4
 _TILE_HEIGHT = _LABEL_TOP + _LABEL_LINES * _LINE_HEIGHT
 _GAP = 12
-_INSET_SIDE = 76
-_INSET_SPACING = 84
 _STRIP_HEIGHT = 40  # of a clip's waveform
 
 _BACKGROUND = (32, 32, 36)
-_MASK_TINT = (255, 0, 160)
-_WAVE_BACKGROUND = (16, 16, 20)
-_WAVE_PEAK = (60, 130, 100)
-_WAVE_BODY = (130, 230, 170)
 
 
 def preview(
@@ -65,7 +58,8 @@ def preview(
 
     if overflow is None and any(len(text.split()) > _LONG_CAPTION for item in dataset.items for text in item.captions):
         dataset = Dataset.join([dataset, Dataset(notes=("To check the length of long captions, connect `clip`.",))])
-    text = report(dataset, findings, overflow or (lambda _: ""), max_lines=sys.maxsize)
+    overflow = last_encoding.remember(dataset, geometry, overflow or (lambda _: ""))
+    text = report(dataset, findings, overflow, max_lines=sys.maxsize)
     pages = math.ceil(len(findings.plan.cuts) / PAGE)
     tiles = [_labelled(pictures[pixels_key(cut)], cut) for cut in shown]
     return _arrange(tiles), f"Page {min(page, pages)} of {pages}. {text}"
@@ -84,9 +78,8 @@ def _draw_pictures(survey: Survey, cuts: Sequence[Cut], progress: Progress) -> d
         tile = Image.new("RGB", (_TILE_WIDTH, _TILE_HEIGHT), _BACKGROUND)
         if decoded.frames:
             _draw_picture(tile, decoded)
-            _draw_insets(tile, decoded)
         if decoded.sound:
-            tile.paste(_waveform(decoded.sound, _STRIP_HEIGHT if decoded.frames else _TILE_WIDTH))
+            tile.paste(waveform(decoded.sound, (_TILE_WIDTH, _STRIP_HEIGHT if decoded.frames else _TILE_WIDTH)))
         tiles[pixels_key(cut)] = tile
     return tiles
 
@@ -105,39 +98,15 @@ def _arrange(tiles: Sequence[Image.Image]) -> Image.Image:
 
 
 def _draw_picture(tile: Image.Image, decoded: Decoded) -> None:
-    """The picture, or a clip's first frame, tinted where the mask hides it from the loss."""
-    picture = decoded.frames[0]
-    if decoded.mask is not None:
-        tinted = Image.blend(picture, Image.new("RGB", picture.size, _MASK_TINT), 0.6)
-        picture = Image.composite(picture, tinted, decoded.mask)
-    picture = ImageOps.contain(picture, (_TILE_WIDTH, _TILE_WIDTH))
+    """The picture or a clip's first frame, with thumbnails of the controls and of a clip's last frame."""
+    picture = ImageOps.contain(tinted(decoded.frames[0], decoded.mask), (_TILE_WIDTH, _TILE_WIDTH))
     tile.paste(picture, ((_TILE_WIDTH - picture.width) // 2, _TILE_WIDTH - picture.height))
-
-
-def _waveform(sound: Sound, height: int) -> Image.Image:
-    """The peaks, and within them the RMS level, with the left channel upwards and the right downwards."""
-    peaks = F.adaptive_max_pool1d(sound.waveform.abs(), _TILE_WIDTH)
-    levels = F.adaptive_avg_pool1d(sound.waveform.square(), _TILE_WIDTH).sqrt()
-    image = Image.new("RGB", (_TILE_WIDTH, height), _WAVE_BACKGROUND)
-    draw = ImageDraw.Draw(image)
-    middle = height / 2
-    for amplitudes, colour in ((peaks, _WAVE_PEAK), (levels, _WAVE_BODY)):
-        for x, (left, right) in enumerate(amplitudes.T.tolist()):
-            draw.line((x, middle * (1 - left), x, middle * (1 + right)), colour)
-    return image
-
-
-def _draw_insets(tile: Image.Image, decoded: Decoded) -> None:
-    """Thumbnails of the controls and of a clip's last frame, along the picture's lower edge."""
     insets = list(decoded.controls)
     if decoded.control_video:
         insets.append(decoded.control_video[0])
     if len(decoded.frames) > 1:
         insets.append(decoded.frames[-1])
-    for index, inset in enumerate(insets[:_MAX_INSETS]):
-        thumbnail = ImageOps.contain(inset, (_INSET_SIDE, _INSET_SIDE))
-        framed = ImageOps.expand(thumbnail, border=2, fill="white")
-        tile.paste(framed, (index * _INSET_SPACING, _TILE_WIDTH - framed.height))
+    draw_insets(tile, insets, bottom=_TILE_WIDTH)
 
 
 def _labelled(picture: Image.Image, cut: Cut) -> Image.Image:

@@ -151,13 +151,13 @@ def _failure(error: Exception) -> Unusable:
 def _with_companions(
     cut: Cut, frames: list[Image.Image], alpha: Image.Image | None, uncropped: Image.Image | None = None
 ) -> Decoded | Unusable:
-    mask = _decode_mask(cut, alpha)
+    mask = decode_mask(cut, alpha)
     if mask is not None and mask.getbbox() is None:
         return Unusable("its mask hides all of it")
     return Decoded(frames, mask, decode_controls(cut), uncropped)
 
 
-def _decode_mask(cut: Cut, alpha: Image.Image | None) -> Image.Image | None:
+def decode_mask(cut: Cut, alpha: Image.Image | None) -> Image.Image | None:
     """The mask file, the alpha channel if `alpha_mask` is on, or the product of the two."""
     rules = cut.item.rules.masks
     mask = alpha if cut.item.options.alpha_mask else None

@@ -18,6 +18,7 @@ from .filters import TRANSPOSE, Display, Timed, deinterlaced, upright_filters
 from .video import Clip, open_video, timed_frames
 
 _SPARE_FRAMES = 1.5  # for which the last frame lasts, in case the length was rounded up
+_ROUNDING_SECONDS = 0.005
 
 
 def decode_clips(
@@ -42,6 +43,21 @@ def decode_clips(
                 yield from track.show(convert, until)
             if all(track.is_done for track in tracks.values()):
                 return
+
+
+def frame_at(path: Path, time: float, box: Box, size: Size) -> Image.Image:
+    """For a preview: the frame at about this second, which is found by seeking."""
+    with open_video(path) as (container, stream):
+        frames = timed_frames(container, stream, fps=1)
+        first, _ = next(frames)
+        shown = first
+        if time:
+            wanted = (first.time or 0) + time
+            container.seek(math.floor(wanted / (stream.time_base or 1)), stream=stream)
+            for shown in container.decode(stream):
+                if shown.time is None or shown.time >= wanted - _ROUNDING_SECONDS:
+                    break
+        return Display().image(shown, stream.codec_context, upright_filters(first), box, size)
 
 
 class ControlReader:

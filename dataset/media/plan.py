@@ -123,7 +123,7 @@ def plan_item(item: Item, geometry: Geometry, cache: Cache) -> Plan:
     if is_video(item.source) and geometry.clip_length is None:
         raise Unusable("it is a video, and this VAE takes only stills")
 
-    media = _probe(item.source, item, cache)
+    media = probe_file(item.source, item, cache)
     if math.prod(media.size) <= item.rules.framing.skip_area:
         raise Unusable("it is no larger than skip_image_resolution")
 
@@ -141,7 +141,7 @@ def plan_item(item: Item, geometry: Geometry, cache: Cache) -> Plan:
         _check_clip_size(cut)
     warnings: list[str] = []
     if item.control_video:
-        cuts, warnings = with_control_video(cuts, _probe(item.control_video, item, cache))
+        cuts, warnings = with_control_video(cuts, probe_file(item.control_video, item, cache))
     if geometry.sound == "soundtracks":
         cuts, sound_warnings = _with_sound(cuts, geometry, cache)
         warnings += sound_warnings
@@ -153,7 +153,7 @@ def plan_item(item: Item, geometry: Geometry, cache: Cache) -> Plan:
 def _plan_audio(item: Item, geometry: Geometry, cache: Cache) -> Plan:
     if geometry.sound != "only":
         raise Unusable("it is an audio file. To train on it, connect the VAE of ACE-Step or Stable Audio to `vae`")
-    media = _probe(item.source, item, cache)
+    media = probe_file(item.source, item, cache)
     excerpts, warnings, notes = choose_excerpts(item, media, geometry)
     crop = Crop(media.digest, WHOLE_PICTURE, media.size)
     cuts = tuple(Cut(item, media, crop, None, None, (), excerpt, has_sound=True) for excerpt in excerpts)
@@ -167,7 +167,7 @@ def _with_sound(cuts: Sequence[Cut], geometry: Geometry, cache: Cache) -> tuple[
     digest = None
     if item.soundtrack and reasons:
         try:
-            digest = _probe(item.soundtrack, item, cache).digest
+            digest = probe_file(item.soundtrack, item, cache).digest
         except Unusable as reason:
             reasons = dict.fromkeys(reasons, f"of {reason}")
     heard = {cut: replace(cut, has_sound=True, soundtrack_digest=digest) for cut in reasons if not reasons[cut]}
@@ -178,7 +178,7 @@ def _with_sound(cuts: Sequence[Cut], geometry: Geometry, cache: Cache) -> tuple[
 def cut_item(item: Item, media: MediaInfo, clips: Sequence[Clip | None], geometry: Geometry, cache: Cache) -> list[Cut]:
     """These clips at each of the item's buckets. Raises Unusable for a faulty mask or control picture."""
     mask_digest = _mask_digest(item, media.size, cache)
-    controls = [_probe(path, item, cache) for path in item.controls]
+    controls = [probe_file(path, item, cache) for path in item.controls]
     cuts = []
     for size, resolution in _choose_buckets(framed_size(item, media), item, geometry.stride):
         crop = Crop(media.digest, _crop_box(item, media, size), size)
@@ -189,7 +189,7 @@ def cut_item(item: Item, media: MediaInfo, clips: Sequence[Clip | None], geometr
     return cuts
 
 
-def _probe(source: Path | Tensor, item: Item, cache: Cache) -> MediaInfo:
+def probe_file(source: Path | Tensor, item: Item, cache: Cache) -> MediaInfo:
     """Probe one of an item's files. If it is a mask, a control or a soundtrack, the reason names it."""
     try:
         return probe(source, cache)
@@ -204,7 +204,7 @@ def _probe(source: Path | Tensor, item: Item, cache: Cache) -> MediaInfo:
 def _mask_digest(item: Item, picture_size: Size, cache: Cache) -> str | None:
     if item.mask is None:
         return None
-    mask = _probe(item.mask, item, cache)
+    mask = probe_file(item.mask, item, cache)
     if not same_aspect(picture_size, mask.size):
         raise Unusable(f"its mask {item.mask.name} has another shape")
     return mask.digest

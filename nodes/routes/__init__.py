@@ -1,5 +1,5 @@
 """The HTTP routes behind the panel and the sidebar. docs/browsing.md lists them."""
 
-from . import browsing, downloads, watching
+from . import browsing, downloads, gallery, watching
 
-routes = [*watching.routes, *browsing.routes, *downloads.routes]
+routes = [*watching.routes, *browsing.routes, *downloads.routes, *gallery.routes]

@@ -1,0 +1,182 @@
+"""One dataset, held in memory while it is browsed, so that an edit need not read all of it again."""
+
+import threading
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from ..cache import Cache, key_of
+from ..captions.texts import training_captions
+from ..editing import history
+from ..editing.editor import Editor
+from ..items import Item
+from ..last_encoding import last_encoding
+from ..options import Options
+from ..sources.roots import Roots
+from . import entries
+from .checks import Checks
+from .snapshot import Snapshot
+
+type Reply = dict[str, object]  # one of the shapes in web/gallery/types.ts
+
+
+class Gallery:
+    """Any thread may call it."""
+
+    def __init__(self, typed: str, options: Options, roots: Roots, cache_folder: Path) -> None:
+        self._typed = typed
+        self._options = options
+        self._roots = roots
+        self._cache_folder = cache_folder
+        self._index = f"gallery {roots.name(roots.find(typed))}"
+        self._lock = threading.RLock()
+        self._entries: dict[str, Reply] = {}
+        self._checks: Checks | None = None
+        self._finished_checks: Checks | None = None
+        self._checked_versions: list[object] = []
+        self._read()
+
+    @cached_property
+    def cache(self) -> Cache:
+        """For what the checks have stored about each file. It is never saved."""
+        return Cache(self._cache_folder, self._index)
+
+    def show(self, known_revision: str = "") -> Reply | None:
+        with self._lock:
+            if not self._snapshot.is_current() or self._encoding() is not self._encoding_as_read:
+                self._read()
+            if known_revision == self._revision:
+                return None
+            dataset = self._snapshot.dataset
+            return {
+                "revision": self._revision,
+                "items": list(self._entries.values()),
+                "skipped": [
+                    {"name": skip.name, "reason": skip.reason} for skip in dataset.skipped if not skip.expected
+                ],
+                "warnings": dataset.warnings,
+                "notes": dataset.notes,
+                "history": entries.history(self._steps()),
+            }
+
+    def item(self, item_id: str) -> Item:
+        """Raises FileNotFoundError if there is none, or if one of its files now leads out of the roots."""
+        item = self._snapshot.items.get(item_id)
+        files = (item.source, item.mask, *item.controls, item.control_video) if item else ()
+        if item is None or not all(self._roots.holds(file) for file in files if isinstance(file, Path)):
+            raise FileNotFoundError("The dataset has no such item.")
+        return item
+
+    def tile_file(self, item: Item) -> Path:
+        """Among the cache's entries, and dropped like them."""
+        return self._cache_folder / f"{key_of('tile', str(item.source), entries.version(item, self._snapshot))}.jpg"
+
+    def checks(self, is_training: Callable[[], bool]) -> Reply:
+        """While they run again, the findings are those from before."""
+        with self._lock:
+            items = self._snapshot.items
+            versions = [entry["version"] for entry in self._entries.values()]
+            if self._checks is None or versions != self._checked_versions:
+                if self._checks:
+                    self._checks.abandon()
+                self._checks = Checks(list(items.values()), self._cache_folder, self._index, is_training)
+                self._checked_versions = versions
+            checks = self._checks
+            checks.keep_going()
+            is_finished = checks.is_finished
+            if is_finished:
+                self._finished_checks = checks
+            return {"is_finished": is_finished, "done": checks.done, "total": checks.total, **self._findings()}
+
+    def set_captions(self, label: str, edits: Iterable[tuple[str, str, str]]) -> Reply:
+        """Each edit is an id, the text that the user saw, and the new text."""
+        with self._lock, Editor(self._roots, label) as editor:
+            ids = {}
+            texts = {}
+            for item_id, seen, text in edits:
+                item = self._known(item_id, editor)
+                if item is None:
+                    continue
+                ids[item] = item_id
+                if seen == self._entries[item_id].get("text", ""):
+                    texts[item] = text
+                else:
+                    editor.refused.append(f"The caption of {item.name} is left as it is: it has changed meanwhile.")
+            changed = editor.set_captions(texts)
+            return self._after(editor, ids, changed)
+
+    def set_marks(self, label: str, item_ids: Iterable[str], marks: Mapping[str, object]) -> Reply:
+        with self._lock, Editor(self._roots, label) as editor:
+            ids = {item: item_id for item_id in item_ids if (item := self._known(item_id, editor))}
+            changed = editor.set_marks(dict.fromkeys(ids, marks))
+            return self._after(editor, ids, changed)
+
+    def set_undone(self, step_id: str, is_undone: bool) -> Reply:
+        with self._lock:
+            steps = self._steps()
+            step = next((step for step in steps if step.id == step_id), None)
+            if step is None:
+                raise FileNotFoundError("The dataset's history has no such step.")
+            is_next = step is (history.next_to_undo(steps) if is_undone else history.next_to_redo(steps))
+            previous = self._revision
+            refused = history.set_undone(step, is_undone, self._roots, is_next)
+            return self._read_again(previous, (), refused)
+
+    def _read(self) -> None:
+        snapshot = Snapshot(self._roots.find(self._typed), self._options, self._roots)
+        self._entries = {item_id: entries.entry(item_id, snapshot) for item_id in snapshot.items}
+        self._snapshot = snapshot
+        self._encoding_as_read = self._encoding()
+        self._revision = uuid.uuid4().hex
+
+    def _encoding(self) -> object:
+        return next(map(last_encoding, self._snapshot.items.values()), None)
+
+    def _known(self, item_id: str, editor: Editor) -> Item | None:
+        if item_id not in self._snapshot.items:
+            editor.refused.append(f"{item_id} is no longer in the dataset.")
+        return self._snapshot.items.get(item_id)
+
+    def _after(self, editor: Editor, ids: Mapping[Item, str], changed: Mapping[Item, Item]) -> Reply:
+        previous = self._revision
+        if editor.refused or not self._snapshot.follows(changed):
+            return self._read_again(previous, set(ids.values()), editor.refused)
+        for item, new_item in changed.items():
+            self._snapshot.items[ids[item]] = new_item
+            self._entries[ids[item]] = entries.entry(ids[item], self._snapshot)
+        self._snapshot.accept(editor.written)
+        self._revision = uuid.uuid4().hex
+        return self._changed(previous, [self._entries[item_id] for item_id in ids.values()], [])
+
+    def _read_again(self, previous: str, asked: Collection[str], refused: Sequence[str]) -> Reply:
+        before = self._entries
+        self._read()
+        changed = [entry for key, entry in self._entries.items() if key in asked or before.get(key) != entry]
+        # A reply cannot tell of items that came or went, so then the client has to ask for all.
+        return self._changed(previous if before.keys() == self._entries.keys() else "", changed, refused)
+
+    def _changed(self, previous: str, items: Sequence[Reply], refused: Sequence[str]) -> Reply:
+        steps = entries.history(self._steps())
+        return {"previous": previous, "revision": self._revision, "items": items, "refused": refused, "history": steps}
+
+    def _steps(self) -> list[history.Step]:
+        return history.recent_steps(self._roots, self._snapshot.folders.__contains__)
+
+    def _findings(self) -> Reply:
+        ids_by_name = defaultdict(list)
+        too_long = {}
+        for item_id, item in self._snapshot.items.items():
+            ids_by_name[item.name].append(item_id)
+            reasons = last_encoding(item).too_long
+            reason = reasons and reasons.get(max(training_captions(item), key=len))
+            if reason:
+                too_long[item_id] = reason
+
+        checks = self._finished_checks
+        findings = {"Caption too long": too_long}
+        for heading, clauses in checks.findings.items() if checks else ():
+            findings[heading] = {key: clause for name, clause in clauses.items() for key in ids_by_name[name]}
+        twins = [[key for name in group for key in ids_by_name[name][:1]] for group in (checks.twins if checks else ())]
+        return {"findings": {heading: found for heading, found in findings.items() if found}, "twins": twins}
