@@ -1,22 +1,18 @@
 """The routes behind the sidebar and the panel, served in this process."""
 
-import asyncio
 import json
 import re
 import shutil
-from dataclasses import dataclass
 
 import files
 import kit
 import pytest
 import safetensors.torch
 import stored_runs
-from aiohttp import web
-from aiohttp.test_utils import TestClient, TestServer
 from PIL import Image
+from served import serving
 
 from graft.adapters.settings import AdapterSettings
-from graft.nodes.routes import routes
 from graft.runs import live, metrics
 from graft.runs.browsing import listing
 from graft.runs.folder import RunFolder
@@ -26,34 +22,10 @@ from graft.training.optimizers.settings import OptimizerSettings
 DIGEST = re.compile(r"[0-9a-f]{32}")
 
 
-@dataclass
-class Reply:
-    status: int
-    body: bytes
-    headers: dict
-
-    def json(self):
-        assert self.status == 200, self.body
-        return json.loads(self.body)
-
-
 @pytest.fixture(scope="module")
 def call():
-    async def start():
-        application = web.Application()
-        application.add_routes(routes)
-        client = TestClient(TestServer(application))
-        await client.start_server()
-        return client
-
-    async def request(method, path, parameters):
-        async with client.request(method, f"/graft/{path}", params=parameters) as reply:
-            return Reply(reply.status, await reply.read(), dict(reply.headers))
-
-    with asyncio.Runner() as runner:
-        client = runner.run(start())
-        yield lambda path, method="GET", **parameters: runner.run(request(method, path, parameters))
-        runner.run(client.close())
+    with serving() as call:
+        yield call
 
 
 def words(call, run):
