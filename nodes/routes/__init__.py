@@ -1,5 +1,5 @@
 """The HTTP routes behind the panel and the sidebar. docs/browsing.md lists them."""
 
-from . import browsing, downloads, gallery, watching
+from . import browsing, catalogue, downloads, gallery, uploads, watching
 
-routes = [*watching.routes, *browsing.routes, *downloads.routes, *gallery.routes]
+routes = [*watching.routes, *browsing.routes, *downloads.routes, *gallery.routes, *catalogue.routes, *uploads.routes]

@@ -40,6 +40,23 @@ export async function useCheckpoint(run, step) {
 }
 
 /**
+ * Sets a Load Dataset to this folder: the selected or only one, or else a new one.
+ * @param {string} folder
+ */
+export async function useDataset(folder) {
+  await reportingErrors("The dataset was not added", async () => {
+    const existing = reusable("GraftLoadDataset");
+    await undoable(() => {
+      const node = existing ?? addNode("GraftLoadDataset");
+      setOwnInputs(node, { folder });
+      show({ node });
+    });
+    const next = existing ? "It is set on the Load Dataset that was there." : "Connect it to Encode Dataset.";
+    toast("success", `Using ${folder}`, next);
+  });
+}
+
+/**
  * Adds an Export Adapter for this checkpoint.
  * @param {string} run
  * @param {number} step

@@ -1,12 +1,12 @@
-// What the lists of runs and checkpoints offer.
+// What the lists of datasets, runs and checkpoints offer.
 
 /** @import { Place } from "../host/flat-graph.js" */
 import { knownValue, sourceOf } from "../host/flat-graph.js";
 import { isRunOf } from "./run-names.js";
 
 /**
- * All runs, the latest first, and the steps of the checkpoints of some.
- * @typedef {{ runs: string[], steps: Map<string, number[]> }} Choices
+ * All datasets, all runs, the latest first, and the steps of the checkpoints of some.
+ * @typedef {{ datasets: string[], runs: string[], steps: Map<string, number[]> }} Choices
  */
 
 /**
@@ -19,6 +19,9 @@ import { isRunOf } from "./run-names.js";
  */
 
 const MOST_OWN_RUNS = 20;
+
+/** @type {List} */
+export const DATASETS = { empty: "choose, or drop files here", values: (_, { datasets }) => datasets, needs: () => [] };
 
 /** @type {List} */
 const RUNS = { values: (_, { runs }) => runs, needs: () => [] };
@@ -35,6 +38,7 @@ const BRANCH_POINTS = {
 
 /** @type {Record<string, Record<string, List>>} By the node's type, and the widget's name. */
 export const LISTS = {
+  GraftLoadDataset: { folder: DATASETS },
   GraftLoadCheckpoint: { run: RUNS, checkpoint: checkpoints(["latest", "best", "all", "model alone"]) },
   GraftCompareCheckpoints: { run: RUNS, checkpoints: checkpoints(["all", "latest", "best"]) },
   GraftExportAdapter: { run: { ...RUNS, empty: "none" }, checkpoints: checkpoints(["latest", "best", "all"]) },

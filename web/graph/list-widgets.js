@@ -7,7 +7,8 @@ import { setValue, undoable } from "../host/canvas.js";
 import { app } from "../host/comfyui.js";
 import { allPlaces, sourceOf } from "../host/flat-graph.js";
 import { beforeListOpens, replaceWithList, setWidgetOptions } from "../host/nodes.js";
-import { LISTS } from "./choices.js";
+import { fetchDatasetNames } from "../host/upload-routes.js";
+import { DATASETS, LISTS } from "./choices.js";
 import { fetchChoices } from "./routes.js";
 import { chooseSeveral } from "./several.js";
 
@@ -22,7 +23,7 @@ const COMMANDS = new Map([
 /** @typedef {{ place: Place, list: List, name: string, owner: GraphNode, widget: Widget }} Shown */
 
 /** @type {Choices} */
-let choices = { runs: [], steps: new Map() };
+let choices = { datasets: [], runs: [], steps: new Map() };
 let askedFor = "";
 let latestRequest = 0;
 /** @type {WeakMap<Widget, string>} The value to go back to when a command is picked. */
@@ -44,8 +45,9 @@ export async function refreshLists() {
   askedFor = JSON.stringify(wanted);
   const request = ++latestRequest;
   try {
-    const reply = await fetchChoices(wanted);
-    if (request === latestRequest) choices = reply;
+    const listsDatasets = shown.some(({ list }) => list === DATASETS);
+    const [reply, datasets] = await Promise.all([fetchChoices(wanted), listsDatasets ? fetchDatasetNames() : []]);
+    if (request === latestRequest) choices = { ...reply, datasets };
   } catch {
     return; // The editor tells when the server is away. The lists stay as they were.
   }

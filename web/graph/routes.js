@@ -6,7 +6,7 @@ import { get } from "../host/requests.js";
 
 /**
  * @param {string[]} runs Those whose steps are wanted, besides the recent ones'.
- * @returns {Promise<Choices>}
+ * @returns {Promise<Omit<Choices, "datasets">>}
  */
 export async function fetchChoices(runs) {
   const query = runs.map((run) => ["run", run]);

@@ -104,6 +104,32 @@ export function addDisplayWidget(node, element, { name, type, minWidth, minHeigh
 }
 
 /**
+ * Adds a button below a node's widgets. Anywhere else it would shift their saved values, which go by position.
+ * @param {GraphNode} node
+ * @param {string} label
+ * @param {() => void} onClick
+ */
+export function addButton(node, label, onClick) {
+  const widget = node.addWidget("button", label, "", onClick, { serialize: false }); // not in the prompt
+  widget.serialize = false; // not in the workflow
+}
+
+/**
+ * In both renderers, the editor then leaves such a drop to the node, and does not open it as a workflow.
+ * @param {GraphNode} node
+ * @param {(event: DragEvent) => boolean} isWanted
+ * @param {(event: DragEvent) => void} onDrop
+ */
+export function takeDrops(node, isWanted, onDrop) {
+  node.onDragOver = isWanted;
+  node.onDragDrop = (event) => {
+    if (!isWanted(event)) return false;
+    onDrop(event);
+    return true;
+  };
+}
+
+/**
  * Makes a node as high as its widgets need.
  * @param {GraphNode} node
  * @param {number} [minWidth]

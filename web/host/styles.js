@@ -8,6 +8,10 @@ const STYLESHEETS = [
   "../views/views.css",
   "../panel/panel.css",
   "../sidebar/sidebar.css",
+  "../gallery/gallery.css",
+  "../gallery/grid.css",
+  "../gallery/item-view.css",
+  "../datasets/datasets.css",
   "../graph/graph.css",
   "../style.css",
 ];

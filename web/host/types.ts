@@ -46,6 +46,9 @@ export interface NodeCallbacks {
 /** A node in the editor's graph. */
 export type GraphNode = LGraphNode &
   NodeCallbacks & {
+    onDragOver?(event: DragEvent): boolean;
+    /** Whether the node has taken what was dropped. */
+    onDragDrop?(event: DragEvent): boolean;
     addDOMWidget(
       name: string,
       type: string,

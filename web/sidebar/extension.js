@@ -13,7 +13,7 @@ app.registerExtension({
     addSidebarTab({
       id: ID,
       title: "Graft",
-      tooltip: "Graft's training runs",
+      tooltip: "Graft's training runs and datasets",
       icon: "pi pi-chart-line",
       content: tab.root,
       onOpen: () => tab.startPolling(),

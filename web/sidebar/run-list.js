@@ -49,8 +49,11 @@ export class RunList {
   #isFetching = false;
   #scrollTop = 0;
 
-  /** @param {(run: string) => void} onOpen */
-  constructor(onOpen) {
+  /**
+   * @param {HTMLElement} switcher Between runs and datasets.
+   * @param {(run: string) => void} onOpen
+   */
+  constructor(switcher, onOpen) {
     this.#onOpen = onOpen;
     const reload = iconButton("refresh", "Refresh", () => this.#reload());
     const tools = element(
@@ -61,7 +64,7 @@ export class RunList {
     );
     const clear = button("Clear", () => this.#clearSelection());
     this.#footer.append(this.#selection, clear, this.#compare);
-    const header = element("header", {}, element("h2", { textContent: "Graft" }), this.#total, reload);
+    const header = element("header", {}, switcher, this.#total, reload);
     this.root.append(header, tools, this.#scroller, this.#footer);
   }
 

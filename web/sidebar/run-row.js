@@ -5,6 +5,7 @@ import { fileUrl } from "../host/routes.js";
 import { element, icon, redraw } from "../views/dom.js";
 import { formatAge, formatAmount, formatBytes, formatProgress } from "../views/format.js";
 import { stateBadge } from "../views/status.js";
+import { thumbnail } from "./thumbnail.js";
 
 export class RunRow {
   #picture = element("span", { className: "graft-thumbnail" });
@@ -27,18 +28,14 @@ export class RunRow {
   /** @param {RunSummary} summary */
   show(summary) {
     const age = summary.updated ? formatAge(summary.updated) : "";
-    redraw(this.#picture, summary.thumbnail, () => [thumbnail(summary)]);
+    redraw(this.#picture, summary.thumbnail, () => [picture(summary)]);
     redraw(this.#text, [summary, age], () => lines(summary, age));
   }
 }
 
 /** @param {RunSummary} summary */
-function thumbnail({ run, thumbnail: file, updated }) {
-  if (!file) return icon("chart-line");
-  const src = fileUrl("thumbnail", { run, file, time: String(updated) });
-  const image = element("img", { loading: "lazy", alt: "", src });
-  image.onerror = () => image.replaceWith(icon("chart-line"));
-  return image;
+function picture({ run, thumbnail: file, updated }) {
+  return thumbnail(file ? fileUrl("thumbnail", { run, file, time: String(updated) }) : "", "chart-line");
 }
 
 /**

@@ -1,0 +1,51 @@
+// Lets Load Dataset take dropped files, and open its dataset in the gallery.
+
+/** @import { Source } from "../datasets/dropped.js" */
+/** @import { GraphNode } from "../host/types.js" */
+import { droppedFiles, hasFiles, pickFiles } from "../datasets/dropped.js";
+import { folderOf, LOAD_DATASET, optionsOf } from "../datasets/in-graph.js";
+import { upload } from "../datasets/upload.js";
+import { openGallery } from "../gallery/gallery.js";
+import { setValue, toast, undoable } from "../host/canvas.js";
+import { app } from "../host/comfyui.js";
+import { placesOfType, sourceOf } from "../host/flat-graph.js";
+import { addButton, forNodeType, takeDrops } from "../host/nodes.js";
+
+app.registerExtension({
+  name: "graft.load-dataset",
+  nodeCreated: forNodeType(LOAD_DATASET, (node) => {
+    takeDrops(node, hasFiles, (event) => uploadTo(node, droppedFiles(event)));
+    addButton(node, "Add files", () => pickFiles("files", (source) => uploadTo(node, source)));
+    addButton(node, "Open gallery", () => showGallery(node));
+  }),
+});
+
+/**
+ * @param {GraphNode} node
+ * @param {Source} source
+ */
+function uploadTo(node, source) {
+  const place = placeOf(node);
+  const before = folderOf(place);
+  void upload(source, before, async (folder) => {
+    const origin = sourceOf(place, "folder");
+    const widget = origin?.widget;
+    // It may name a part of what was dropped, such as my_edit/after.
+    const isSet = `${before}/`.startsWith(`${folder}/`);
+    if (!widget || isSet || folderOf(place) !== before) return;
+    await undoable(() => setValue(origin.place.node, widget, folder));
+  });
+}
+
+/** @param {GraphNode} node */
+function showGallery(node) {
+  const place = placeOf(node);
+  const folder = folderOf(place);
+  if (folder) openGallery({ folder, options: optionsOf(place) });
+  else toast("info", "No dataset is chosen", "Choose one in `folder`, or drop pictures on the node.");
+}
+
+/** @param {GraphNode} node */
+function placeOf(node) {
+  return placesOfType(LOAD_DATASET).find((place) => place.node === node) ?? { node, parent: null };
+}
