@@ -27,6 +27,16 @@ export function watchQueue() {
   });
 }
 
+/**
+ * Calls back whenever a job is queued, starts or ends, whoever queued it.
+ * @param {() => void} callback
+ * @param {AbortSignal} signal Ends this.
+ */
+export function onQueueChange(callback, signal) {
+  api.addEventListener("status", callback);
+  signal.addEventListener("abort", () => api.removeEventListener("status", callback));
+}
+
 /** @param {{ id: string | number }} node */
 export function isExecuting(node) {
   return queue.executing?.split(":").at(-1) === String(node.id);

@@ -1,0 +1,58 @@
+// Follows the health checks, which the server runs for as long as somebody asks for them.
+
+/** @import { DatasetRoutes } from "../host/dataset-routes.js" */
+/** @import { Checks } from "./types.js" */
+
+const POLL_INTERVAL_MS = 1000;
+
+export class CheckPoller {
+  /** @type {Checks} */
+  latest = { is_finished: false, done: 0, total: 0, findings: {}, twins: [] };
+  /** Why the last request failed, or empty. */
+  failure = "";
+
+  #routes;
+  #signal;
+  #onChange;
+  #wantedRevision = "";
+  #checkedRevision = "";
+  #isPolling = false;
+
+  /**
+   * @param {DatasetRoutes} routes
+   * @param {AbortSignal} signal Stops it.
+   * @param {() => void} onChange
+   */
+  constructor(routes, signal, onChange) {
+    this.#routes = routes;
+    this.#signal = signal;
+    this.#onChange = onChange;
+  }
+
+  /**
+   * Asks until the checks of this revision of the dataset are finished.
+   * @param {string} revision
+   */
+  async follow(revision) {
+    this.#wantedRevision = revision;
+    if (this.#isPolling) return;
+    this.#isPolling = true;
+    while (this.#checkedRevision !== this.#wantedRevision && !this.#signal.aborted) {
+      if (!document.hidden) await this.#poll();
+      await new Promise((resolve) => setTimeout(resolve, POLL_INTERVAL_MS));
+    }
+    this.#isPolling = false;
+  }
+
+  async #poll() {
+    const revision = this.#wantedRevision;
+    try {
+      this.latest = await this.#routes.fetchChecks();
+      this.failure = "";
+      if (this.latest.is_finished) this.#checkedRevision = revision;
+    } catch (error) {
+      this.failure = /** @type {Error} */ (error).message;
+    }
+    this.#onChange();
+  }
+}
