@@ -23,6 +23,11 @@ def cache() -> Path:
     return Path(folder_paths.get_system_user_directory("graft_cache"))
 
 
+def annotations() -> Path:
+    """What captioners and maskers have done. It is not in the cache, since losing it makes them work again."""
+    return Path(folder_paths.get_system_user_directory("graft_annotations"))
+
+
 def timings() -> Path:
     return Path(folder_paths.get_system_user_directory("graft_timings"))
 

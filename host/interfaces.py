@@ -14,7 +14,7 @@ from typing import Literal
 from .version import NEWEST_TESTED, OLDEST, comfyui_version, dotted
 
 # A change in ComfyUI stops only the feature that needs it. Every feature needs what "everything" lists.
-Feature = Literal["everything", "training", "sampling", "encoding", "practice"]
+Feature = Literal["everything", "training", "sampling", "encoding", "captioning", "practice"]
 
 NEEDS: dict[Feature, dict[str, list[str]]] = {
     "everything": {
@@ -154,6 +154,32 @@ NEEDS: dict[Feature, dict[str, list[str]]] = {
             "VAE.vae_output_dtype(self)",
         ],
         "comfy.utils": ["pack_latents(latents)", "reshape_mask(input_mask, output_shape)"],
+    },
+    "captioning": {
+        "comfy.utils": ["PROGRESS_BAR_HOOK", "set_progress_bar_global_hook(function)"],
+        "comfy_execution.graph": [
+            "DynamicPrompt.add_ephemeral_node(self, node_id, node_info, parent_id, display_id)",
+            "DynamicPrompt.all_node_ids(self)",
+            "DynamicPrompt.get_node(self, node_id)",
+        ],
+        "comfy_execution.graph_utils": [
+            "ExecutionBlocker(message)",
+            "GraphBuilder.set_default_prefix(prefix_root, call_index, graph_index)",
+            "is_link(obj)",
+        ],
+        "comfy_execution.progress": [
+            "ProgressRegistry.finish_progress(self, node_id)",
+            "ProgressRegistry.start_progress(self, node_id)",
+            "get_progress_state()",
+        ],
+        "execution": [
+            "get_input_data(inputs, class_def, unique_id, execution_list, dynprompt, extra_data)",
+            "get_output_data(prompt_id, unique_id, obj, input_data_all, pre_execute_cb=, v3_data=)",
+            "get_output_from_returns(return_values, obj)",
+            "merge_result_data(results, obj)",
+            "resolve_map_node_over_list_results(results)",
+        ],
+        "nodes": ["NODE_CLASS_MAPPINGS"],
     },
     "practice": {
         "comfy.latent_formats": ["LatentFormat"],

@@ -2,7 +2,8 @@
 
 import logging
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import comfy.model_management as management
@@ -19,6 +20,22 @@ def progress_bar() -> Callable[[int, int], None]:
         management.throw_exception_if_processing_interrupted()
 
     return update
+
+
+@contextmanager
+def hidden_progress() -> Iterator[None]:
+    """Bars that are made meanwhile only heed Cancel, so that they do not take turns with the node's own."""
+    hook = comfy.utils.PROGRESS_BAR_HOOK
+    comfy.utils.set_progress_bar_global_hook(lambda *_, **__: management.throw_exception_if_processing_interrupted())
+    try:
+        yield
+    finally:
+        comfy.utils.set_progress_bar_global_hook(hook)
+
+
+def release_temporary_models() -> None:
+    """Newer ComfyUI does this after each node, for such things as a language model's keys and values."""
+    getattr(management, "cleanup_ephemeral_models", lambda: None)()
 
 
 def cancel() -> None:

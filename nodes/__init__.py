@@ -12,7 +12,19 @@ if TYPE_CHECKING:  # not at run time, since this module has to import under a Co
     from ..training.distributed import DistributedState
 
 # Each has a list `NODES`.
-_MODULES = "datasets", "preservation", "train", "settings", "previews", "runs", "export", "practice", "check"
+_MODULES = (
+    "datasets",
+    "captioning",
+    "annotating",
+    "preservation",
+    "train",
+    "settings",
+    "previews",
+    "runs",
+    "export",
+    "practice",
+    "check",
+)
 
 
 def load_nodes(distributed: "DistributedState | None" = None) -> list[type[io.ComfyNode]]:

@@ -12,6 +12,19 @@ _ADVICE = {
     "GraftDatasetFromImages": (
         "For pictures that other nodes make or caption. For a folder, Load Dataset uses less memory."
     ),
+    "GraftCaptionDataset": (
+        "Each caption is written as soon as it is made, so Cancel loses nothing. Read them in the Graft tab, where "
+        "Undo takes them all back. Delete a caption to get a new one. With nothing to do, `clip` is not loaded."
+    ),
+    "GraftDatasetItems": (
+        "Connect `images` to any tagger or masker, and its output and `items` to Update Dataset. That takes only the "
+        "pictures that are left to do, a few at a time. A preview in between shows the first few."
+    ),
+    "GraftUpdateDataset": (
+        "One Run does the whole dataset. Queueing again does only what is new: added or changed pictures, deleted "
+        "results, or all after a change to the nodes in between. Seeds do not count. Undo is in the Graft tab."
+    ),
+    "GraftUpdateRounds": "Update Dataset adds this node by itself as it runs. Do not add it to a workflow.",
     "GraftPreviewDataset": (
         "Look here before a long run. The report lists problems first, and every file that is not used. "
         "Pink is masked out, and an orange caption has no file."

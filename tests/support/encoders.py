@@ -130,6 +130,15 @@ z_image_clip = cache(partial(_language_model, "z_image", "ZImageTokenizer", "te"
 
 
 @cache
+@torch.inference_mode()
+def small_captioner():
+    """Krea 2's, too shallow to encode. With its last norm negated it writes words, and not the prompt's line break."""
+    clip = _language_model("krea2", "Krea2Tokenizer", "te", "qwen3vl_4b")
+    clip.cond_stage_model.qwen3vl_4b.transformer.model.norm.weight.neg_()
+    return clip
+
+
+@cache
 def flux3_clip():
     """The model's text width is fixed, so this one's output is repeated to fill it."""
     clip = _language_model("flux", "Flux3Tokenizer", "flux3_te", "qwen3vl_4b", num_hidden_layers=33)

@@ -1,19 +1,24 @@
-// Shows the dataset's health report on Preview Dataset and Encode Dataset, once they have run.
+// Shows the report of each node that reads or changes a dataset, once it has run.
 
 /** @import { GraphNode } from "../host/types.js" */
 import { app } from "../host/comfyui.js";
 import { addDisplayWidget, forNodeType, onOutputText } from "../host/nodes.js";
 import { element } from "../views/dom.js";
 
-app.registerExtension({
-  name: "graft.encode-report",
-  nodeCreated: forNodeType("GraftEncodeDataset", (node) => addReport(node, 134)),
-});
+const MIN_HEIGHTS = {
+  GraftEncodeDataset: 134,
+  GraftPreviewDataset: 260,
+  GraftCaptionDataset: 90,
+  GraftDatasetItems: 70,
+  GraftUpdateDataset: 90,
+};
 
-app.registerExtension({
-  name: "graft.preview-report",
-  nodeCreated: forNodeType("GraftPreviewDataset", (node) => addReport(node, 260)),
-});
+for (const [type, minHeight] of Object.entries(MIN_HEIGHTS)) {
+  app.registerExtension({
+    name: `graft.report.${type}`,
+    nodeCreated: forNodeType(type, (node) => addReport(node, minHeight)),
+  });
+}
 
 /**
  * @param {GraphNode} node
