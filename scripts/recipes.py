@@ -81,6 +81,7 @@ def _changed(template: Template, nodes: Graph | None = None, **inputs: dict[str,
 
 _SD15, _SDXL = _checkpoint("v1-5-pruned-emaonly-fp16"), _checkpoint("sd_xl_base_1.0")
 _FLUX = _parts("flux1-dev", "t5xxl_fp16", "flux", "ae")
+_KLEIN = _parts("flux-2-klein-base-4b", "qwen_3_4b", "flux2", "flux2-vae")
 _QWEN = _parts("qwen_image_fp8_e4m3fn", "qwen_2.5_vl_7b_fp8_scaled", "qwen_image", "qwen_image_vae")
 _WAN = _parts("wan2.2_t2v_high_noise_14B_fp8_scaled", "umt5_xxl_fp8_e4m3fn_scaled", "wan", "wan_2.1_vae")
 _KARRAS: dict[str, Any] = {"cfg": 7, "sampler": "dpmpp_2m", "scheduler": "karras"}
@@ -106,6 +107,43 @@ def _turbo(loaders: Graph, length: int, helper: str, more_advice: str = "", **pr
     adapter = node("GraftAdapterSettings", helper=f"{file}.safetensors")
     template = _pictures(loaders, length, advice, steps=8, cfg=1, **previews)
     return _changed(template, {"adapter": adapter}, train={"adapter": ["adapter", 0]})
+
+
+def _krea2() -> Template:
+    return _turbo(
+        _parts("krea2_turbo_fp8_scaled", "qwen3vl_4b_fp8_scaled", "krea2", "qwen_image_vae"),
+        2000,
+        "ostris/krea2_turbo_training_adapter/krea2_turbo_training_adapter_v1",
+        "\n\nOr train on Krea 2 Raw, with no `helper` and with 28 preview steps at cfg 4.",
+    )
+
+
+def _captioning() -> Template:
+    caption = node("GraftCaptionDataset", dataset=["load", 0], clip=["clip", 0], instruction="person")
+    graph = _changed(_krea2(), {"caption": caption}, encode={"dataset": ["caption", 0]}).graph
+    note = (
+        "1. Put 15 to 50 pictures in `ComfyUI/datasets/my_subject/`, or drop them on Load Dataset.\n"
+        "2. Choose the `instruction` for what you train. Check the model files, the `trigger` and the `name`.\n"
+        "3. Press Run. Krea 2's own text encoder writes the missing captions, and then it trains.\n\n"
+        "To read the captions first, run Caption Dataset alone and open the Graft tab.\n\n"
+        "`helper` is from https://huggingface.co/ostris/krea2_turbo_training_adapter and goes in `models/loras/`."
+    )
+    return Template(graph, note)
+
+
+def _masking() -> Template:
+    nodes = {
+        "remover": node("LoadBackgroundRemovalModel", bg_removal_name="birefnet.safetensors"),
+        "items": node("GraftDatasetItems", dataset=["load", 0]),
+        "mask": node("RemoveBackground", bg_removal_model=["remover", 0], image=["items", 0]),
+        "update": node("GraftUpdateDataset", items=["items", 2], masks=["mask", 0]),
+    }
+    advice = (
+        "Each picture first gets a mask, so that its background counts a tenth. See them in the Graft tab.\n\n"
+        "`birefnet.safetensors` is from https://huggingface.co/Comfy-Org/BiRefNet and goes in "
+        "`models/background_removal/`."
+    )
+    return _changed(_pictures(_KLEIN, 2000, advice, cfg=5), nodes, encode={"dataset": ["update", 0]})
 
 
 def _practice() -> Template:
@@ -176,7 +214,7 @@ TEMPLATES = {
         load={"more_resolutions": "512, 768"},
     ),
     "Flux.2 klein": _pictures(
-        _parts("flux-2-klein-base-4b", "qwen_3_4b", "flux2", "flux2-vae"),
+        _KLEIN,
         2000,
         "Train on the base model. The result loads on the distilled one too.",
         cfg=5,
@@ -192,12 +230,7 @@ TEMPLATES = {
         "2. Put the originals in `my_edit/before/`, under the same names.\n"
         "3. Type a `name`, and press Run. The result is in `output/loras/`.",
     ),
-    "Krea 2": _turbo(
-        _parts("krea2_turbo_fp8_scaled", "qwen3vl_4b_fp8_scaled", "krea2", "qwen_image_vae"),
-        2000,
-        "ostris/krea2_turbo_training_adapter/krea2_turbo_training_adapter_v1",
-        "\n\nOr train on Krea 2 Raw, with no `helper` and with 28 preview steps at cfg 4.",
-    ),
+    "Krea 2": _krea2(),
     "Z-Image Turbo": _turbo(
         _parts("z_image_turbo_bf16", "qwen_3_4b", "lumina2", "ae"),
         2500,
@@ -205,6 +238,8 @@ TEMPLATES = {
         sampler="res_multistep",
     ),
     "Wan 2.2 video": _wan(),
+    "Caption and train": _captioning(),
+    "Mask and train": _masking(),
     "DreamBooth with a token": _dreambooth(),
     "Slider": _slider(),
     "Compare checkpoints": Template(

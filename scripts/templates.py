@@ -22,11 +22,13 @@ _LAY_OUT = """async ([graph, text]) => {
     const nodes = [...app.graph.nodes];
     app.graph.add(note);
     const after = (node) => (node.outputs ?? []).flatMap((_, slot) => node.getOutputNodes(slot) ?? []);
-    const height = (node) => Math.max(0, ...after(node).map((next) => height(next) + 1));
+    const stacked = ["RemoveBackground", "GraftUpdateDataset"]; // below the node before, to keep the graph narrow
+    const height = (node) => Math.max(0, ...after(node).map((next) => height(next) + !stacked.includes(next.type)));
     const last = Math.max(...nodes.map(height));
     const linked = (node) => node.inputs.some((input) => input.link != null);
     const column = (node) => (node === note || !linked(node) ? 0 : last - height(node));
     const extra = { GraftLossSettings: 200, GraftClassImages: 240, GraftEncodeDataset: 90, GraftPreviewSettings: 40 };
+    Object.assign(extra, { GraftCaptionDataset: 90, GraftDatasetItems: 70, GraftUpdateDataset: 90 });
     const pictures = ["SaveImage", "GraftCompareCheckpoints"];
     const bottoms = [];
     for (const node of [note, ...nodes]) {

@@ -84,6 +84,12 @@ def shrunk(graph):
         key: node("SmallModel", family=next(f for start, f in FAMILIES.items() if name.startswith(start)), seed=seed)
         for seed, (key, name) in enumerate(files.items())
     }
+    for key, own in list(graph.items()):
+        if own["class_type"] == "LoadBackgroundRemovalModel":
+            small[key] = node("SmallRemover")
+        if own["class_type"] == "GraftCaptionDataset":
+            own["inputs"] |= {"clip": ["captioner", 0], "max_length": 4}
+            graph["captioner"] = node("SmallCaptioner")
     return {key: small.get(key, own) for key, own in graph.items() if key not in moved}
 
 
@@ -95,3 +101,17 @@ def test_it_queues_and_finishes_with_small_models(title, opened, server):
     outputs = server.run(shrunk(opened[title][1]))
     assert any(own.get("images") or (server.base / "output" / own["text"][0]).is_file() for own in outputs.values())
     assert "preview failed" not in server.log.read_text("utf-8")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("title", "made"), [("Caption and train", "*.txt"), ("Mask and train", "*-masklabel.png")])
+def test_bare_pictures_are_prepared_and_then_trained_on(title, made, opened, server):
+    (folder := server.base / "datasets" / title).mkdir()
+    for path in practice.DATASET.glob("0[234].png"):
+        shutil.copy(path, folder)
+    graph = shrunk(opened[title][1])
+    ids = {own["class_type"]: key for key, own in graph.items()}
+    graph[ids["GraftLoadDataset"]]["inputs"]["folder"] = title
+    saved = server.run(graph)[ids["GraftTrainLora"]]["text"]
+    assert len(list(folder.glob(made))) == 3
+    assert server.run(graph)[ids["GraftTrainLora"]]["text"] == saved  # the first run had seen all that was made

@@ -42,4 +42,32 @@ class SmallModel:
         )
 
 
-NODE_CLASS_MAPPINGS = {"SmallModel": SmallModel}
+class SmallCaptioner:
+    FUNCTION, RETURN_TYPES, CATEGORY = "load", ("CLIP",), "tests"
+
+    @classmethod
+    def INPUT_TYPES(cls):
+        return {"required": {}}
+
+    def load(self):
+        return (encoders.small_captioner(),)
+
+
+class SmallRemover:
+    """For ComfyUI's Remove Background. Its subject is whatever is redder than the picture's mean."""
+
+    FUNCTION, RETURN_TYPES, CATEGORY = "load", ("BACKGROUND_REMOVAL",), "tests"
+
+    @classmethod
+    def INPUT_TYPES(cls):
+        return {"required": {}}
+
+    def load(self):
+        return (self,)
+
+    def encode_image(self, image):
+        redness = image[..., 0] - image[..., 2]
+        return (redness > redness.mean()).float()
+
+
+NODE_CLASS_MAPPINGS = {node.__name__: node for node in (SmallModel, SmallCaptioner, SmallRemover)}
