@@ -1,19 +1,18 @@
-// Decides which dataset a drop goes to, and asks where that is not clear.
+// Names a new dataset, and asks the user if the drop has no name of its own, or one that is in use.
 
 import { fetchTarget } from "../host/upload-routes.js";
 import { openDialog } from "../views/dialog.js";
 import { button, element } from "../views/dom.js";
 
 /**
- * The folder if it exists. Otherwise a new dataset, which is named after the one folder or zip that was dropped.
- * @param {string} folder
+ * A new dataset is named after the one folder or zip that was dropped.
  * @param {string[]} paths Of the dropped files.
+ * @param {string} [suggestion] For loose files.
  * @returns {Promise<string | null>} Null if the user cancels.
  */
-export async function chooseDataset(folder, paths) {
-  if (folder.trim() && (await fetchTarget(folder)).exists) return folder;
+export async function nameNewDataset(paths, suggestion = "") {
   const name = ownName(paths);
-  if (!name) return askForName(folder);
+  if (!name) return askForName(suggestion);
   const isFree = await fetchTarget(name).then(
     ({ exists }) => !exists,
     () => false,

@@ -1,14 +1,15 @@
 // Uploads what is dropped or picked. Each upload shows its own progress and summary.
-// A `folder` is as it is typed into Load Dataset. If it is empty or does not exist, a new dataset is made.
+// A `folder` is as it is typed into Load Dataset. It need not exist. If it is empty, a new dataset gets a name.
 
 import { formatAmount } from "../views/format.js";
 /** @import { Source } from "./dropped.js" */
 import { UploadCard } from "./card.js";
 import { droppedFiles, hasFiles, pickFiles } from "./dropped.js";
-import { chooseDataset } from "./naming.js";
+import { nameNewDataset } from "./naming.js";
 import { transfer } from "./transfer.js";
 
 /** @typedef {(folder: string) => unknown} OnDone Gets the dataset, once any of the files is in it. */
+/** @typedef {(paths: string[]) => Promise<string | null>} Destination The dataset for these files. Null cancels. */
 
 const HIGHLIGHT = "graft-drop-target";
 
@@ -39,7 +40,7 @@ export function acceptDrops(element, folder, onDone) {
     event.preventDefault();
     event.stopPropagation();
     element.classList.remove(HIGHLIGHT);
-    if (!isOwnDrag) void upload(droppedFiles(event), folder(), onDone);
+    if (!isOwnDrag) void upload(droppedFiles(event), into(folder()), onDone);
   });
 }
 
@@ -49,7 +50,7 @@ export function acceptDrops(element, folder, onDone) {
  * @param {OnDone} onDone
  */
 export function chooseFiles(folder, onDone) {
-  pickFiles("files", (source) => upload(source, folder, onDone));
+  pickFiles("files", (source) => upload(source, into(folder), onDone));
 }
 
 /**
@@ -58,15 +59,15 @@ export function chooseFiles(folder, onDone) {
  * @param {OnDone} onDone
  */
 export function chooseFolder(folder, onDone) {
-  pickFiles("folder", (source) => upload(source, folder, onDone));
+  pickFiles("folder", (source) => upload(source, into(folder), onDone));
 }
 
 /**
  * @param {Source} source
- * @param {string} folder
+ * @param {Destination} destination
  * @param {OnDone} onDone
  */
-export async function upload(source, folder, onDone) {
+export async function upload(source, destination, onDone) {
   const card = new UploadCard();
   try {
     const dropped = await source(card.signal, (count) => card.showProgress(`${formatAmount(count, "file")} found…`));
@@ -75,7 +76,7 @@ export async function upload(source, folder, onDone) {
 
     card.hide();
     const paths = dropped.files.map(({ path }) => path);
-    const dataset = await chooseDataset(folder, paths);
+    const dataset = await destination(paths);
     if (dataset === null) return card.close();
 
     card.showTarget(dataset);
@@ -87,4 +88,12 @@ export async function upload(source, folder, onDone) {
     const message = error instanceof Error ? error.message : String(error);
     card.showError(isUnanswered ? "ComfyUI is not answering. Once it does, drop the files again." : message);
   }
+}
+
+/**
+ * @param {string} folder
+ * @returns {Destination}
+ */
+function into(folder) {
+  return async (paths) => folder.trim() || nameNewDataset(paths);
 }

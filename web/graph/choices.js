@@ -21,7 +21,7 @@ import { isRunOf } from "./run-names.js";
 const MOST_OWN_RUNS = 20;
 
 /** @type {List} */
-export const DATASETS = { empty: "choose, or drop files here", values: (_, { datasets }) => datasets, needs: () => [] };
+export const DATASETS = { empty: "none: drop files here", values: (_, { datasets }) => datasets, needs: () => [] };
 
 /** @type {List} */
 const RUNS = { values: (_, { runs }) => runs, needs: () => [] };

@@ -4,18 +4,19 @@
 /** @import { GraphNode } from "../host/types.js" */
 import { droppedFiles, hasFiles, pickFiles } from "../datasets/dropped.js";
 import { folderOf, LOAD_DATASET, optionsOf } from "../datasets/in-graph.js";
+import { nameNewDataset } from "../datasets/naming.js";
 import { upload } from "../datasets/upload.js";
 import { openGallery } from "../gallery/gallery.js";
-import { setValue, toast, undoable } from "../host/canvas.js";
+import { setValue, undoable } from "../host/canvas.js";
 import { app } from "../host/comfyui.js";
 import { placesOfType, sourceOf } from "../host/flat-graph.js";
 import { addButton, forNodeType, takeDrops } from "../host/nodes.js";
+import { fetchTarget } from "../host/upload-routes.js";
 
 app.registerExtension({
   name: "graft.load-dataset",
   nodeCreated: forNodeType(LOAD_DATASET, (node) => {
     takeDrops(node, hasFiles, (event) => uploadTo(node, droppedFiles(event)));
-    addButton(node, "Add files", () => pickFiles("files", (source) => uploadTo(node, source)));
     addButton(node, "Open gallery", () => showGallery(node));
   }),
 });
@@ -27,7 +28,15 @@ app.registerExtension({
 function uploadTo(node, source) {
   const place = placeOf(node);
   const before = folderOf(place);
-  void upload(source, before, async (folder) => {
+
+  /** @param {string[]} paths */
+  async function destination(paths) {
+    // A template's folder does not exist. Under its name, the next subject would be mixed with this one.
+    const exists = before !== "" && (await fetchTarget(before)).exists;
+    return exists ? before : nameNewDataset(paths, before);
+  }
+
+  void upload(source, destination, async (folder) => {
     const origin = sourceOf(place, "folder");
     const widget = origin?.widget;
     // It may name a part of what was dropped, such as my_edit/after.
@@ -37,12 +46,12 @@ function uploadTo(node, source) {
   });
 }
 
-/** @param {GraphNode} node */
+/** @param {GraphNode} node With no folder yet, it asks for files. */
 function showGallery(node) {
   const place = placeOf(node);
   const folder = folderOf(place);
   if (folder) openGallery({ folder, options: optionsOf(place) });
-  else toast("info", "No dataset is chosen", "Choose one in `folder`, or drop pictures on the node.");
+  else pickFiles("files", (source) => uploadTo(node, source));
 }
 
 /** @param {GraphNode} node */
