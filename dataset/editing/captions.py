@@ -12,6 +12,7 @@ from ..captions.songs import split_text
 from ..captions.texts import training_captions
 from ..items import Item
 from ..media.audio import is_audio
+from ..sources.places import row_text
 from ..sources.roots import Roots
 from ..sources.text import decode_text
 from . import tables
@@ -62,6 +63,8 @@ def _with_text(item: Item, text: str) -> Item:
         written = [split_text(part)[0] for part in written]
     rules = item.rules.captions
     captions = [caption for part in written for caption in split_captions(part, item.options.caption_lines, rules)]
+    if row:
+        text = row_text(row, rules.separator)
     new_item = replace(item, captions=tuple(captions), places=replace(places, text=text, row=row))
     training_captions(new_item)  # which checks its wildcards
     return new_item

@@ -43,6 +43,11 @@ class Editor:
     def __exit__(self, *error: object) -> None:
         self._journal = None
 
+    @property
+    def step_id(self) -> str | None:
+        """None until it has changed a file."""
+        return self._journal.stem if self._journal else None
+
     def set_captions(self, texts: Mapping[Item, str]) -> dict[Item, Item]:
         """Gives the items that took theirs, as each now reads. One whose caption has changed on disk does not."""
         with history.LOCK:

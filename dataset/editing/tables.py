@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ..captions.lines import normalise
 from ..places import TableRow
 from ..sources import ace_step
 from ..sources.tables import (
@@ -30,7 +31,7 @@ type Edits = Mapping[TableRow, TableRow]  # each row as it was read, and as it i
 def edited(row: TableRow, text: str) -> TableRow:
     """The row whose caption reads as `text`. kohya's tags become part of the caption, unless they are all of it."""
     if row.is_list:
-        return TableRow(row.table, row.file, tuple(text.splitlines()) or ("",), is_list=bool(text))
+        return TableRow(row.table, row.file, tuple(filter(None, map(normalise, text.split("\n")))) or ("",), is_list=bool(text))
     if row.tags and not any(row.captions):
         return TableRow(row.table, row.file, row.captions, tags=text)
     return TableRow(row.table, row.file, (text,))

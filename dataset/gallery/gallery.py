@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from ..cache import Cache, key_of
 from ..captions.texts import training_captions
@@ -22,6 +23,14 @@ from .snapshot import Snapshot
 type Reply = dict[str, object]  # one of the shapes in web/gallery/types.ts
 
 
+class _OwnStep(NamedTuple):
+    """An edit that was made here, so that undoing it needs no reading either. The items are by their ids."""
+
+    before: Mapping[str, Item]
+    after: Mapping[str, Item]
+    written: Collection[Path]
+
+
 class Gallery:
     """Any thread may call it."""
 
@@ -32,7 +41,6 @@ class Gallery:
         self._cache_folder = cache_folder
         self._index = f"gallery {roots.name(roots.find(typed))}"
         self._lock = threading.RLock()
-        self._entries: dict[str, Reply] = {}
         self._checks: Checks | None = None
         self._finished_checks: Checks | None = None
         self._checked_versions: list[object] = []
@@ -45,8 +53,10 @@ class Gallery:
 
     def show(self, known_revision: str = "") -> Reply | None:
         with self._lock:
-            if not self._snapshot.is_current() or self._encoding() is not self._encoding_as_read:
+            if not self._snapshot.is_current():
                 self._read()
+            elif self._encoding() is not self._described_for:
+                self._describe_all()
             if known_revision == self._revision:
                 return None
             dataset = self._snapshot.dataset
@@ -120,15 +130,26 @@ class Gallery:
             if step is None:
                 raise FileNotFoundError("The dataset's history has no such step.")
             is_next = step is (history.next_to_undo(steps) if is_undone else history.next_to_redo(steps))
-            previous = self._revision
             refused = history.set_undone(step, is_undone, self._roots, is_next)
-            return self._read_again(previous, (), refused)
+            own = self._own_steps.get(step_id)
+            if own and not refused:
+                old, new = (own.after, own.before) if is_undone else (own.before, own.after)
+                if all(self._snapshot.items[item_id] is item for item_id, item in old.items()):
+                    return self._replace(new, own.written)
+            return self._read_again((), refused)
 
     def _read(self) -> None:
-        snapshot = Snapshot(self._roots.find(self._typed), self._options, self._roots)
-        self._entries = {item_id: entries.entry(item_id, snapshot) for item_id in snapshot.items}
-        self._snapshot = snapshot
-        self._encoding_as_read = self._encoding()
+        self._snapshot = Snapshot(self._roots.find(self._typed), self._options, self._roots)
+        self._own_steps: dict[str, _OwnStep] = {}  # by id
+        self._entries: dict[str, Reply] = {}
+        self._describe_all()
+
+    def _describe_all(self) -> None:
+        self._described_for = self._encoding()
+        self._describe(self._snapshot.items)
+
+    def _describe(self, item_ids: Iterable[str]) -> None:
+        self._entries.update({item_id: entries.entry(item_id, self._snapshot) for item_id in item_ids})
         self._revision = uuid.uuid4().hex
 
     def _encoding(self) -> object:
@@ -140,17 +161,23 @@ class Gallery:
         return self._snapshot.items.get(item_id)
 
     def _after(self, editor: Editor, ids: Mapping[Item, str], changed: Mapping[Item, Item]) -> Reply:
-        previous = self._revision
         if editor.refused or not self._snapshot.follows(changed):
-            return self._read_again(previous, set(ids.values()), editor.refused)
-        for item, new_item in changed.items():
-            self._snapshot.items[ids[item]] = new_item
-            self._entries[ids[item]] = entries.entry(ids[item], self._snapshot)
-        self._snapshot.accept(editor.written)
-        self._revision = uuid.uuid4().hex
-        return self._changed(previous, [self._entries[item_id] for item_id in ids.values()], [])
+            return self._read_again(set(ids.values()), editor.refused)
+        before = {ids[item]: item for item in changed}
+        after = {ids[item]: new_item for item, new_item in changed.items()}
+        if editor.step_id:
+            self._own_steps[editor.step_id] = _OwnStep(before, after, editor.written)
+        return self._replace(after, editor.written)
 
-    def _read_again(self, previous: str, asked: Collection[str], refused: Sequence[str]) -> Reply:
+    def _replace(self, items: Mapping[str, Item], written: Iterable[Path]) -> Reply:
+        previous = self._revision
+        self._snapshot.items.update(items)
+        self._snapshot.accept(written)
+        self._describe(items)
+        return self._changed(previous, [self._entries[item_id] for item_id in items], [])
+
+    def _read_again(self, asked: Collection[str], refused: Sequence[str]) -> Reply:
+        previous = self._revision
         before = self._entries
         self._read()
         changed = [entry for key, entry in self._entries.items() if key in asked or before.get(key) != entry]

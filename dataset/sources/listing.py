@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from ..items import Skip
@@ -22,6 +22,7 @@ def fold(name: str) -> str:
     return unicodedata.normalize("NFKC", name).casefold()
 
 
+@lru_cache(1024)  # each name is split many times in a row
 def split_name(name: str) -> tuple[str, str]:
     """A file name's stem and its suffix in lower case. This is much faster than making a Path."""
     stem, suffix = os.path.splitext(name)  # noqa: PTH122

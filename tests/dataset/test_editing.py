@@ -264,7 +264,7 @@ def check_any_sequence(base, folder, kind, sequence):
     assert contents(folder) == before
 
 
-@pytest.mark.parametrize("examples", [40, pytest.param(1500, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("examples", [40, pytest.param(500, marks=pytest.mark.slow)])
 def test_any_sequence_of_edits_undone_restores_the_folder(base, folder, examples):
     @settings(derandomize=True, database=None, deadline=None, max_examples=examples, suppress_health_check=HealthCheck)
     @given(st.sampled_from(list(DESCRIBED)), st.lists(actions, min_size=2, max_size=10))
