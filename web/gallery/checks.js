@@ -2,6 +2,7 @@
 
 /** @import { DatasetRoutes } from "../host/dataset-routes.js" */
 /** @import { Checks } from "./types.js" */
+import { explain } from "../host/requests.js";
 
 const POLL_INTERVAL_MS = 1000;
 
@@ -51,7 +52,7 @@ export class CheckPoller {
       this.failure = "";
       if (this.latest.is_finished) this.#checkedRevision = revision;
     } catch (error) {
-      this.failure = /** @type {Error} */ (error).message;
+      this.failure = explain(error);
     }
     this.#onChange();
   }

@@ -43,7 +43,6 @@ class GalleryView {
   #filters = new FilterList(() => this.#refilter());
   #tags = new TagList(() => this.#refilter());
   #browser = element("div", { className: "graft-gallery-browser" });
-  #hasFailed = false;
   #trigger;
   #store;
   #checks;
@@ -84,7 +83,7 @@ class GalleryView {
     this.#notices = new Notices(store, () => this.#showOnly(NOT_SAVED));
     this.#replaceBar = new ReplaceBar(store, this.#selection, () => this.#draw());
     this.#grid = new Grid(store, this.#selection, () => this.#itemView.open());
-    this.#placeholder = new Placeholder({ addFiles, showAll: () => this.#showOnly(ALL), retry: () => this.#retry() });
+    this.#placeholder = new Placeholder({ addFiles, showAll: () => this.#showOnly(ALL) });
     this.#selectionBar = new SelectionBar(store, this.#selection, options.caption_lines);
     this.#itemView = new ItemView(store, this.#selection, () => this.#returnToGrid());
     this.#drawer = new Drawer(store);
@@ -178,7 +177,7 @@ class GalleryView {
   }
 
   #returnToGrid() {
-    this.#drawSelection();
+    this.#draw();
     this.#grid.viewport.reveal(this.#selection.cursor);
     if (document.activeElement !== this.#toolbar.search) this.#grid.focus();
   }
@@ -197,19 +196,11 @@ class GalleryView {
     this.#draw();
   }
 
-  #retry() {
-    this.#hasFailed = false;
-    this.#notices.clearProblem();
-    this.#draw();
-    this.#store.refresh();
-  }
-
   /**
    * @param {string} summary
    * @param {string[]} details
    */
   #tell(summary, details) {
-    this.#hasFailed = true;
     if (this.dialog.open) this.#notices.showProblem(summary, details);
     else toast("error", summary, `${details.join("\n")}\nAny caption that you typed is kept in the gallery.`);
   }
@@ -222,9 +213,9 @@ class GalleryView {
     const sections = narrowed(filters.get(this.#filters.chosen) ?? [], this.#toolbar.pattern, this.#tags.chosen);
     const shown = entriesOf(sections);
 
-    this.#selection.keepWithin(shown);
+    this.#selection.keepWithin(this.#itemView.isOpen ? this.#itemView.entries : shown);
     this.#toolbar.show();
-    this.#notices.showUnsaved(entriesOf(filters.get(NOT_SAVED)));
+    this.#notices.show(this.#store.readFailure, entriesOf(filters.get(NOT_SAVED)));
     this.#filters.show(filters, this.#checks);
     this.#tags.show(shown);
     this.#drawer.show();
@@ -246,7 +237,7 @@ class GalleryView {
 
   /** @returns {Reason} */
   #placeholderReason() {
-    if (!this.#store.revision) return this.#hasFailed ? "failed" : "loading";
+    if (!this.#store.revision) return this.#store.readFailure ? "none" : "loading";
     if (this.#store.entries.size === 0) return "empty";
     return this.#selection.shown.length === 0 ? "filtered" : "none";
   }

@@ -20,6 +20,7 @@ export function itemFacts(store, entry, details, findings, highlights) {
   const problemLines = problems.map((problem) => element("p", { textContent: problem }));
   const texts = details.captions.map((text) => trainedText(text, highlights));
   return [
+    ...section("Read-only", entry.locked ? [element("p", { textContent: entry.locked })] : []),
     ...section("Trains on", texts),
     ...section("Findings", problemLines),
     ...section("Extra crops", extraCrops(store, entry)),

@@ -5,6 +5,7 @@
 /** @import { Selection } from "./selection.js" */
 /** @import { Store } from "./store.js" */
 /** @import { Details, Entry } from "./types.js" */
+import { explain } from "../host/requests.js";
 import { button, element, iconButton, redraw } from "../views/dom.js";
 import { formatProgress } from "../views/format.js";
 import { CaptionEditor } from "./caption-editor.js";
@@ -27,6 +28,8 @@ export class ItemView {
   #onClose;
   #editor;
   #marks;
+  /** @type {Entry[]} */
+  #entriesAtOpening = [];
   /** @type {{ id: string, stage: Stage, details?: Details, revision?: string } | undefined} */
   #shown;
   /** @type {Map<string, Finding[]>} */
@@ -69,6 +72,14 @@ export class ItemView {
     return !this.root.hidden;
   }
 
+  /** What it turns through. An edit that takes an item out of the filter leaves it here, unless that removes it. */
+  get entries() {
+    return this.#entriesAtOpening.flatMap(({ id, removed }) => {
+      const entry = this.#store.entries.get(id);
+      return entry && Boolean(entry.removed) === Boolean(removed) ? [entry] : [];
+    });
+  }
+
   /** @returns {Commands} */
   get commands() {
     const previous = () => this.#turn(-1);
@@ -87,6 +98,7 @@ export class ItemView {
   open() {
     const { current } = this.#selection;
     if (!current) return;
+    this.#entriesAtOpening = this.#selection.shown;
     this.root.hidden = false;
     this.#selection.only(current.id);
     this.focus();
@@ -148,11 +160,11 @@ export class ItemView {
     if (!shown) return;
     const { revision, routes } = this.#store;
     shown.revision = revision;
-    const reply = await routes.fetchDetails(entry).catch((/** @type {Error} */ error) => error);
+    const reply = await routes.fetchDetails(entry).catch(explain);
     if (shown !== this.#shown || shown.revision !== revision) return;
 
-    if (!(reply instanceof Error)) shown.details = reply;
-    this.#fault.textContent = reply instanceof Error ? reply.message : reply.fault;
+    if (typeof reply !== "string") shown.details = reply;
+    this.#fault.textContent = typeof reply === "string" ? reply : reply.fault;
     this.#fault.hidden = !this.#fault.textContent;
     this.draw();
   }
@@ -160,7 +172,7 @@ export class ItemView {
   /** @param {number} by */
   #turn(by) {
     const { shown, position } = this.#selection;
-    const next = shown[position + by]; // before saving, which may take this item out of the filter
+    const next = shown[position + by];
     const wasEditing = Boolean(this.#editor.entry);
     if (next) this.#selection.only(next.id);
     this.#editor.save();

@@ -2,13 +2,15 @@
 
 /** @import { Store } from "./store.js" */
 /** @import { Entry } from "./types.js" */
-import { button, element, icon, iconButton } from "../views/dom.js";
+import { button, element, icon, iconButton, redraw } from "../views/dom.js";
 import { formatAmount } from "../views/format.js";
 
 export class Notices {
   #problemText = element("div", { className: "graft-notice-text", role: "alert" });
-  #dismiss = iconButton("times", "Dismiss", () => this.clearProblem());
+  #dismiss = iconButton("times", "Dismiss", () => this.#clearProblem());
   #problem = strip("danger", this.#problemText, this.#dismiss);
+  #readFailureText = element("div", { className: "graft-notice-text", role: "alert" });
+  #readFailure;
   #draftsText = element("div", { className: "graft-notice-text" });
   #drafts;
   root;
@@ -22,15 +24,17 @@ export class Notices {
   constructor(store, onShowUnsaved) {
     const saveAll = () => {
       for (const entry of this.#unsaved) store.saveTyped(entry, store.unsavedText(entry)?.trim() ?? "");
-      this.clearProblem();
+      this.#clearProblem();
     };
     const discardAll = () => {
       store.discardDrafts(this.#unsaved);
-      this.clearProblem();
+      this.#clearProblem();
     };
     const actions = [button("Show", onShowUnsaved), button("Save mine", saveAll), button("Discard mine", discardAll)];
     this.#drafts = strip("warning", this.#draftsText, ...actions);
-    this.root = element("div", {}, this.#problem, this.#drafts);
+    const retry = button("Try again", () => store.refresh());
+    this.#readFailure = strip("danger", this.#readFailureText, retry);
+    this.root = element("div", {}, this.#readFailure, this.#problem, this.#drafts);
   }
 
   /**
@@ -42,12 +46,17 @@ export class Notices {
     this.#problem.hidden = false;
   }
 
-  clearProblem() {
+  #clearProblem() {
     this.#problem.hidden = true;
   }
 
-  /** @param {Entry[]} unsaved */
-  showUnsaved(unsaved) {
+  /**
+   * @param {string} readFailure
+   * @param {Entry[]} unsaved
+   */
+  show(readFailure, unsaved) {
+    this.#readFailure.hidden = !readFailure;
+    redraw(this.#readFailureText, readFailure, () => [element("b", {}, "The dataset cannot be read. "), readFailure]);
     this.#unsaved = unsaved;
     this.#drafts.hidden = unsaved.length === 0;
     this.#draftsText.textContent = `What you typed for ${formatAmount(unsaved.length, "item")} is kept here, but is not saved.`;

@@ -2,13 +2,13 @@
 
 import { button, element, icon, redraw } from "../views/dom.js";
 
-/** @typedef {"none" | "loading" | "failed" | "empty" | "filtered"} Reason */
+/** @typedef {"none" | "loading" | "empty" | "filtered"} Reason */
 
 export class Placeholder {
   root = element("div", { className: "graft-placeholder" });
   #actions;
 
-  /** @param {{ addFiles: () => void, showAll: () => void, retry: () => void }} actions */
+  /** @param {{ addFiles: () => void, showAll: () => void }} actions */
   constructor(actions) {
     this.#actions = actions;
   }
@@ -21,14 +21,12 @@ export class Placeholder {
 
   /** @param {Reason} reason */
   #content(reason) {
-    const { addFiles, showAll, retry } = this.#actions;
+    const { addFiles, showAll } = this.#actions;
     switch (reason) {
       case "none":
         return [];
       case "loading":
         return [icon("spinner pi-spin"), element("p", {}, "Reading the dataset…")];
-      case "failed":
-        return [icon("exclamation-triangle"), button("Try again", retry)];
       case "filtered":
         return [icon("filter"), element("p", {}, "No items here."), button("Show all", showAll)];
       case "empty":

@@ -3,6 +3,7 @@
 /** @import { DatasetRoutes } from "../host/dataset-routes.js" */
 /** @import { Drafts } from "./drafts.js" */
 /** @import { CaptionEdits, Changed, Entry, Gallery, History, Marks } from "./types.js" */
+import { explain } from "../host/requests.js";
 import { addedPrefix } from "./text.js";
 
 /** @typedef {Map<string, Partial<Entry>>} Patch What an edit is expected to change, by the item's id. */
@@ -16,6 +17,10 @@ export class Store {
   report = { skipped: [], warnings: [], notes: [] };
   /** Empty until the dataset has been read. */
   revision = "";
+  /** Why it could not be read the last time, or empty. */
+  readFailure = "";
+  /** Such as "Undone: Remove 3 items", until the next change. */
+  lastTravel = "";
   /** @type {string | undefined} The id of the item whose first unsaved text is being typed. */
   typingIn;
   routes;
@@ -59,9 +64,9 @@ export class Store {
   refresh() {
     if (this.#isRefreshWaiting) return;
     this.#isRefreshWaiting = true;
-    this.#enqueue("The dataset cannot be read.", () => {
+    this.#enqueue(async () => {
       this.#isRefreshWaiting = false;
-      return this.#load();
+      this.readFailure = await this.#load().then(() => "", explain);
     });
   }
 
@@ -109,8 +114,12 @@ export class Store {
    */
   travel(direction, step) {
     this.#change(new Map(), async () => {
-      const chosen = step ?? this.history[direction];
-      return chosen === null ? null : this.routes.sendStep(direction, chosen);
+      const chosen = this.history.steps.find(({ id }) => id === (step ?? this.history[direction]));
+      if (!chosen) return null;
+      const changed = await this.routes.sendStep(direction, chosen.id);
+      if (changed.refused.length === 0)
+        this.lastTravel = `${direction === "undo" ? "Undone" : "Redone"}: ${chosen.label}`;
+      return changed;
     });
   }
 
@@ -134,9 +143,15 @@ export class Store {
   #change(patch, send) {
     this.#pending.add(patch);
     this.#publish();
-    this.#enqueue("The change was not saved.", async () => {
-      const changed = await send().finally(() => this.#pending.delete(patch));
-      if (changed) this.#accept(changed);
+    this.#enqueue(async () => {
+      this.lastTravel = "";
+      try {
+        const changed = await send();
+        if (changed) this.#accept(changed);
+      } catch (error) {
+        this.#listener.onProblems("The change was not saved.", [explain(error)]);
+      }
+      this.#pending.delete(patch);
     });
   }
 
@@ -159,16 +174,10 @@ export class Store {
     this.report = report;
   }
 
-  /**
-   * @param {string} failure What to tell the user if it throws.
-   * @param {() => Promise<void>} request
-   */
-  #enqueue(failure, request) {
-    const finished = this.#lastRequest
-      .then(request)
-      .catch((error) => this.#listener.onProblems(failure, [error.message]));
-    finished.then(() => this.#publish());
-    this.#lastRequest = finished;
+  /** @param {() => Promise<void>} request It must not throw. */
+  #enqueue(request) {
+    this.#lastRequest = this.#lastRequest.then(request);
+    this.#lastRequest.then(() => this.#publish());
   }
 
   #publish() {

@@ -54,10 +54,10 @@ export class Toolbar {
   }
 
   show() {
-    const { history, isSaving } = this.#store;
+    const { history, isSaving, lastTravel } = this.#store;
     /** @param {string | null} id */
     const labelOf = (id) => history.steps.find((step) => step.id === id)?.label ?? "nothing";
-    this.#status.textContent = isSaving ? "Saving…" : "";
+    this.#status.textContent = isSaving ? "Saving…" : lastTravel;
     this.#undo.disabled = history.undo === null;
     this.#undo.title = `Undo: ${labelOf(history.undo)}`;
     this.#redo.disabled = history.redo === null;

@@ -33,6 +33,15 @@ export function routeUrl(path, parameters) {
 }
 
 /**
+ * Why a request has failed, for the user.
+ * @param {unknown} error
+ */
+export function explain(error) {
+  if (error instanceof TypeError) return "ComfyUI is not answering."; // as `fetch` throws
+  return error instanceof Error ? error.message : String(error);
+}
+
+/**
  * @param {string} path
  * @param {Parameters} parameters
  * @param {RequestInit} options
