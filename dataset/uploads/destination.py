@@ -65,7 +65,13 @@ class Destination:
 
     def holds_copy(self, name: str, file: Path) -> bool:
         path = self.path / name
-        return self._roots.holds(path) and path.is_file() and filecmp.cmp(path, file, shallow=False)
+        is_inside = not path.is_symlink() or self._roots.holds(path)
+        return is_inside and path.is_file() and filecmp.cmp(path, file, shallow=False)
+
+    def check_link(self, name: str) -> None:
+        """Refuses a link through which nothing may be written."""
+        if (self.path / name).is_symlink():
+            writable_root(self.path / name, self._roots)
 
     def add(self, file: Path, name: str, keep_original: bool = False) -> None:
         """Move a file here in one step. Nothing is overwritten."""

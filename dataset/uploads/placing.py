@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
@@ -14,27 +14,24 @@ from ..sources.listing import fold, split_name
 from ..sources.roots import Roots
 from .arrivals import Arrival
 from .destination import Destination, numbered
+from .edits import Edits
 from .families import Companion, Families
 from .names import Folder, media_kind
 from .outcome import Outcome, Refused, why_failed
 from .tables import TABLE_SUFFIXES, with_new_names, with_old_rows
-from .target import writable_root
 
 
 def place(arrivals: Sequence[Arrival], folder: Path, roots: Roots, outcome: Outcome) -> None:
     # The lock keeps two uploads from choosing the same name.
     with history.LOCK, Editor(roots, "Add captions") as editor:
-        _Placer(arrivals, Destination(folder, roots), roots, editor, outcome).place_all()
+        _Placer(arrivals, Destination(folder, roots), Edits(editor), outcome).place_all()
     outcome.notes += editor.refused
 
 
 class _Placer:
-    def __init__(
-        self, arrivals: Sequence[Arrival], dataset: Destination, roots: Roots, editor: Editor, outcome: Outcome
-    ) -> None:
+    def __init__(self, arrivals: Sequence[Arrival], dataset: Destination, edits: Edits, outcome: Outcome) -> None:
         self._dataset = dataset
-        self._roots = roots
-        self._editor = editor
+        self._edits = edits
         self._outcome = outcome
         self._families = Families(arrivals)
         self._dropped_stems = {(arrival.folder, fold(arrival.stem)) for arrival in arrivals}
@@ -57,6 +54,7 @@ class _Placer:
             if self._is_ready(companion.arrival):
                 with self._reporting(companion.arrival):
                     self._place_companion(companion)
+        self._edits.flush()
 
     def _is_ready(self, arrival: Arrival) -> bool:
         if not (arrival.staged or arrival.is_refused):
@@ -136,19 +134,16 @@ class _Placer:
 
         existing = folder.find(name)
         if existing:
+            folder.check_link(existing.name)
             self._replace_text(arrival, existing, is_table)
         elif folder.had_media and not is_for_new_media:  # it may change what an earlier picture is trained on
-            if self._editor.write(folder.path / name, file.read_bytes()):
-                folder.note(name)
-                self._count_added(arrival, name)
+            folder.note(name)
+            self._edit(arrival, folder.path / name, file.read_bytes(), partial(self._count_added, arrival, name))
         else:
             self._add(arrival, folder, name, is_shared)
 
     def _replace_text(self, arrival: Arrival, path: Path, is_table: bool) -> None:
-        writable_root(path, self._roots)
-        if not path.is_file():
-            raise Refused("the dataset has a folder of its name")
-        old = path.read_bytes()
+        old = self._edits.read(path)
         new = _file(arrival).read_bytes()
         if is_table and new != old:
             new = with_old_rows(path, new, old)
@@ -156,8 +151,18 @@ class _Placer:
             self._outcome.already_there += 1
         elif path.name.lower().endswith(marks.SUFFIX):
             raise Refused("its picture has been cropped, trimmed or marked in this dataset, and that is kept")
-        elif self._editor.write(path, new):
-            self._outcome.replaced.append("/".join((*arrival.folder, path.name)))
+        else:
+            shown = "/".join((*arrival.folder, path.name))
+            self._edit(arrival, path, new, partial(self._outcome.replaced.append, shown))
+
+    def _edit(self, arrival: Arrival, path: Path, content: bytes, count: Callable[[], None]) -> None:
+        def on_written(error: OSError | None) -> None:
+            if error:
+                arrival.refuse(why_failed(error), self._outcome)
+            else:
+                count()
+
+        self._edits.write(path, content, on_written)
 
     @cached_property
     def _has_new_names(self) -> bool:

@@ -3,6 +3,7 @@
 import asyncio
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Annotated
 
 from aiohttp import web
@@ -88,13 +89,17 @@ async def receive(request: web.Request) -> web.Response:
         offset = int(request.query.get("offset", ""))
     except ValueError:
         raise web.HTTPBadRequest(text="`offset` should be a number of bytes.") from None
-    try:
-        async for chunk in request.content.iter_chunked(_WRITE_BYTES):
+
+    chunk = bytearray()  # a socket gives small pieces, and handing each to a thread would triple the work
+    with suppress(ConnectionError):  # the browser sends the rest again, or has gone
+        async for piece in request.content.iter_any():
             running.keep_waiting()
-            await _on_disk(running.upload.receive, offset, chunk)
-            offset += len(chunk)
-    except ConnectionError:  # the browser sends the rest again, or has gone
-        raise web.HTTPBadRequest(text="The connection was lost.") from None
+            chunk += piece
+            if len(chunk) >= _WRITE_BYTES:
+                await _on_disk(running.upload.receive, offset, bytes(chunk))
+                offset += len(chunk)
+                chunk.clear()
+    await _on_disk(running.upload.receive, offset, bytes(chunk))
     return web.Response(status=204)
 
 

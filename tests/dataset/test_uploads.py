@@ -164,6 +164,16 @@ def test_captions_for_pictures_that_are_there_can_be_undone(folder):
     assert tree(folder) == there
 
 
+def test_the_tables_of_two_zips_are_joined(folder):
+    files.write(folder, {"old.png": 3})
+    parts = {
+        f"{seed}.zip": zipped({"top/a.png": seed, "top/metadata.csv": csv_lines({"a.png": f"from {seed}"})})
+        for seed in (1, 2)
+    }
+    send(parts)
+    assert files.captions(files.load()) == {"old.png": "", "a.png": "from 1", "a (2).png": "from 2"}
+
+
 def test_masks_and_marks_are_not_overwritten(folder):
     there = expected({"a.png": 1, "masks/a.png": 2, "a.png.graft.json": "mine"})
     files.write(folder, there)
@@ -493,6 +503,16 @@ def test_a_full_disk_leaves_no_half_file(base, folder, small_disk):
     assert small_disk(upload.finish).left_out == 2
     assert "the disk" in reasons(small_disk(lambda: send({"all.zip": zipped(dropped)})))
     assert tree(folder) == expected({"a.png": 1}) and staged(base) == []
+
+
+def test_a_caption_that_does_not_fit_on_the_disk_is_named_and_the_old_one_stays(folder, small_disk):
+    there = expected({"a.png": 1, "a.txt": "old"})
+    files.write(folder, there)
+    upload, stream = begin({"a.txt": "long" * 50_000})
+    upload.receive(0, stream)
+    outcome = small_disk(upload.finish)
+    assert "the disk" in reasons(outcome) and outcome.replaced == []
+    assert tree(folder) == there
 
 
 def test_a_dataset_on_another_drive_gets_whole_files_only(folder, monkeypatch):

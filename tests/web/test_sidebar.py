@@ -1,15 +1,19 @@
 """The Graft tab in a real browser, used only by clicking."""
 
+import os
 import re
 import shutil
 
 import editor
+import files
 import graphs
 import pytest
 import safetensors.torch
 import stored_runs
+from drops import drop
 from harness import Server
 from playwright.sync_api import expect
+from uploads import zipped
 
 from graft.runs.folder import RunFolder
 
@@ -48,6 +52,7 @@ def tab(page, server):
     tab = page.locator(".graft-tab")
     if tab.get_by_label("All runs").count():
         tab.get_by_label("All runs").click()
+    tab.get_by_role("tab", name="Runs").click()
     return tab
 
 
@@ -71,6 +76,27 @@ def download(page, keep_names=False):
 
 def screenshot(page, name):
     editor.screenshot(page, f"{name}-{page.evaluate('app.extensionManager.setting.get(`Comfy.ColorPalette`)')}")
+
+
+def test_a_dropped_folder_becomes_a_dataset_and_names_stay_text(tab, page, server, tmp_path):
+    shutil.rmtree(server.base / "datasets/cats", ignore_errors=True)
+    files.write(tmp_path, {"cats/a.png": 1, "cats/a.txt": "a cat", "more.zip": zipped({"a.png": 2, MARKUP: "x"})})
+    drop(page, tab, tmp_path / "cats")  # on the list of runs, which gives way
+    cats = tab.get_by_title("cats", exact=True)
+    expect(cats.locator("img")).to_have_js_property("naturalWidth", 128)
+    drop(page, cats, tmp_path / "more.zip")
+    card = page.locator(".graft-upload").last
+    expect(card).to_contain_text("more.zip/a.png → a (2).png")
+    expect(card).to_contain_text(f"more.zip/{MARKUP}")
+    expect(cats).to_contain_text("2 pictures")
+    screenshot(page, "datasets")
+    for dismiss in page.locator(".graft-upload").get_by_label("Dismiss").element_handles():
+        dismiss.evaluate("(button) => button.click()")
+
+    if os.name != "nt":
+        files.write(server.base / "datasets", {f"{MARKUP}/a.png": 1})
+        tab.get_by_label("Refresh").click()
+        expect(tab.get_by_title(MARKUP)).to_contain_text(MARKUP)
 
 
 def test_runs_are_listed_found_and_laid_over_each_other(tab, page, server):
