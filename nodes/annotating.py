@@ -107,7 +107,7 @@ def _all_pictures(dataset: Dataset, settings: ItemSettings) -> tuple[Round, str]
             )
         progress(len(shown.items), len(visible))
     left_out = abridge([f"{item.name} is left out: {fault}." for item, fault in shown.faults.items()])
-    return shown, f"{len(shown.items):,} pictures.\n{left_out}".strip()
+    return shown, f"Pictures: {len(shown.items):,}.\n{left_out}".strip()
 
 
 def _first_round(dataset: Dataset, settings: ItemSettings, wirings: Sequence[Wiring]) -> tuple[Round, str]:
@@ -118,7 +118,7 @@ def _first_round(dataset: Dataset, settings: ItemSettings, wirings: Sequence[Wir
     shown = Round.decode(list(due)[: settings.per_round], settings.size)
     if not due:
         return shown, "Nothing is left to do, so previews get no pictures."
-    report = f"{len(due):,} pictures are left to do."
+    report = f"Pictures left to do: {len(due):,}."
     if len(due) > settings.per_round:
         report += f" Previews, and other nodes that do not lead to Update Dataset, get the first {len(shown.items)}."
     return shown, report

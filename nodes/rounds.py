@@ -98,7 +98,10 @@ class Wiring:
                 )
 
     def tasks(self, settings: UpdateSettings) -> list[Task]:
-        recipes = {source: self.graph.recipe(link, start=self.items_id) for source, link in self.targets.items()}
+        size = ItemSettings.model_validate(self.graph.constants(self.items_id)).size
+        recipes = {
+            source: digest(self.graph.recipe(link, self.items_id), size) for source, link in self.targets.items()
+        }
         tasks: list[Task] = []
         if "captions" in recipes:
             recipe = digest(recipes["captions"], settings.caption_mode)

@@ -132,8 +132,8 @@ def _captioning() -> Template:
 
 
 def _masking() -> Template:
+    loaders = _KLEIN | {"remover": node("LoadBackgroundRemovalModel", bg_removal_name="birefnet.safetensors")}
     nodes = {
-        "remover": node("LoadBackgroundRemovalModel", bg_removal_name="birefnet.safetensors"),
         "items": node("GraftDatasetItems", dataset=["load", 0]),
         "mask": node("RemoveBackground", bg_removal_model=["remover", 0], image=["items", 0]),
         "update": node("GraftUpdateDataset", items=["items", 2], masks=["mask", 0]),
@@ -143,7 +143,7 @@ def _masking() -> Template:
         "`birefnet.safetensors` is from https://huggingface.co/Comfy-Org/BiRefNet and goes in "
         "`models/background_removal/`."
     )
-    return _changed(_pictures(_KLEIN, 2000, advice, cfg=5), nodes, encode={"dataset": ["update", 0]})
+    return _changed(_pictures(loaders, 2000, advice, cfg=5), nodes, encode={"dataset": ["update", 0]})
 
 
 def _practice() -> Template:

@@ -8,7 +8,7 @@ from ..captions.lines import normalise
 _THINKING = re.compile(r"\A.*</think(?:ing)?>|<think(?:ing)?>.*\Z", re.DOTALL)
 _CONTROL_TOKEN = re.compile(r"<\|\w+\|>|<(?:end_of_turn|end_of_utterance|eos|/s|/?answer)>")
 _MARKDOWN = re.compile(r"```\w*|\*\*|^[ \t]*#+ ", re.MULTILINE)
-_BULLET = re.compile(r"^[ \t]*[-*\u2022] +", re.MULTILINE)
+_BULLET = re.compile(r"^[ \t]*(?:[-*\u2022]|\d{1,2}\.) +", re.MULTILINE)
 _PREAMBLE = re.compile(
     r"\A\s*(?:(?:sure|okay|certainly)\W+)?(?:here(?: is| are|['\u2019]s)[^:.\n]*|caption|tags|instruction|assistant):",
     re.IGNORECASE,

@@ -20,8 +20,8 @@ type Ask = Callable[[str, Tensor], tuple[str, bool]]  # a prompt and pictures, t
 
 class InstructionTask(CaptionTask):
     def __init__(self, node_id: str, model_recipe: str, settings: CaptionSettings) -> None:
-        # By the instruction's name, so that a release with better wording does not replace users' captions.
-        recipe = digest(model_recipe, settings.model_dump(exclude={"write"}))
+        # Only what the user chose, so that a release with better wording or more settings replaces no captions.
+        recipe = digest(model_recipe, settings.model_dump(exclude={"write"}, exclude_defaults=True))
         super().__init__(node_id, recipe, "replace")
         self._settings = settings
         self._is_edit = settings.instruction == "edit pair"

@@ -49,8 +49,11 @@ class CaptionTask(Task):
                 outcomes[item] = Outcome(note=answer.note or "No caption came")
                 continue
             texts[item], outcomes[item] = self._changed(item, given, earlier[item], answer.note)
-        refused = texts.keys() - editor.set_captions(texts).keys()
-        return {item: outcome for item, outcome in outcomes.items() if item not in refused}
+        for refused in texts.keys() - editor.set_captions(texts).keys():
+            del outcomes[refused]
+            if self.exists(refused) and not self._adds:
+                outcomes[refused] = Outcome()  # or the next run would replace an edit that was made during this one
+        return outcomes
 
     def _changed(self, item: Item, given: str, earlier: Outcome, note: str) -> tuple[str, Outcome]:
         """The item's new text."""

@@ -20,8 +20,8 @@ _TEXTS: dict[Instruction, str] = {
         f"not describe their face, eyes, skin, hair colour, age or build. {_PROSE}"
     ),
     "object": (
-        "Write a caption for this {medium}. Name the main object with one plain noun, and say where it is, what is "
-        "around it, the viewpoint, the lighting and the framing. Do not describe the main object's own shape, colour, "
+        "Write a caption for this {medium}. Say where the main object is, what is around it, the viewpoint, the "
+        "lighting and the framing. Mention the object only by its kind, and do not describe its own shape, colour, "
         f"material, markings or brand. {_PROSE}"
     ),
     "style": (
@@ -30,14 +30,12 @@ _TEXTS: dict[Instruction, str] = {
         f"photo, painting or drawing. {_PROSE}"
     ),
     "tags": (
-        "List 10 to 20 short tags for this {medium}, separated by commas: the kind of subject, action, pose, "
-        "expression, clothing, setting, lighting and framing. Leave out names, the main subject's lasting features and "
-        "words about quality. Answer with the tags in lower case on one line, and nothing else."
+        "Which things, clothes, actions and surroundings can you see in this {medium}? Leave out names, quality and "
+        "the main subject's own looks. Answer with up to 20 short keywords on one line, separated by commas."
     ),
     "edit pair": (
-        "The last picture is the result of editing what comes before it. Write the instruction that asks for this "
-        "edit, starting with a verb. Say only what changes, and nothing that stays the same. Answer with one sentence, "
-        "and nothing else."
+        "The first picture was edited to make the last. What has changed? Answer with one command that would make "
+        "this change, starting with a verb, and mention nothing that stays the same."
     ),
     "own text only": "",
 }

@@ -58,15 +58,16 @@ class Records:
             return Record()
         try:
             record = _from_document(json.loads(self._path(item.source).read_bytes()))
+            has_changed = record.stamp != stamp(item.source)
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             return Record()
-        if record.stamp != stamp(item.source):  # it may only have been copied or touched
+        if has_changed:  # it may only have been copied or touched
             record = _identified(item.source, record.results)
             self._write(item.source, record)
         return record
 
     def add(self, item: Item, author: str, recipe: str, outcome: Outcome, forget_additions: bool) -> None:
-        if not isinstance(item.source, Path):
+        if not (isinstance(item.source, Path) and item.source.exists()):  # it may have been deleted meanwhile
             return
         record = self.read(item)
         if not record.content:

@@ -42,7 +42,7 @@ class Task(ABC):
     def write(
         self, answers: Mapping[Item, Answer], earlier: Mapping[Item, Outcome], editor: ItemEditor
     ) -> dict[Item, Outcome]:
-        """An outcome for each item, but for those that the editor refuses."""
+        """An outcome for each item, but for those that the editor refuses and that are to be tried again."""
 
     def is_due(self, item: Item, record: Record) -> bool:
         done = record.current(self.recipe)

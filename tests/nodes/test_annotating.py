@@ -11,9 +11,11 @@ import sounds
 import torch
 import videos
 from annotators import COLOURS, LOG
+from comfy_extras.nodes_textgen import TextGenerate
 from executing import Cancelled, Executor
 from harness import node
 from PIL import Image, ImageDraw
+from small_models import SmallCaptioner
 
 from graft.dataset.editing import history
 from graft.dataset.sources.roots import Roots
@@ -115,6 +117,22 @@ def test_no_node_holds_more_than_a_round(cache, folder):
 def test_a_node_in_between_may_wait_or_expand(kind, three):
     Executor().run(tagging(kind=kind))
     assert texts(three) == {"a": "red", "b": "green", "c": "blue"}
+
+
+def test_comfyuis_generate_text_can_be_in_between_and_its_new_seed_is_no_new_work(three):
+    sampling = {"temperature": 0.7, "top_k": 64, "top_p": 0.95, "min_p": 0.05, "repetition_penalty": 1.05}
+    for seed, expected in enumerate(["Captions: 3 written.", "Captions: 0 written, 3 done before."]):
+        inputs = {f"sampling_mode.{name}": value for name, value in (sampling | {"seed": seed}).items()}
+        inputs |= {
+            "clip": ["clip", 0],
+            "image": ["items", 0],
+            "prompt": "Look.",
+            "max_length": 2,
+            "sampling_mode": "on",
+        }
+        between = {"clip": node("SmallCaptioner"), "text": node("TextGenerate", **inputs)}
+        executor = Executor(SmallCaptioner=SmallCaptioner, TextGenerate=TextGenerate)
+        assert report(executor.run(around(between, captions=["text", 0]))) == expected
 
 
 @pytest.mark.parametrize("name", ["silent", "block"])

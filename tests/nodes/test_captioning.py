@@ -127,6 +127,22 @@ def test_replacing_goes_on_after_cancel_and_is_done_once_for_each_instruction_an
     assert run(name="another", write="all captions", instruction="object") == "Captions: 2 written."
 
 
+def test_what_the_user_edits_or_deletes_during_a_run_stays_so(seen, folder):
+    files.write(folder, {"a.png": plain("red"), "a.txt": "old", "b.png": plain("blue")})
+    generate = comfy.sd.CLIP.generate
+
+    def meanwhile(*arguments, **options):
+        files.write(folder, {"a.txt": "mine"})
+        (folder / "b.png").unlink()
+        return generate(*arguments, **options)
+
+    with patch.object(comfy.sd.CLIP, "generate", meanwhile):
+        report = run(write="all captions")
+    assert "set/a.png is left as it is" in report and "set/b.png" in report
+    run(pytest.fail, write="all captions")
+    assert texts(folder) == {"a": "mine"}
+
+
 def test_it_sees_the_users_crop_and_trim_and_names_what_it_cannot_see(seen, folder):
     picture = plain("red", (100, 40))
     picture.paste(COLOURS["green"], (70, 0, 100, 40))
@@ -192,6 +208,22 @@ def test_a_tokenizer_that_drops_pictures_is_refused_before_anything_is_written(k
     assert not texts(folder)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("make_clip", [encoders.small_captioner, encoders.gemma3_clip])
+def test_each_frame_reaches_the_language_model(make_clip):
+    clip = make_clip()
+    (network,) = [module.transformer for module in clip.cond_stage_model.modules() if hasattr(module, "transformer")]
+    captioner = captioning.Captioner(clip, max_length=1, temperature=0, seed=0)
+    frames = torch.rand(3, 64, 64, 3)
+    changed = torch.cat([frames[:2], frames[:1]])
+    with patch.object(network, "generate", return_value=[5]) as generate, torch.inference_mode():
+        captioner.check(len(frames))
+        for pictures in (frames, frames, changed):
+            captioner.ask("Look.", pictures)
+    first, same, other = (call.args[0] for call in generate.call_args_list)
+    assert torch.equal(first, same) and not torch.equal(first, other)
+
+
 def test_own_text_alone_must_not_be_empty(folder):
     files.write(folder, {"a.png": 0})
     with pytest.raises(RuntimeError, match="own_text is empty"):
@@ -208,6 +240,7 @@ def test_own_text_alone_must_not_be_empty(folder):
         ("A cat. It weighs 3.5 kil", True, False, "A cat."),
         ("A cat on a", True, False, "A cat on a"),
         ("Tags:\n- cat\n- sofa, cat, indoors.", False, True, "cat, sofa, indoors"),
+        ("1. cat\n2. 3d glasses", False, True, "cat, 3d glasses"),
         ("cat, sofa, ind", True, True, "cat, sofa"),
     ],
 )

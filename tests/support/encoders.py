@@ -163,16 +163,33 @@ def ace_step_vae():
     return _vae("comfy.ldm.ace.vae.music_dcae_pipeline.MusicDCAE", {})  # at full size
 
 
+def _tokenizer_data():
+    """For a tokenizer that comes in its model's file. This one is made of a few words."""
+    words, pieces = ["a cup of coffee, turning", "the quick brown fox jumps over the lazy dog"], io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(sentence_iterator=iter(words), model_writer=pieces, model_type="char")
+    return {"spiece_model": pieces.getvalue()}
+
+
+@torch.inference_mode()
+def gemma3_clip():
+    module = pkgutil.resolve_name("comfy.text_encoders.lt")
+    tower = pkgutil.resolve_name("comfy.text_encoders.llama:GEMMA3_VISION_CONFIG")
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "image_size": 224}
+    target = comfy.supported_models_base.ClipTarget(module.Gemma3_12BTokenizer, module.gemma3_te())
+    options = {"_model_config": _LANGUAGE_MODEL, "dtype": torch.float32}
+    with patch.dict(tower, sizes), patch.object(comfy.memory_management, "aimdo_enabled", False):
+        clip = comfy.sd.CLIP(target, tokenizer_data=_tokenizer_data(), model_options=options, disable_dynamic=True)
+    zoo.fill(clip.cond_stage_model, seed=0)
+    return clip
+
+
 @cache
 @torch.inference_mode()
 def ace_step_clip():
-    """Its tokenizer comes in its file, so this one is made of a few words."""
     module = pkgutil.resolve_name("comfy.text_encoders.ace")
-    words, pieces = ["a cup of coffee, turning", "the quick brown fox jumps over the lazy dog"], io.BytesIO()
-    sentencepiece.SentencePieceTrainer.train(sentence_iterator=iter(words), model_writer=pieces, model_type="char")
     target = comfy.supported_models_base.ClipTarget(module.AceT5Tokenizer, module.AceT5Model)
     options = {"_model_config": zoo.T5 | {"vocab_size": 64}, "dtype": torch.float32}
-    clip = comfy.sd.CLIP(target, tokenizer_data={"spiece_model": pieces.getvalue()}, model_options=options)
+    clip = comfy.sd.CLIP(target, tokenizer_data=_tokenizer_data(), model_options=options)
     zoo.fill(clip.cond_stage_model, seed=0)
     return clip
 
