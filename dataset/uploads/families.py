@@ -37,7 +37,7 @@ class Families:
 
         self.samples = [arrival for arrival in media if self._is_sample(arrival)]
         self._samples_by_place = _by_place(self.samples)
-        self._samples_by_key = defaultdict(list)
+        self._samples_by_key: defaultdict[str, list[Arrival]] = defaultdict(list)
         for (_, key), samples in self._samples_by_place.items():
             self._samples_by_key[key] += samples
         sample_set = set(self.samples)

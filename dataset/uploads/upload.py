@@ -120,7 +120,7 @@ class Upload:
         entries_by_zip = {
             arrival: self._unpack(arrival, arrival.staged)
             for arrival in self._arrivals
-            if arrival.kind == "zip" and arrival.staged and not self._is_stopped
+            if arrival.kind == "zip" and arrival.staged
         }
         entries = [entry for entries in entries_by_zip.values() for entry in entries]
         unwrap(entries, self._target.folder, self._roots)

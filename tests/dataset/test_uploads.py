@@ -469,6 +469,13 @@ def test_cancel_stops_a_zip_after_its_whole_entries(folder, monkeypatch):
     assert tree(folder) == {"a.png": b"whole"}
 
 
+def test_a_zip_that_is_cancelled_before_it_is_unpacked_stays_out(folder):
+    upload, stream = begin({"all.zip": zipped(GOOD)})
+    upload.receive(0, stream)
+    upload.cancel()
+    assert upload.finish().left_out == 2 and not folder.exists()
+
+
 def test_what_a_killed_server_left_is_swept_but_not_an_upload_that_goes_on(base, folder):
     going_on, stream = begin({"a.png": 1})
     going_on.receive(0, stream[:10])

@@ -6,8 +6,8 @@
 /** @import { UploadCard } from "./card.js" */
 import { beginUpload, ConnectionLost, finishUpload, sendBytes } from "../host/upload-routes.js";
 import { formatAmount, formatBytes, formatCount } from "../views/format.js";
+import { SliceSizer } from "./slices.js";
 
-const SLICE_BYTES = 32_000_000;
 const SLICE_FILES = 500;
 const RETRY_PAUSES_MS = [200, 1000, 3000, 6000, 10_000];
 
@@ -57,28 +57,25 @@ async function sendAll(upload, files, card) {
     card.showProgress(`${count} · ${formatBytes(sent)} of ${formatBytes(total)}`, total ? sent / total : 1);
   }
 
+  const sizer = new SliceSizer();
   let offset = 0;
   showProgress(offset);
-  for (const slice of slices(files)) {
-    await retrying(card, () => sendBytes(upload, offset, slice, card.signal, (sent) => showProgress(offset + sent)));
-    offset += slice.size;
-  }
-}
-
-/**
- * A slice only refers to its files. The browser reads them as it sends.
- * @param {File[]} files
- */
-function* slices(files) {
   for (let first = 0; first < files.length; first += SLICE_FILES) {
-    const joined = new Blob(files.slice(first, first + SLICE_FILES));
-    for (let start = 0; start < joined.size; start += SLICE_BYTES) yield joined.slice(start, start + SLICE_BYTES);
+    // A blob only refers to its files. The browser reads them as it sends.
+    let rest = new Blob(files.slice(first, first + SLICE_FILES));
+    while (rest.size > 0) {
+      /** @param {Blob} slice */
+      const send = (slice) => sendBytes(upload, offset, slice, card.signal, (sent) => showProgress(offset + sent));
+      const size = await retrying(card, () => sizer.sendStart(rest, send));
+      offset += size;
+      rest = rest.slice(size);
+    }
   }
 }
 
 /**
  * @param {UploadCard} card
- * @param {() => Promise<void>} send
+ * @param {() => Promise<number>} send
  */
 async function retrying(card, send) {
   for (const pause of RETRY_PAUSES_MS) {

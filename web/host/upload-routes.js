@@ -28,10 +28,10 @@ import { get, post, routeUrl } from "./requests.js";
  * @property {string[]} notes
  */
 
-/** The answers of a proxy that has lost the server for a moment. */
-const GATEWAY_FAULTS = [502, 503, 504];
+/** The answers of a proxy that finds the request too large, or has lost the server for a moment. */
+const PROXY_FAULTS = [413, 502, 503, 504];
 
-/** Sending the same bytes again may succeed. */
+/** Sending the same bytes again, or fewer of them, may succeed. */
 export class ConnectionLost extends Error {}
 
 /** @returns {Promise<DatasetEntry[]>} */
@@ -90,8 +90,7 @@ export function sendBytes(upload, offset, bytes, signal, onProgress) {
       signal.removeEventListener("abort", abort);
       const { status, responseText } = request;
       if (status === 204) resolve();
-      else if (status === 0 || GATEWAY_FAULTS.includes(status)) reject(new ConnectionLost());
-      else if (status === 413) reject(new Error("A proxy in front of ComfyUI refuses requests of this size."));
+      else if (status === 0 || PROXY_FAULTS.includes(status)) reject(new ConnectionLost());
       else reject(new Error(responseText || `ComfyUI answered ${status}.`));
     };
     request.open("POST", routeUrl("upload/bytes", { upload, offset: String(offset) }));
