@@ -94,12 +94,15 @@ class Editor:
 
     def write(self, path: Path, content: bytes) -> bool:
         """Makes or replaces a text file or a mask. False if it may not be written."""
-        if not self._roots.holds(path):
-            self.refused.append(f"{path.name} is left as it is: it links to outside the dataset folders.")
-            return False
+        return self.write_all({path: content})
+
+    def write_all(self, contents: Mapping[Path, bytes]) -> bool:
+        """As `write`, but much faster for many files. False if any may not be written."""
+        outside = {path for path in contents if not self._roots.holds(path)}
+        self.refused += [f"{path.name} is left as it is: it links to outside the dataset folders." for path in outside]
         with history.LOCK:
-            self._commit({path: (read_content(path), content)})
-        return True
+            self._commit({path: (read_content(path), new) for path, new in contents.items() if path not in outside})
+        return not outside
 
     def _commit(self, files: _Files) -> None:
         changed = {path: (old, new) for path, (old, new) in files.items() if old != new}
