@@ -110,6 +110,9 @@ def _rebind(pairs: Iterable[tuple[Kernel, Kernel]]) -> None:
     """
     replacements = {id(old): new for old, new in pairs}
     for module in list(sys.modules.values()):
-        for name, value in list(getattr(module, "__dict__", {}).items()):
+        members = getattr(module, "__dict__", {})
+        if replacements.keys().isdisjoint(map(id, members.values())):  # as for all but a few of thousands
+            continue
+        for name, value in list(members.items()):
             if id(value) in replacements:
                 setattr(module, name, replacements[id(value)])

@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import shutil
 import tempfile
 from pathlib import Path
@@ -17,10 +18,15 @@ if standin.POSSIBLE:
     standin.register()
 
 
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks through all that has been imported
+
+
 def pytest_sessionfinish():
     import comfy.model_management
 
     comfy.model_management.DIRTY_MMAPS.clear()  # as the executor does after each node
+    gc.unfreeze()
 
 
 class FailuresAtOnce:

@@ -176,7 +176,8 @@ def _small_encoders():
 def clip(kind, loader):
     """Flux's CLIP with T5 from a GGUF file, and its twin."""
     load = packs.nodes("ComfyUI-GGUF")["DualCLIPLoaderGGUF"]() if loader == "real" else gguf_imitation
-    source = zoo.flux_clip(**_T5).cond_stage_model
+    whole = zoo.flux_clip(**_T5)  # ComfyUI collects garbage at each load while a network outlives its CLIP
+    source = whole.cond_stage_model
     clip_l, t5 = source.clip_l.transformer.state_dict(), source.t5xxl.transformer.state_dict()
     names = {_llama_cpp_name(key): key for key in t5}
     save_file(clip_l, first := _new_file("text_encoders", "safetensors"))
