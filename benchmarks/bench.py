@@ -201,6 +201,10 @@ def browsing(arguments: argparse.Namespace) -> None:
     print_table(["The sidebar", "Measured"], isolated("browsing", "measure").items())
 
 
+def gallery(arguments: argparse.Namespace) -> None:
+    print_table(["The gallery", "Measured"], isolated("gallery", "measure").items())
+
+
 def ranks(arguments: argparse.Namespace) -> None:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
@@ -240,7 +244,7 @@ PARTS = {
     for part in (
         *(modelled, whole_run, pricing, arithmetic, int8_learning),
         *(steps, algorithms, capped, start, check, datasets, videos, photographs),
-        *(small_gpu, memory, runs, browsing, ranks, lessons, distilled, conditioning, convergence),
+        *(small_gpu, memory, runs, browsing, gallery, ranks, lessons, distilled, conditioning, convergence),
     )
 }
 

@@ -14,7 +14,7 @@ export class CheckPoller {
 
   #routes;
   #signal;
-  #onChange;
+  #listener;
   #wantedRevision = "";
   #checkedRevision = "";
   #isPolling = false;
@@ -22,12 +22,12 @@ export class CheckPoller {
   /**
    * @param {DatasetRoutes} routes
    * @param {AbortSignal} signal Stops it.
-   * @param {() => void} onChange
+   * @param {{ onProgress: () => void, onFindings: () => void }} listener
    */
-  constructor(routes, signal, onChange) {
+  constructor(routes, signal, listener) {
     this.#routes = routes;
     this.#signal = signal;
-    this.#onChange = onChange;
+    this.#listener = listener;
   }
 
   /**
@@ -47,6 +47,7 @@ export class CheckPoller {
 
   async #poll() {
     const revision = this.#wantedRevision;
+    const earlier = this.#findingsAsText();
     try {
       this.latest = await this.#routes.fetchChecks();
       this.failure = "";
@@ -54,6 +55,11 @@ export class CheckPoller {
     } catch (error) {
       this.failure = explain(error);
     }
-    this.#onChange();
+    this.#listener.onProgress();
+    if (this.#findingsAsText() !== earlier) this.#listener.onFindings();
+  }
+
+  #findingsAsText() {
+    return JSON.stringify([this.latest.findings, this.latest.twins]);
   }
 }

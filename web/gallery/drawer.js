@@ -2,9 +2,9 @@
 
 /** @import { Store } from "./store.js" */
 /** @import { Step } from "./types.js" */
-import { button, element, icon, iconButton, redraw } from "../views/dom.js";
+import { button, element, iconButton, redraw } from "../views/dom.js";
 import { formatAge, formatCount } from "../views/format.js";
-import { countedRow } from "./filter-list.js";
+import { CountedList } from "./counted-list.js";
 
 /** @typedef {"History" | "Report"} Page */
 
@@ -22,7 +22,7 @@ export class Drawer {
   );
 
   /** They stand under the filters, and open the report. */
-  reportLinks = element("div", { className: "graft-report-links" });
+  reportLinks = new CountedList(() => this.toggle("Report"));
 
   #store;
   /** @type {Page} */
@@ -31,6 +31,7 @@ export class Drawer {
   /** @param {Store} store */
   constructor(store) {
     this.#store = store;
+    this.reportLinks.root.className = "graft-report-links";
   }
 
   /** @param {Page} page */
@@ -54,11 +55,8 @@ export class Drawer {
   #drawReportLinks() {
     const { skipped, warnings, notes } = this.#store.report;
     const counts = { Warnings: warnings.length, "Unused files": skipped.length, Notes: notes.length };
-    const rows = Object.entries(counts)
-      .filter(([, count]) => count > 0)
-      .map(([name, count]) => ({ name, count, isChosen: false }));
-    const open = () => this.toggle("Report");
-    redraw(this.reportLinks, rows, () => rows.map((row) => countedRow(row, open, icon("info-circle"))));
+    const rows = Object.entries(counts).map(([name, count]) => ({ name, count, iconName: "info-circle" }));
+    this.reportLinks.show(rows.filter(({ count }) => count > 0));
   }
 
   #history() {

@@ -2,8 +2,9 @@
 
 /** @import { CheckPoller } from "./checks.js" */
 /** @import { Filters } from "./filters.js" */
-import { element, icon, redraw } from "../views/dom.js";
-import { formatCount, formatProgress } from "../views/format.js";
+import { element } from "../views/dom.js";
+import { formatProgress } from "../views/format.js";
+import { CountedList } from "./counted-list.js";
 import { ALL, DUPLICATES, entriesOf, HELD_OUT, NO_CAPTION, NOT_SAVED, REMOVED } from "./filters.js";
 
 const ALWAYS_LISTED = [ALL, NO_CAPTION, HELD_OUT, REMOVED];
@@ -19,9 +20,9 @@ const ICONS = {
 
 export class FilterList {
   chosen = ALL;
-  #rows = element("div");
-  #progress = element("p", { className: "graft-muted" });
-  root = element("nav", { className: "graft-filters", ariaLabel: "Filters" }, this.#rows, this.#progress);
+  #rows = new CountedList((name) => this.choose(name));
+  #progress = element("p", { className: "graft-muted", hidden: true });
+  root = element("nav", { className: "graft-filters", ariaLabel: "Filters" }, this.#rows.root, this.#progress);
   #onChange;
 
   /** @param {() => void} onChange */
@@ -35,35 +36,21 @@ export class FilterList {
     this.#onChange();
   }
 
-  /**
-   * @param {Filters} filters
-   * @param {CheckPoller} checks
-   */
-  show(filters, { latest, failure }) {
-    const rows = [...filters]
-      .map(([name, sections]) => ({ name, count: entriesOf(sections).length, isChosen: name === this.chosen }))
-      .filter(({ name, count, isChosen }) => count > 0 || isChosen || ALWAYS_LISTED.includes(name));
-    redraw(this.#rows, rows, () =>
-      rows.map((row) => countedRow(row, () => this.choose(row.name), icon(ICONS[row.name] ?? "exclamation-triangle"))),
-    );
+  /** @param {Filters} filters */
+  show(filters) {
+    const rows = [...filters].map(([name, sections]) => ({
+      name,
+      count: entriesOf(sections).length,
+      isChosen: name === this.chosen,
+      iconName: ICONS[name] ?? "exclamation-triangle",
+    }));
+    this.#rows.show(rows.filter(({ name, count, isChosen }) => count > 0 || isChosen || ALWAYS_LISTED.includes(name)));
+  }
 
+  /** @param {CheckPoller} checks */
+  showProgress({ latest, failure }) {
     const progress = `Checking: ${formatProgress(latest.done, latest.total)}`;
     this.#progress.textContent = failure ? `The checks have stopped: ${failure}` : progress;
     this.#progress.hidden = !failure && (latest.is_finished || latest.total === 0);
   }
-}
-
-/**
- * @param {{ name: string, count: number, isChosen: boolean }} row
- * @param {() => void} onclick
- * @param {Node[]} icons
- */
-export function countedRow({ name, count, isChosen }, onclick, ...icons) {
-  return element(
-    "button",
-    { type: "button", className: "graft-counted", title: name, ariaPressed: String(isChosen), onclick },
-    ...icons,
-    element("span", { textContent: name }),
-    element("small", { textContent: formatCount(count) }),
-  );
 }

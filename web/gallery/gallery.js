@@ -42,9 +42,9 @@ class GalleryView {
   #selection = new Selection(() => this.#drawSelection());
   #filters = new FilterList(() => this.#refilter());
   #tags = new TagList(() => this.#refilter());
-  #browser = element("div", { className: "graft-gallery-browser" });
   #trigger;
   #store;
+  /** @type {CheckPoller} */
   #checks;
   #toolbar;
   #notices;
@@ -72,7 +72,10 @@ class GalleryView {
     const addFiles = () => chooseFiles(folder, refresh);
 
     this.#store = store;
-    this.#checks = new CheckPoller(routes, this.#lifetime.signal, () => this.#draw());
+    this.#checks = new CheckPoller(routes, this.#lifetime.signal, {
+      onProgress: () => this.#filters.showProgress(this.#checks),
+      onFindings: () => this.#draw(),
+    });
     this.#toolbar = new Toolbar(store, {
       search: () => this.#refilter(),
       zoom: (width) => this.#grid.viewport.zoom(width),
@@ -98,18 +101,20 @@ class GalleryView {
 
   /** @param {string} title */
   #open(title) {
-    const side = [this.#filters.root, this.#drawer.reportLinks, this.#tags.root];
+    const side = [this.#filters.root, this.#drawer.reportLinks.root, this.#tags.root];
     const items = element(
       "div",
       { className: "graft-gallery-items" },
       this.#grid.viewport.root,
       this.#placeholder.root,
     );
-    this.#browser.append(
+    const browser = element(
+      "div",
+      { className: "graft-gallery-browser" },
       element("div", { className: "graft-gallery-side" }, ...side),
       element("div", { className: "graft-gallery-main" }, this.#replaceBar.root, items, this.#selectionBar.root),
     );
-    const pages = element("div", { className: "graft-gallery-pages" }, this.#browser, this.#itemView.root);
+    const pages = element("div", { className: "graft-gallery-pages" }, browser, this.#itemView.root);
     const body = element("div", { className: "graft-gallery-body" }, pages, this.#drawer.root);
 
     const dialog = openDialog({ title, content: [this.#notices.root, body] });
@@ -216,7 +221,7 @@ class GalleryView {
     this.#selection.keepWithin(this.#itemView.isOpen ? this.#itemView.entries : shown);
     this.#toolbar.show();
     this.#notices.show(this.#store.readFailure, entriesOf(filters.get(NOT_SAVED)));
-    this.#filters.show(filters, this.#checks);
+    this.#filters.show(filters);
     this.#tags.show(shown);
     this.#drawer.show();
     this.#placeholder.show(this.#placeholderReason());
@@ -228,7 +233,7 @@ class GalleryView {
   }
 
   #drawSelection() {
-    this.#browser.classList.toggle("covered", this.#itemView.isOpen);
+    this.dialog.classList.toggle("item-open", this.#itemView.isOpen);
     this.#selectionBar.show();
     this.#replaceBar.show();
     this.#grid.viewport.draw();

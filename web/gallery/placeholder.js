@@ -16,6 +16,7 @@ export class Placeholder {
   /** @param {Reason} reason */
   show(reason) {
     this.root.hidden = reason === "none";
+    this.root.dataset.reason = reason;
     redraw(this.root, reason, () => this.#content(reason));
   }
 

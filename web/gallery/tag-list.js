@@ -1,23 +1,25 @@
 // Counts the tags of the items that are shown. A click on a tag leaves only the items that have it.
 
 /** @import { Entry } from "./types.js" */
-import { element, redraw } from "../views/dom.js";
+import { element } from "../views/dom.js";
 import { formatCount } from "../views/format.js";
-import { countedRow } from "./filter-list.js";
+import { CountedList } from "./counted-list.js";
 import { tagsOf } from "./text.js";
 
 const MOST_LISTED = 100;
+const COUNT_DELAY_MS = 100;
 
 export class TagList {
   /** @type {string[]} */
   chosen = [];
   #search = element("input", { type: "search", placeholder: "Find a tag", ariaLabel: "Find a tag" });
-  #rows = element("div", { className: "graft-scroller" });
+  #rows = new CountedList((tag) => this.#toggle(tag));
+  #remark = element("p", { className: "graft-muted" });
   root = element(
     "section",
     { className: "graft-tags", ariaLabel: "Tags" },
     element("header", {}, element("h3", { textContent: "Tags" }), this.#search),
-    this.#rows,
+    element("div", { className: "graft-scroller" }, this.#rows.root, this.#remark),
   );
 
   #onChange;
@@ -26,6 +28,9 @@ export class TagList {
   /** @type {Map<string, number>} */
   #counts = new Map();
 
+  /** @type {number | undefined} */
+  #timer;
+
   /** @param {() => void} onChange */
   constructor(onChange) {
     this.#onChange = onChange;
@@ -33,10 +38,19 @@ export class TagList {
   }
 
   /**
-   * Only the captions that differ from the last time are read, so that an edit costs little in a large dataset.
+   * They are counted a moment later, so that the tiles come first.
    * @param {Entry[]} entries
    */
   show(entries) {
+    clearTimeout(this.#timer);
+    this.#timer = setTimeout(() => this.#recount(entries), COUNT_DELAY_MS);
+  }
+
+  /**
+   * Only the captions that differ from the last time are read, so that an edit costs little in a large dataset.
+   * @param {Entry[]} entries
+   */
+  #recount(entries) {
     const texts = new Map(entries.map(({ id, text = "" }) => [id, text]));
     for (const [id, text] of this.#counted) {
       if (texts.get(id) !== text) this.#count(text, -1);
@@ -81,9 +95,7 @@ export class TagList {
     let remark = "";
     if (others.length > MOST_LISTED) remark = `and ${formatCount(others.length - MOST_LISTED)} more`;
     if (rows.length === 0) remark = search ? "No tag matches." : "The parts of captions between commas show here.";
-    redraw(this.#rows, [rows, remark], () => [
-      ...rows.map((row) => countedRow(row, () => this.#toggle(row.name))),
-      element("p", { className: "graft-muted", textContent: remark }),
-    ]);
+    this.#remark.textContent = remark;
+    this.#rows.show(rows);
   }
 }

@@ -61,9 +61,9 @@ export class Tile {
     this.#picture.src = url;
   }
 
-  remove() {
-    this.#picture.removeAttribute("src"); // which cancels its request
-    this.root.remove();
+  /** Ends the request for its picture. */
+  cancel() {
+    this.#picture.removeAttribute("src");
   }
 }
 

@@ -3,6 +3,7 @@
 /** @import { Section } from "./filters.js" */
 /** @import { Entry } from "./types.js" */
 import { element, redraw } from "../views/dom.js";
+import { arrange } from "./arrange.js";
 import { Layout } from "./layout.js";
 import { Tile } from "./tile.js";
 
@@ -102,23 +103,20 @@ export class Viewport {
     const { scrollTop, clientHeight } = this.root;
     const rows = this.layout.rowsBetween(scrollTop - OVERSCAN, scrollTop + clientHeight + OVERSCAN);
 
-    const wanted = new Set(rows.flatMap(({ entries }) => entries.map(({ id }) => id)));
-    for (const [id, tile] of this.#tiles) {
-      if (wanted.has(id)) continue;
-      tile.remove();
-      this.#tiles.delete(id);
-    }
-
-    // The elements are kept in the order in which they are seen, for screen readers.
-    let next = this.list.firstElementChild;
+    const tiles = new Map();
     for (const { top, entries } of rows) {
       for (const [column, entry] of entries.entries()) {
         const tile = this.#tileOf(entry);
         tile.root.style.translate = `${this.layout.left(column)}px ${top}px`;
-        if (tile.root === next) next = next.nextElementSibling;
-        else this.list.insertBefore(tile.root, next);
+        tiles.set(entry.id, tile);
       }
     }
+    for (const [id, tile] of this.#tiles) {
+      if (!tiles.has(id)) tile.cancel();
+    }
+    this.#tiles = tiles;
+    const roots = [...this.#tiles.values()].map(({ root }) => root);
+    arrange(this.list, roots);
 
     const headings = rows.flatMap(({ top, heading }) => (heading ? [{ top, heading }] : []));
     redraw(this.#headings, headings, () => headings.map(headingAbove));
@@ -127,7 +125,6 @@ export class Viewport {
   /** @param {Entry} entry */
   #tileOf(entry) {
     const tile = this.#tiles.get(entry.id) ?? new Tile(entry.id);
-    this.#tiles.set(entry.id, tile);
     this.#source.fill(tile, entry);
     if (this.#restTimer === undefined) tile.load(this.#source.pictureUrl(entry));
     return tile;
