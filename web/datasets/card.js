@@ -7,7 +7,8 @@ import { needsReading, summary } from "./summary.js";
 const SHOWN_MS = 8000; // a summary with nothing to read in it
 const RAISE_INTERVAL_MS = 200;
 
-const stack = element("div", { className: "graft graft-uploads", popover: "manual" });
+const cards = element("div");
+const stack = element("div", { className: "graft graft-uploads", popover: "manual" }, cards);
 /** @type {number | undefined} */
 let raising;
 
@@ -26,7 +27,7 @@ export class UploadCard {
   #confirmLeaving = (event) => event.preventDefault();
 
   constructor() {
-    stack.append(this.#root);
+    cards.append(this.#root);
     raise();
     raising ??= setInterval(raise, RAISE_INTERVAL_MS);
     window.addEventListener("beforeunload", this.#confirmLeaving);
@@ -66,7 +67,7 @@ export class UploadCard {
   close() {
     window.removeEventListener("beforeunload", this.#confirmLeaving);
     this.#root.remove();
-    if (stack.childElementCount > 0) return;
+    if (cards.childElementCount > 0) return;
     clearInterval(raising);
     raising = undefined;
     stack.remove();
