@@ -6,15 +6,12 @@ for as long as either name does.
 
 import os
 import shutil
-import uuid
 import weakref
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from ..storage import delete
+from .scratch import ScratchFolder
 
 
 class Pins:
@@ -25,15 +22,9 @@ class Pins:
 
     @cached_property
     def folder(self) -> Path:
-        shared = self.cache_folder.with_name(f"{self.cache_folder.name}_in_use")
-        shared.mkdir(parents=True, exist_ok=True)
-        _remove_abandoned(shared)
-        folder = shared / uuid.uuid4().hex[:12]
-        lock = _lock_of(folder)  # the system releases it if the process is killed
-        lock.acquire()
-        folder.mkdir()
-        weakref.finalize(self, _remove, folder, lock)
-        return folder
+        scratch = ScratchFolder(self.cache_folder.with_name(f"{self.cache_folder.name}_in_use"))
+        weakref.finalize(self, scratch.remove)
+        return scratch.path
 
     def pin(self, name: str) -> None:
         """Raises FileNotFoundError if the cache has no such file."""
@@ -46,23 +37,3 @@ class Pins:
             self.folder.mkdir(parents=True, exist_ok=True)
             delete(Path(target))
             shutil.copyfile(source, target)
-
-
-def _lock_of(folder: Path) -> FileLock:
-    return FileLock(folder.with_suffix(".lock"), timeout=0, thread_local=False)
-
-
-def _remove_abandoned(shared: Path) -> None:
-    """Remove the pins of processes that were killed."""
-    for folder in filter(Path.is_dir, shared.iterdir()):
-        lock = _lock_of(folder)
-        with suppress(Timeout):
-            lock.acquire()
-            _remove(folder, lock)
-
-
-def _remove(folder: Path, lock: FileLock) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
-    lock.release()
-    with suppress(OSError):
-        Path(lock.lock_file).unlink()
