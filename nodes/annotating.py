@@ -182,7 +182,7 @@ class UpdateDataset(io.ComfyNode):
             enable_expand=True,
             inputs=[
                 ITEMS.Input("items", tooltip="From Dataset Items."),
-                io.String.Input("captions", force_input=True, default="", tooltip="One for each picture.", **lazy),
+                io.String.Input("captions", force_input=True, tooltip="One for each picture.", **lazy),
                 io.Mask.Input("masks", tooltip="One or more for each picture, with the subject white.", **lazy),
                 *widgets(UpdateSettings, optional=True),
             ],

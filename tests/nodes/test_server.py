@@ -161,7 +161,8 @@ def test_every_widget_has_a_default_and_a_tooltip(server):
         assert info["category"] == "graft"
         for kind, options in (info["input"].get("required", {}) | info["input"].get("optional", {})).values():
             assert options["tooltip"]
-            assert "default" in options or kind not in ("INT", "FLOAT", "STRING", "BOOLEAN", "COMBO")
+            is_widget = kind in ("INT", "FLOAT", "STRING", "BOOLEAN", "COMBO") and not options.get("forceInput")
+            assert "default" in options or not is_widget
     assert nodes["GraftTrainLora"]["input"]["required"]["seed"][1]["control_after_generate"] == "fixed"
 
 
