@@ -12,11 +12,12 @@ from ...storage import digest
 from .. import limits
 from ..items import Item
 from ..marks import ExtraCrop
-from ..media.buckets import WHOLE_PICTURE, Box, Size, same_aspect
+from ..media.buckets import WHOLE_PICTURE, Box, Size, fitted, same_aspect
+from ..media.probe import digest_file
 from ..media.video import is_video
 from . import views
 from .editor import ItemEditor
-from .records import Outcome, Record, file_digest
+from .records import Outcome, Record
 from .settings import UpdateSettings
 from .task import Answer, Task
 
@@ -77,7 +78,7 @@ class MaskTask(_FromMasks):
     def may_overwrite(self, item: Item, earlier: Outcome) -> bool:
         if self._settings.replace_masks:
             return True
-        return bool(item.mask and earlier.written and earlier.written == file_digest(item.mask))
+        return bool(item.mask and earlier.written and earlier.written == digest_file(item.mask))
 
     def write(
         self, answers: Mapping[Item, Answer], earlier: Mapping[Item, Outcome], editor: ItemEditor
@@ -96,10 +97,10 @@ class MaskTask(_FromMasks):
         floor = self._settings.background_weight
         weights = floor + (1 - floor) * subject
         mask = Image.fromarray((255 * weights).round().astype(np.uint8))
-        if not editor.set_mask(item, mask.resize(views.fitted(size, max(mask.size)))):
+        if not editor.set_mask(item, mask.resize(fitted(size, max(mask.size)))):
             return None
         note = "White around the edge and black inside, so check invert_masks" if _looks_inverted(subject) else ""
-        return Outcome(file_digest(Path(item.places.mask_file)), note)
+        return Outcome(digest_file(Path(item.places.mask_file)), note)
 
 
 class CropTask(_FromMasks):
@@ -144,7 +145,7 @@ class CropTask(_FromMasks):
             regions = regions[:1]
 
         boxes = dict.fromkeys(_around(region, frame, size, settings.crop_margin) for region in regions)
-        large = [box for box in boxes if min(views.fitted(size, max(size), box)) >= settings.smallest_crop]
+        large = [box for box in boxes if min(fitted(size, max(size), box)) >= settings.smallest_crop]
         if not large:
             return [], f"The crop would be under smallest_crop, {settings.smallest_crop} pixels"
         close_ups = [box for box in large if _area(box) < _NO_CLOSE_UP * _area(frame)]
@@ -153,7 +154,7 @@ class CropTask(_FromMasks):
 
 def _fits(mask: Size, picture: Size) -> bool:
     """Rounding can change the shape of a small mask by more than `same_aspect` allows."""
-    return same_aspect(mask, picture) or mask == views.fitted(picture, max(mask))
+    return same_aspect(mask, picture) or mask == fitted(picture, max(mask))
 
 
 def _within(mask: np.ndarray, box: Box) -> np.ndarray:

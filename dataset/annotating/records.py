@@ -1,15 +1,13 @@
 """Remembers what each node has made of each file, so that no work is done twice, also after a restart."""
 
-import hashlib
 import json
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from blake3 import blake3
-
 from ...storage import digest, write_whole
 from ..items import Item
+from ..media.probe import digest_file
 from ..stamps import stamp
 
 FORMAT_VERSION = 1
@@ -84,14 +82,9 @@ class Records:
         return self.folder / f"{digest(str(source))}.json"
 
 
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, blake3).hexdigest()  # type: ignore[type-var]
-
-
 def _identified(source: Path, results: dict[str, Result]) -> Record:
     before_reading = stamp(source)
-    return Record(file_digest(source), before_reading, results)
+    return Record(digest_file(source), before_reading, results)
 
 
 def _from_document(document: dict[str, Any]) -> Record:

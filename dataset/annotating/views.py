@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..items import Item
 from ..media import pictures, video
-from ..media.buckets import WHOLE_PICTURE, Box, Size, same_aspect
+from ..media.buckets import WHOLE_PICTURE, Box, Size, fitted, same_aspect
 from ..media.cuts import Unusable, describe_error
 from ..media.filters import Display, deinterlaced, upright_filters
 from ..rules import WHITE
@@ -50,15 +50,6 @@ def full_size(source: Path | Tensor) -> Size:
         if isinstance(source, Path) and video.is_video(source):
             return video.measure(source)[0]
         return pictures.measure(source)
-
-
-def fitted(size: Size, longest_side: int, box: Box = WHOLE_PICTURE) -> Size:
-    """The size of a box of the picture, shrunk if it is too large."""
-    left, top, right, bottom = box
-    width = size[0] * (right - left)
-    height = size[1] * (bottom - top)
-    scale = min(1, longest_side / max(width, height))
-    return max(1, round(width * scale)), max(1, round(height * scale))
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from ..items import Item
 from ..lettering import Lettering
 from ..media import pictures
 from ..media.audio import Excerpt, is_audio
-from ..media.buckets import WHOLE_PICTURE, Size
+from ..media.buckets import WHOLE_PICTURE, Size, fitted
 from ..media.cuts import Crop, Cut, MediaInfo, Unusable, describe_error
 from ..media.decode import decode_cuts, decode_mask
 from ..media.frames import frame_at
@@ -96,9 +96,7 @@ def _large(media: MediaInfo) -> Crop:
 
 
 def _shrunk(crop: Crop, side: int) -> Crop:
-    width, height = crop.size
-    scale = min(1, side / max(width, height))
-    return replace(crop, size=(max(1, round(width * scale)), max(1, round(height * scale))))
+    return replace(crop, size=fitted(crop.size, side))
 
 
 def _waveform(item: Item, media: MediaInfo, start: float, seconds: float, size: Size) -> Image.Image:

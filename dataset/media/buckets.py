@@ -68,6 +68,15 @@ def box_size(size: Size, box: Box) -> Size:
     return round(width * (right - left)), round(height * (bottom - top))
 
 
+def fitted(size: Size, longest_side: int, box: Box = WHOLE_PICTURE) -> Size:
+    """The size of a box of the picture, shrunk if it is too large."""
+    left, top, right, bottom = box
+    width = size[0] * (right - left)
+    height = size[1] * (bottom - top)
+    scale = min(1, longest_side / max(width, height))
+    return max(1, round(width * scale)), max(1, round(height * scale))
+
+
 def box_within(outer: Box, inner: Box) -> Box:
     """`inner` is in fractions of `outer`, and the result in fractions of the picture."""
     left, top, right, bottom = outer

@@ -32,19 +32,19 @@ def probe(source: Path | Tensor, cache: Cache) -> MediaInfo:
 
 def _read_audio_record(path: Path) -> tuple[str, int, float]:
     rate, seconds = audio.measure(path)
-    return _file_digest(path), rate, seconds
+    return digest_file(path), rate, seconds
 
 
 def _read_record(path: Path) -> tuple[str, Size, float, float, bool]:
     """The fields of `MediaInfo`, in the order in which the cache's index stores them."""
     if video.is_video(path):
         size, fps, seconds = video.measure(path)
-        return _file_digest(path), size, fps, seconds, False
+        return digest_file(path), size, fps, seconds, False
     size = pictures.measure(path)
-    return _file_digest(path), size, 0, 0, pictures.is_animated(path)
+    return digest_file(path), size, 0, 0, pictures.is_animated(path)
 
 
-def _file_digest(path: Path) -> str:
+def digest_file(path: Path) -> str:
     hasher = blake3()
     with path.open("rb") as file:
         while chunk := file.read(_CHUNK_BYTES):
