@@ -4,11 +4,13 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 
 import editor
 import graphs
+import psutil
 import skimage.data
 from harness import Server
 from PIL import Image
@@ -61,6 +63,12 @@ _TIME_EDIT = """async () => {
     await new Promise(setTimeout);
     return [performance.now() - start, await confirmed];
 }"""
+
+
+@dataclass(frozen=True)
+class _Phase:
+    steps_a_second: float
+    other_threads: float  # the share of a core that the server spends beside the training
 
 
 def measure() -> dict[str, str]:
@@ -132,20 +140,24 @@ def _training(page: Page, server: Server) -> dict[str, str]:
     idle, browsing = [], []
     for phase in range(_PHASES):
         page.wait_for_timeout(5000)  # for the checks to stop
-        idle.append(_steps_a_second(server, lambda: page.wait_for_timeout(1000)))
+        idle.append(_phase(server, lambda: page.wait_for_timeout(1000)))
         page.evaluate(_TIME_OPENING)
         page.get_by_role("dialog").get_by_label("Search", exact=True).fill(
             f"large/0{phase + 1}"
         )  # a thousand that were not seen yet
         page.keyboard.press("Escape")
-        browsing.append(_steps_a_second(server, lambda: _browse(page)))
+        browsing.append(_phase(server, lambda: _browse(page)))
         _close(page)
 
-    slowdowns = [1 - busy / alone for alone, busy in zip(idle, browsing, strict=True)]
+    pairs = list(zip(idle, browsing, strict=True))
+    slowdowns = [1 - busy.steps_a_second / alone.steps_a_second for alone, busy in pairs]
     spread = f"{min(slowdowns):.1%} to {max(slowdowns):.1%}"
+    rate = statistics.median(phase.steps_a_second for phase in idle)
+    extra = statistics.median(busy.other_threads - alone.other_threads for alone, busy in pairs)
     return {
-        "Training alone": f"{statistics.median(idle):.2f} steps a second",
+        "Training alone": f"{rate:.2f} steps a second",
         "Slower while somebody browses and edits": f"{statistics.median(slowdowns):.1%} ({spread})",
+        "The server's work for that, without the browser's": f"{extra:.1%} of a core",
     }
 
 
@@ -164,12 +176,23 @@ def _browse(page: Page) -> None:
     page.wait_for_timeout(900)
 
 
-def _steps_a_second(server: Server, activity: Callable[[], None]) -> float:
+def _phase(server: Server, activity: Callable[[], None]) -> _Phase:
     first_step = graphs.steps_done(server, "beside")
+    first_seconds = _seconds_beside_training(server)
     start = time.monotonic()
     while time.monotonic() - start < _PHASE_SECONDS:
         activity()
-    return (graphs.steps_done(server, "beside") - first_step) / (time.monotonic() - start)
+    elapsed = time.monotonic() - start
+    steps = graphs.steps_done(server, "beside") - first_step
+    return _Phase(steps / elapsed, (_seconds_beside_training(server) - first_seconds) / elapsed)
+
+
+def _seconds_beside_training(server: Server) -> float:
+    """The CPU time of all the server's threads but the busiest. Training must have one: OMP_NUM_THREADS=1."""
+    process = psutil.Process(server.process.pid)
+    busiest = max(thread.user_time + thread.system_time for thread in process.threads())
+    times = process.cpu_times()
+    return float(times.user + times.system - busiest)
 
 
 def _spread(milliseconds: list[float]) -> str:
