@@ -45,5 +45,9 @@ def last_encoding(item: Item) -> LastEncoding:
     return _by_folder.get(item.folder_name, _UNKNOWN)
 
 
+def knows_long_captions() -> bool:
+    return any(encoding.too_long for encoding in list(_by_folder.values()))
+
+
 def _any_length(frames: int) -> int:
     return frames

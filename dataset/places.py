@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+NO_MASK_FILE = "its mask is no PNG file, or its settings file names no folder of masks"
+
 
 @dataclass(frozen=True, slots=True)
 class TableRow:

@@ -69,9 +69,18 @@ class Graph:
         def describe(node_id: str) -> str:
             if node_id not in known:
                 linked = {name: (describe(source), output) for name, (source, output) in self.links(node_id).items()}
-                inputs = self.constants(node_id) | linked
+                inputs = {name: value for name, value in self.constants(node_id).items() if self._takes(node_id, name)}
+                inputs |= linked
                 settings = {name: value for name, value in inputs.items() if not name.endswith("seed")}
                 known[node_id] = digest(self.kind(node_id), settings)
             return known[node_id]
 
         return digest(describe(link[0]), link[1])
+
+    def _takes(self, node_id: str, name: str) -> bool:
+        """Some nodes show their last result in a widget of their own, which the editor sends and they never get."""
+        node_class = self.node_class(node_id)
+        if getattr(node_class, "ACCEPT_ALL_INPUTS", False):
+            return True
+        declared = node_class.INPUT_TYPES()
+        return any(name.partition(".")[0] in declared.get(kind, {}) for kind in ("required", "optional"))

@@ -31,7 +31,8 @@ _LAY_OUT = """async ([graph, text]) => {
     Object.assign(extra, { GraftCaptionDataset: 90, GraftDatasetItems: 70, GraftUpdateDataset: 90 });
     const pictures = ["SaveImage", "GraftCompareCheckpoints"];
     const bottoms = [];
-    for (const node of [note, ...nodes]) {
+    const isDataset = (node) => node.type === "GraftLoadDataset"; // pictures are dropped on it, so it goes on top
+    for (const node of [note, ...nodes.toSorted((a, b) => isDataset(b) - isDataset(a))]) {
         const shown = extra[node.type] ?? 300 * pictures.includes(node.type);
         const tall = node === note ? 260 : node.computeSize()[1] + shown;
         node.setSize([420, tall]);

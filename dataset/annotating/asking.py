@@ -1,6 +1,6 @@
 """Captions each item with what a vision-language model answers to an instruction."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from torch import Tensor
 
@@ -31,7 +31,7 @@ class InstructionTask(CaptionTask):
             return "it has no control picture to compare with"
         return super().obstacle(item)
 
-    def may_overwrite(self, item: Item, earlier: Outcome) -> bool:
+    def may_overwrite(self, item: Item, earlier: Sequence[Outcome]) -> bool:
         return self._settings.write == "all captions"
 
     def picture_count(self, item: Item) -> int:

@@ -1,7 +1,7 @@
 """Puts a captioner's text in the place of a caption, or adds it to one."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from ..captions.lines import clean_lines, normalise
 from ..items import Item
@@ -34,12 +34,12 @@ class CaptionTask(Task):
     def exists(self, item: Item) -> bool:
         return bool(written_caption(item))
 
-    def may_overwrite(self, item: Item, earlier: Outcome) -> bool:
+    def may_overwrite(self, item: Item, earlier: Sequence[Outcome]) -> bool:
         """A node's own caption is renewed too, unless someone has edited it."""
-        return self._mode != "fill missing" or written_caption(item) == earlier.written
+        return self._mode != "fill missing" or any(made.written == written_caption(item) for made in earlier)
 
     def write(
-        self, answers: Mapping[Item, Answer], earlier: Mapping[Item, Outcome], editor: ItemEditor
+        self, answers: Mapping[Item, Answer], earlier: Mapping[Item, Sequence[Outcome]], editor: ItemEditor
     ) -> dict[Item, Outcome]:
         outcomes = {}
         texts = {}
@@ -55,14 +55,17 @@ class CaptionTask(Task):
                 outcomes[refused] = Outcome()  # or the next run would replace an edit that was made during this one
         return outcomes
 
-    def _changed(self, item: Item, given: str, earlier: Outcome, note: str) -> tuple[str, Outcome]:
+    def _changed(self, item: Item, given: str, earlier: Sequence[Outcome], note: str) -> tuple[str, Outcome]:
         """The item's new text."""
         if not self._adds:
             return given, Outcome(given, note)
         addition = normalise(given)
         lines = clean_lines(written_caption(item))
-        if earlier.is_addition and earlier.written:
-            lines = [_without(line, earlier.written) for line in lines]
+        for made in (made for made in earlier if made.is_addition):
+            shorter = [_without(line, made.written) for line in lines]
+            if shorter != lines:  # only one of them is there, and an older one may since have been typed by hand
+                lines = shorter
+                break
         if _part(addition).search(normalise("\n".join(lines))):
             return "\n".join(lines), Outcome()
         for index in self._lines_to_extend(item, lines):

@@ -1,6 +1,6 @@
 """Makes loss masks, and extra crops, of a masker's masks."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +15,7 @@ from ..marks import ExtraCrop
 from ..media.buckets import WHOLE_PICTURE, Box, Size, fitted, same_aspect
 from ..media.probe import digest_file
 from ..media.video import is_video
+from ..places import NO_MASK_FILE
 from . import views
 from .editor import ItemEditor
 from .records import Outcome, Record
@@ -69,19 +70,19 @@ class MaskTask(_FromMasks):
 
     def obstacle(self, item: Item) -> str:
         if item.places and not item.places.mask_file:
-            return "its settings file names no folder of PNG masks"
+            return NO_MASK_FILE
         return super().obstacle(item)
 
     def exists(self, item: Item) -> bool:
         return item.mask is not None
 
-    def may_overwrite(self, item: Item, earlier: Outcome) -> bool:
+    def may_overwrite(self, item: Item, earlier: Sequence[Outcome]) -> bool:
         if self._settings.replace_masks:
             return True
-        return bool(item.mask and earlier.written and earlier.written == digest_file(item.mask))
+        return bool(item.mask and earlier and digest_file(item.mask) in [made.written for made in earlier])
 
     def write(
-        self, answers: Mapping[Item, Answer], earlier: Mapping[Item, Outcome], editor: ItemEditor
+        self, answers: Mapping[Item, Answer], earlier: Mapping[Item, Sequence[Outcome]], editor: ItemEditor
     ) -> dict[Item, Outcome]:
         outcomes = {item: self._write(item, answer, editor) for item, answer in answers.items()}
         return {item: outcome for item, outcome in outcomes.items() if outcome}
@@ -113,20 +114,20 @@ class CropTask(_FromMasks):
     def exists(self, item: Item) -> bool:
         return bool(item.marks.extra_crops)
 
-    def may_overwrite(self, item: Item, earlier: Outcome) -> bool:
+    def may_overwrite(self, item: Item, earlier: Sequence[Outcome]) -> bool:
         return True  # only this node's own crops are replaced
 
     def is_due(self, item: Item, record: Record) -> bool:
         return record.current(self.recipe) is None  # a crop that the user has removed stays away
 
     def write(
-        self, answers: Mapping[Item, Answer], earlier: Mapping[Item, Outcome], editor: ItemEditor
+        self, answers: Mapping[Item, Answer], earlier: Mapping[Item, Sequence[Outcome]], editor: ItemEditor
     ) -> dict[Item, Outcome]:
         outcomes = {}
         changes = {}
         for item, answer in answers.items():
             boxes, note = self._boxes(item, answer.value)
-            replaced = {*boxes, *map(tuple, earlier[item].written or ())}
+            replaced = {*boxes, *(tuple(box) for made in earlier[item] for box in made.written)}
             kept = [crop for crop in item.marks.extra_crops if crop.box not in replaced]
             added = [ExtraCrop(box, self._settings.crop_caption) for box in boxes]
             changes[item] = {"extra_crops": (*kept, *added)[: limits.EXTRA_CROPS]}

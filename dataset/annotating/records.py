@@ -11,6 +11,7 @@ from ..media.probe import digest_file
 from ..stamps import stamp
 
 FORMAT_VERSION = 1
+_EARLIER_KEPT = 20
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Result:
     recipe: str  # a digest of the nodes and settings that gave the outcome
     content: str  # a digest of the file as it was then
     outcome: Outcome
+    earlier: tuple[Outcome, ...] = ()  # by the same author. Undo can bring any of them back.
 
 
 @dataclass(frozen=True)
@@ -40,8 +42,10 @@ class Record:
         results = (result for result in self.results.values() if result.recipe == recipe)
         return next((result.outcome for result in results if result.content == self.content), None)
 
-    def latest(self, author: str) -> Outcome:
-        return self.results[author].outcome if author in self.results else Outcome()
+    def made_by(self, author: str) -> tuple[Outcome, ...]:
+        """All that it has written, the latest first."""
+        result = self.results.get(author)
+        return tuple(made for made in (result.outcome, *result.earlier) if made.written) if result else ()
 
 
 class Records:
@@ -71,7 +75,7 @@ class Records:
         if not record.content:
             record = _identified(item.source, {})
         kept = {name: old for name, old in record.results.items() if not (forget_additions and old.outcome.is_addition)}
-        results = kept | {author: Result(recipe, record.content, outcome)}
+        results = kept | {author: Result(recipe, record.content, outcome, record.made_by(author)[:_EARLIER_KEPT])}
         self._write(item.source, replace(record, results=results))
 
     def _write(self, source: Path, record: Record) -> None:
@@ -90,8 +94,8 @@ def _identified(source: Path, results: dict[str, Result]) -> Record:
 def _from_document(document: dict[str, Any]) -> Record:
     if document["version"] != FORMAT_VERSION:
         raise ValueError("it has another format")
-    results = {
-        author: Result(result["recipe"], result["content"], Outcome(**result["outcome"]))
-        for author, result in dict(document["results"]).items()
-    }
+    results = {}
+    for author, result in dict(document["results"]).items():
+        earlier = tuple(Outcome(**outcome) for outcome in result["earlier"])
+        results[author] = Result(result["recipe"], result["content"], Outcome(**result["outcome"]), earlier)
     return Record(document["content"], document["stamp"], results)

@@ -1,7 +1,7 @@
 """A task is one thing that a node makes for each file: a caption, a loss mask or extra crops."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -35,12 +35,12 @@ class Task(ABC):
         """Whether the item has such a thing already, from anyone."""
 
     @abstractmethod
-    def may_overwrite(self, item: Item, earlier: Outcome) -> bool:
-        """Asked of an item that has one. `earlier` is what this node last made for it."""
+    def may_overwrite(self, item: Item, earlier: Sequence[Outcome]) -> bool:
+        """Asked of an item that has one. `earlier` is what this node has made for it."""
 
     @abstractmethod
     def write(
-        self, answers: Mapping[Item, Answer], earlier: Mapping[Item, Outcome], editor: ItemEditor
+        self, answers: Mapping[Item, Answer], earlier: Mapping[Item, Sequence[Outcome]], editor: ItemEditor
     ) -> dict[Item, Outcome]:
         """An outcome for each item, but for those that the editor refuses and that are to be tried again."""
 
@@ -48,4 +48,4 @@ class Task(ABC):
         done = record.current(self.recipe)
         if done:
             return done.written is not None and not self.exists(item)  # deleting a result asks for another
-        return not self.exists(item) or self.may_overwrite(item, record.latest(self.author))
+        return not self.exists(item) or self.may_overwrite(item, record.made_by(self.author))

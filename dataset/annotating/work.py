@@ -46,7 +46,7 @@ class Work:
 
     def write(self, task: Task, answers: Mapping[Item, Answer]) -> None:
         """It is on the disk when this returns."""
-        earlier = {item: self._records.read(item).latest(task.author) for item in answers}
+        earlier = {item: self._records.read(item).made_by(task.author) for item in answers}
         self._has_written = True
         for item, outcome in task.write(answers, earlier, self._editor).items():
             self._record(task, item, outcome)

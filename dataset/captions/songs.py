@@ -3,6 +3,7 @@
 import re
 import reprlib
 from collections.abc import Callable, Mapping
+from itertools import dropwhile
 from typing import Any
 
 from ..given import Song
@@ -46,6 +47,17 @@ def split_text(text: str) -> tuple[str, dict[str, str]]:
             lyrics = [line for line in lines[index:] if line.strip().lower() != "[lyrics]"]
             return "\n".join(caption), {"lyrics": "\n".join(lyrics)}
     return text, {}
+
+
+def with_caption(text: str, caption: str) -> str:
+    """A caption file's text with another caption, and with the fields that it had."""
+    tags = list(_TAG.finditer(text))
+    if tags:
+        pairs = zip(tags[::2], tags[1::2], strict=True)
+        fields = [text[start.start() : end.end()] for start, end in pairs if start[2].lower() != "caption"]
+        return "\n".join([f"<CAPTION>{caption}</CAPTION>", *fields])
+    lyrics = dropwhile(lambda line: not _SECTION.fullmatch(line.strip()), clean_lines(text))
+    return "\n".join([caption, *lyrics])
 
 
 def _split_tagged(text: str) -> tuple[str, dict[str, str]]:

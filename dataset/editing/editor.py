@@ -12,6 +12,7 @@ from ..items import Item
 from ..marks import NO_MARKS
 from ..media.audio import is_audio
 from ..media.video import is_video
+from ..places import NO_MASK_FILE
 from ..prefetch import THREADS, prefetch
 from ..sources.marked import marks_file, read_marks
 from ..sources.roots import Roots
@@ -80,7 +81,7 @@ class Editor:
     def set_mask(self, item: Item, mask: Image.Image) -> bool:
         """`mask` covers the whole upright picture, and white is learnt. False if the item cannot take one."""
         if not (item.places and item.places.mask_file):
-            reason = "its settings file names no folder of PNG masks" if item.places else "it has no file"
+            reason = NO_MASK_FILE if item.places else "it has no file"
             self.refused.append(f"{item.name} gets no mask: {reason}.")
             return False
         path = Path(item.places.mask_file)

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,7 @@ _LISTED_STEPS = 200
 class Step:
     journal: Path
     label: str
-    is_undone: bool
+    undone_at: int | None  # on the clock that numbers the steps
     folders: frozenset[Path]  # of the files that it changed
 
     @property
@@ -39,16 +40,19 @@ class Step:
         return self.journal.stem
 
     @property
+    def is_undone(self) -> bool:
+        return self.undone_at is not None
+
+    @property
     def time(self) -> float:
         return int(self.id) / 1e9
 
 
 def start_step(root: Path, label: str) -> Path:
-    """The journal of a new step, which is the root's latest whatever the clock says."""
+    """The journal of a new step."""
     folder = root / _FOLDER
     folder.mkdir(parents=True, exist_ok=True)
-    latest = max(_numbers(root), default=0)
-    journal = folder / f"{max(time.time_ns(), latest + 1)}.jsonl"
+    journal = folder / f"{_now(root)}.jsonl"
     _append(journal, [{"version": FORMAT_VERSION, "label": label}])
     return journal
 
@@ -89,10 +93,10 @@ def next_to_undo(steps: Sequence[Step]) -> Step | None:
 
 
 def next_to_redo(steps: Sequence[Step]) -> Step | None:
-    """The earliest of those that were undone since the latest that stands."""
-    standing = next_to_undo(steps)
-    undone = steps[: steps.index(standing)] if standing else steps
-    return undone[-1] if undone else None
+    """The one that was undone last, unless a new step has been made since."""
+    undone = takewhile(lambda step: step.is_undone, steps)
+    since_latest = [step for step in undone if (step.undone_at or 0) > int(steps[0].id)]
+    return max(reversed(since_latest), key=lambda step: step.undone_at or 0, default=None)
 
 
 def set_undone(step: Step, is_undone: bool, roots: Roots, is_next: bool = True) -> list[str]:
@@ -106,7 +110,7 @@ def set_undone(step: Step, is_undone: bool, roots: Roots, is_next: bool = True) 
             changes = {path: [change.reversed() for change in reversed(made)] for path, made in changes.items()}
         refused = list(filter(None, prefetch(lambda path: _apply(path, changes[path], roots), changes, THREADS)))
         if is_next or len(refused) < len(changes):
-            _append(step.journal, [{"undone": is_undone}])
+            _append(step.journal, [{"undone": _now(_root_of(step.journal)) if is_undone else None}])
     return refused
 
 
@@ -128,16 +132,16 @@ def _apply(path: Path, changes: Sequence[Change], roots: Roots) -> str:
 def _read_step(journal: Path, size: int) -> Step:
     """A journal only grows, so its size tells whether it has changed. One of another format has no folders."""
     label = ""
-    is_undone = False
+    undone_at = None
     folders = set()
     for line in _lines(journal):
         if line.get("version", FORMAT_VERSION) != FORMAT_VERSION:
             break
         label = line.get("label", label)
-        is_undone = line.get("undone", is_undone)
+        undone_at = line.get("undone", undone_at)
         if "file" in line:
             folders.add(line["file"].rpartition("/")[0])
-    return Step(journal, label, is_undone, frozenset(_root_of(journal) / folder for folder in folders))
+    return Step(journal, label, undone_at, frozenset(_root_of(journal) / folder for folder in folders))
 
 
 def _changes_by_file(journal: Path) -> dict[Path, list[Change]]:
@@ -162,6 +166,11 @@ def _append(journal: Path, lines: Iterable[Mapping[str, object]]) -> None:
         file.write("".join(f"\n{json.dumps(line)}" for line in lines).encode())  # each ends one that was cut short
         file.flush()
         os.fsync(file.fileno())
+
+
+def _now(root: Path) -> int:
+    """In nanoseconds, and after the root's latest step whatever the clock says."""
+    return max(time.time_ns(), max(_numbers(root), default=0) + 1)
 
 
 def _numbers(root: Path) -> list[int]:

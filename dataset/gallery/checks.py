@@ -16,10 +16,11 @@ from ..last_encoding import last_encoding
 from ..media.audio import is_audio
 from ..media.plan import plan_cuts
 
-_ABANDONED_SECONDS = 15
+_ABANDONED_SECONDS = 5
 # Beside a training run, a small dataset is checked at once, and a large one slowly.
 _UNHURRIED_AFTER = 50  # pictures
-_PAUSE_SECONDS = 0.5
+_PAUSE_SECONDS = 1
+_PAUSES_IN_PLANNING = 5  # which tells of its progress only once in many pictures
 _FROM_CAPTIONS = ("No caption", "Caption too long")  # these change with each edit, and need no pixels
 
 
@@ -69,7 +70,7 @@ class Checks:
     def _check(self, items: Sequence[Item], cache: Cache) -> None:
         geometry = last_encoding(items[0]).geometry_for(items[0])
         try:
-            survey = Survey(plan_cuts(Dataset(tuple(items)), geometry, cache, self._pace), cache)
+            survey = Survey(plan_cuts(Dataset(tuple(items)), geometry, cache, self._planned), cache)
             list(survey.decode((), self._progress))
             findings = survey.findings()
         except ValueError as error:  # which stops Encode Dataset too
@@ -82,12 +83,16 @@ class Checks:
                 self.findings[heading] |= {item.name: clause for item, clause in problems}
         self.twins += [[cut.item.name for cut in group] for group in findings.twins]
 
+    def _planned(self, done: int, total: int) -> None:
+        for _ in range(_PAUSES_IN_PLANNING):
+            self._pace()
+
     def _progress(self, done: int, total: int) -> None:
         self.done = done
         self.total = total
-        self._pace(done, total)
+        self._pace()
 
-    def _pace(self, done: int, total: int) -> None:
+    def _pace(self) -> None:
         if time.monotonic() - self._asked_at > _ABANDONED_SECONDS:
             raise _Abandoned
         if len(self._items) > _UNHURRIED_AFTER and self._is_training():

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from ..cache import Cache, key_of
+from ..captions.songs import split_text, with_caption
 from ..captions.texts import full_caption, training_captions
 from ..editing.history import Step, next_to_redo, next_to_undo
 from ..health.report import bucket_name
@@ -30,7 +31,7 @@ def entry(item_id: str, snapshot: Snapshot) -> dict[str, object]:
         "id": item_id,
         "name": item.name,
         "kind": "audio" if is_audio(item.source) else "video" if is_video(item.source) else "picture",
-        "text": item.places.text,
+        "text": split_text(item.places.text)[0].strip() if is_audio(item.source) else item.places.text,
         "trained": _trained(item),
         "locked": item.places.locked,
         "role": None if role == "train" else role,
@@ -40,6 +41,11 @@ def entry(item_id: str, snapshot: Snapshot) -> dict[str, object]:
         **item.marks.chosen(),
     }
     return {name: value for name, value in fields.items() if value}
+
+
+def written_text(item: Item, text: str) -> str:
+    """What to write for an entry's new `text`. A song's lyrics may stand beside its caption, and are not shown."""
+    return with_caption(item.places.text, text) if item.places and is_audio(item.source) else text
 
 
 def version(item: Item, snapshot: Snapshot) -> str:

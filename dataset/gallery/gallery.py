@@ -2,7 +2,6 @@
 
 import threading
 import uuid
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +12,7 @@ from ..captions.texts import training_captions
 from ..editing import history
 from ..editing.editor import Editor
 from ..items import Item
-from ..last_encoding import last_encoding
+from ..last_encoding import knows_long_captions, last_encoding
 from ..options import Options
 from ..sources.roots import Roots
 from . import entries
@@ -43,7 +42,7 @@ class Gallery:
         self._lock = threading.RLock()
         self._checks: Checks | None = None
         self._finished_checks: Checks | None = None
-        self._checked_versions: list[object] = []
+        self._entries: dict[str, Reply] = {}
         self._read()
 
     @cached_property
@@ -86,13 +85,8 @@ class Gallery:
     def checks(self, is_training: Callable[[], bool]) -> Reply:
         """While they run again, the findings are those from before."""
         with self._lock:
-            items = self._snapshot.items
-            versions = [entry["version"] for entry in self._entries.values()]
-            if self._checks is None or versions != self._checked_versions:
-                if self._checks:
-                    self._checks.abandon()
-                self._checks = Checks(list(items.values()), self._cache_folder, self._index, is_training)
-                self._checked_versions = versions
+            if self._checks is None:
+                self._checks = Checks(list(self._snapshot.items.values()), self._cache_folder, self._index, is_training)
             checks = self._checks
             checks.keep_going()
             is_finished = checks.is_finished
@@ -111,17 +105,15 @@ class Gallery:
                     continue
                 ids[item] = item_id
                 if seen == self._entries[item_id].get("text", ""):
-                    texts[item] = text
+                    texts[item] = entries.written_text(item, text)
                 else:
                     editor.refused.append(f"The caption of {item.name} is left as it is: it has changed meanwhile.")
-            changed = editor.set_captions(texts)
-            return self._after(editor, ids, changed)
+            return self._edit(editor, ids, lambda: editor.set_captions(texts))
 
     def set_marks(self, label: str, item_ids: Iterable[str], marks: Mapping[str, object]) -> Reply:
         with self._lock, Editor(self._roots, label) as editor:
             ids = {item: item_id for item_id in item_ids if (item := self._known(item_id, editor))}
-            changed = editor.set_marks(dict.fromkeys(ids, marks))
-            return self._after(editor, ids, changed)
+            return self._edit(editor, ids, lambda: editor.set_marks(dict.fromkeys(ids, marks)))
 
     def set_undone(self, step_id: str, is_undone: bool) -> Reply:
         with self._lock:
@@ -141,7 +133,8 @@ class Gallery:
     def _read(self) -> None:
         self._snapshot = Snapshot(self._roots.find(self._typed), self._options, self._roots)
         self._own_steps: dict[str, _OwnStep] = {}  # by id
-        self._entries: dict[str, Reply] = {}
+        if self._entries.keys() != self._snapshot.items.keys():
+            self._entries = {}
         self._describe_all()
 
     def _describe_all(self) -> None:
@@ -149,7 +142,11 @@ class Gallery:
         self._describe(self._snapshot.items)
 
     def _describe(self, item_ids: Iterable[str]) -> None:
-        self._entries.update({item_id: entries.entry(item_id, self._snapshot) for item_id in item_ids})
+        new = {item_id: entries.entry(item_id, self._snapshot) for item_id in item_ids}
+        if self._checks and any(self._entries.get(key, {}).get("version") != new[key]["version"] for key in new):
+            self._checks.abandon()
+            self._checks = None
+        self._entries.update(new)
         self._revision = uuid.uuid4().hex
 
     def _encoding(self) -> object:
@@ -160,8 +157,10 @@ class Gallery:
             editor.refused.append(f"{item_id} is no longer in the dataset.")
         return self._snapshot.items.get(item_id)
 
-    def _after(self, editor: Editor, ids: Mapping[Item, str], changed: Mapping[Item, Item]) -> Reply:
-        if editor.refused or not self._snapshot.follows(changed):
+    def _edit(self, editor: Editor, ids: Mapping[Item, str], change: Callable[[], Mapping[Item, Item]]) -> Reply:
+        was_known = self._snapshot.knows(ids)
+        changed = change()
+        if editor.refused or not was_known or not self._snapshot.follows(changed):
             return self._read_again(set(ids.values()), editor.refused)
         before = {ids[item]: item for item in changed}
         after = {ids[item]: new_item for item, new_item in changed.items()}
@@ -178,7 +177,7 @@ class Gallery:
 
     def _read_again(self, asked: Collection[str], refused: Sequence[str]) -> Reply:
         previous = self._revision
-        before = self._entries
+        before = dict(self._entries)
         self._read()
         changed = [entry for key, entry in self._entries.items() if key in asked or before.get(key) != entry]
         # A reply cannot tell of items that came or went, so then the client has to ask for all.
@@ -192,18 +191,20 @@ class Gallery:
         return history.recent_steps(self._roots, self._snapshot.folders.__contains__)
 
     def _findings(self) -> Reply:
-        ids_by_name = defaultdict(list)
-        too_long = {}
-        for item_id, item in self._snapshot.items.items():
-            ids_by_name[item.name].append(item_id)
-            reasons = last_encoding(item).too_long
-            reason = reasons and reasons.get(max(training_captions(item), key=len))
-            if reason:
-                too_long[item_id] = reason
-
+        """For the ids that the items have now."""
+        ids_by_name = self._snapshot.ids_by_name
         checks = self._finished_checks
-        findings = {"Caption too long": too_long}
+        findings = {"Caption too long": self._too_long()}
         for heading, clauses in checks.findings.items() if checks else ():
             findings[heading] = {key: clause for name, clause in clauses.items() for key in ids_by_name[name]}
         twins = [[key for name in group for key in ids_by_name[name][:1]] for group in (checks.twins if checks else ())]
         return {"findings": {heading: found for heading, found in findings.items() if found}, "twins": twins}
+
+    def _too_long(self) -> dict[str, str]:
+        if not knows_long_captions():
+            return {}
+        reasons = {}
+        for item_id, item in self._snapshot.items.items():
+            too_long = last_encoding(item).too_long
+            reasons[item_id] = too_long.get(max(training_captions(item), key=len), "") if too_long else ""
+        return {item_id: reason for item_id, reason in reasons.items() if reason}

@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageOps
 
 from ...storage import write_whole
 from ..cache import Cache
@@ -62,6 +62,8 @@ def tile(item: Item, cache: Cache) -> Image.Image:
     if item.control_video and cut.control_video:
         controls.append((item.control_video, cut.control_video))
     insets = [_still(path, _shrunk(crop, INSET_SIDE), start)[0] for path, crop in controls]
+    if insets:  # they would hide a small picture
+        picture = ImageOps.contain(picture, (_TILE_SIDE, _TILE_SIDE))
     draw_insets(picture, insets, picture.height)
     return picture
 

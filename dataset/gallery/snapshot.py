@@ -1,7 +1,7 @@
 """A dataset as it was read, and a quick way to tell whether its files have changed since."""
 
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +12,7 @@ from ..options import Options
 from ..sources.ledger import Ledger
 from ..sources.listing import fold, split_name
 from ..sources.load import read_all
+from ..sources.marked import marks_file
 from ..sources.roots import Roots
 
 type FileStamp = tuple[int, int, int]  # the size, and the times of writing and of change
@@ -23,6 +24,9 @@ class Snapshot:
         self.dataset = read_all(path, options, ledger)
         self.items = _by_id(self.dataset.items)
         self.folders = {*ledger.listings, path if path.is_dir() else path.parent}
+        self.ids_by_name: defaultdict[str, list[str]] = defaultdict(list)
+        for item_id, item in self.items.items():
+            self.ids_by_name[item.name].append(item_id)
         self._stamps = _stamps_in(self.folders)
         self._stem_counts = Counter(_stem(item) for item in self.items.values())
         self._has_audio = any(is_audio(item.source) for item in self.items.values())
@@ -37,16 +41,34 @@ class Snapshot:
     def is_current(self) -> bool:
         return _stamps_in(self.folders) == self._stamps
 
+    def knows(self, items: Iterable[Item]) -> bool:
+        """Whether the files that hold these items' rows and marks are as they were read."""
+        files = {file for item in items for file in _described_in(item)}
+        return all(_stamp_now(file) == self.stamp(file) for file in files)
+
     def stamp(self, path: Path | None) -> FileStamp | None:
         return self._stamps.get(str(path))
 
     def accept(self, written: Iterable[Path]) -> None:
         """For files whose new content is already in `items`."""
         for path in written:
-            try:
-                self._stamps[str(path)] = _stamp(path.stat())
-            except FileNotFoundError:
-                self._stamps.pop(str(path), None)
+            self._stamps[str(path)] = _stamp_now(path)
+            if self._stamps[str(path)] is None:
+                del self._stamps[str(path)]
+
+
+def _described_in(item: Item) -> list[Path]:
+    """A caption file is not among them, since the editor compares its text."""
+    assert isinstance(item.source, Path)
+    row = item.places and item.places.row
+    return [marks_file(item.source), *([row.table] if row else [])]
+
+
+def _stamp_now(path: Path) -> FileStamp | None:
+    try:
+        return _stamp(path.stat())
+    except OSError:
+        return None
 
 
 def _stem(item: Item) -> str:

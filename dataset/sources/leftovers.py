@@ -5,6 +5,7 @@ from ..media import audio
 from .listing import Listing, is_media, split_name
 
 CAPTION_SUFFIXES = (".txt", ".caption")
+HAS_ANOTHER_CAPTION = "its picture is not trained on, or has another caption"
 
 _RAW = (".cr2", ".cr3", ".nef", ".arw", ".dng", ".raf", ".orf", ".rw2")
 _OTHER_SOUND = (".mid", ".midi", ".ape", ".wv", ".caf", ".amr", ".ac3", ".m4p")
@@ -57,7 +58,7 @@ def why_unused(listing: Listing, name: str, with_folder: Skip | None) -> Skip:
 
     has_picture = listing.has_media(stem) or listing.find_file(stem) is not None
     if has_picture and suffix in CAPTION_SUFFIXES:
-        return Skip(shown, "its picture is not trained on, or has another caption")
+        return Skip(shown, HAS_ANOTHER_CAPTION)
     if has_picture:
         return Skip(shown, f"it is no picture or video, and captions are not read from {suffix} files here")
     if suffix in CAPTION_SUFFIXES:

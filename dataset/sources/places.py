@@ -59,8 +59,12 @@ def _mask_file(listing: Listing, name: str, mask: Path | None, folders: Companio
     """A string, since making a Path for each picture is slow."""
     stem = name if listing.has_namesake(name) else split_name(name)[0]
     if layout.mask_labels:
-        label = f"{stem}{MASK_LABEL}.png"
-        return f"{listing.folder}{os.sep}{listing.find_file(label) or label}"
+        # In the reader's order. A label in another format cannot be replaced, but one before it takes its place.
+        own = listing.find_picture(name + MASK_LABEL)
+        label = own or listing.find_picture(stem + MASK_LABEL)
+        if label and label.suffix.lower() == ".png":
+            return str(label)
+        return "" if own else f"{listing.folder}{os.sep}{name if label else stem}{MASK_LABEL}.png"
     if mask and mask != layout.default_mask:
         return str(mask) if mask.suffix.lower() == ".png" else ""
     return f"{folders.masks[0]}{os.sep}{stem}.png" if folders.masks else ""

@@ -1,6 +1,6 @@
 """Finds which dropped files go with which picture, clip or song, so that they can follow it to another name."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -42,6 +42,17 @@ class Families:
             self._samples_by_key[key] += samples
         sample_set = set(self.samples)
         self.companions = [self._companion(arrival) for arrival in arrivals if arrival not in sample_set]
+
+    def partners(self) -> list[list[Arrival]]:
+        """The samples, with those together that may be an edit's pair: before/1.png and after/1.png."""
+        stems = {folder: frozenset(found) for folder, found in _stems_by_folder(self.samples).items()}
+        seen: Counter[tuple[Folder, str]] = Counter()  # 1.jpg and 1.png in one folder are no pair
+        groups = defaultdict(list)
+        for sample in self.samples:
+            place = sample.folder, fold(sample.stem)
+            seen[place] += 1
+            groups[stems[sample.folder], fold(sample.stem), seen[place]].append(sample)
+        return list(groups.values())
 
     def _is_sample(self, arrival: Arrival) -> bool:
         folder = arrival.folder
@@ -95,11 +106,16 @@ def _starts(stem: str, is_aside: bool) -> Iterator[str]:
         yield numbered[1] if numbered else split_name(stem)[0]  # control/a_1.png, or _controls/a.depth.jpg
 
 
+def _stems_by_folder(arrivals: Sequence[Arrival]) -> dict[Folder, set[str]]:
+    stems = defaultdict(set)
+    for arrival in arrivals:
+        stems[arrival.folder].add(fold(arrival.stem))
+    return stems
+
+
 def _edit_pairs(media: Sequence[Arrival], captioned: set[Folder]) -> dict[Folder, Folder]:
     """Such as {before: after}: a folder without captions, and one with captions that has just the same names."""
-    stems = defaultdict(set)
-    for arrival in media:
-        stems[arrival.folder].add(fold(arrival.stem))
+    stems = _stems_by_folder(media)
     targets = {frozenset(stems[folder]): folder for folder in stems if folder in captioned}
     pairs = {folder: targets.get(frozenset(stems[folder])) for folder in stems if folder not in captioned}
     return {folder: target for folder, target in pairs.items() if target is not None}

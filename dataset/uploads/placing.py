@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
@@ -10,7 +10,12 @@ from pathlib import Path
 from .. import marks
 from ..editing import history
 from ..editing.editor import Editor
+from ..items import first_names
+from ..options import Options
+from ..sources.ledger import Ledger
+from ..sources.leftovers import CAPTION_SUFFIXES, HAS_ANOTHER_CAPTION
 from ..sources.listing import fold, split_name
+from ..sources.load import read_all
 from ..sources.roots import Roots
 from .arrivals import Arrival
 from .destination import Destination, numbered
@@ -20,12 +25,28 @@ from .names import Folder, media_kind
 from .outcome import Outcome, Refused, why_failed
 from .tables import TABLE_SUFFIXES, with_new_names, with_old_rows
 
+_NAMES_SHOWN = 5
+
 
 def place(arrivals: Sequence[Arrival], folder: Path, roots: Roots, outcome: Outcome) -> None:
     # The lock keeps two uploads from choosing the same name.
     with history.LOCK, Editor(roots, "Add captions") as editor:
         _Placer(arrivals, Destination(folder, roots), Edits(editor), outcome).place_all()
     outcome.notes += editor.refused
+    if editor.written:
+        outcome.notes += _overshadowed(editor.written, folder, roots)
+
+
+def _overshadowed(written: Collection[Path], folder: Path, roots: Roots) -> list[str]:
+    """A sentence on the new caption files that a table or another file goes before."""
+    names = {roots.name(path) for path in written if path.suffix.lower() in CAPTION_SUFFIXES}
+    try:
+        skipped = read_all(folder, Options(), Ledger(roots)).skipped if names else ()
+    except (OSError, ValueError):  # the gallery tells of that
+        return []
+    unused = [skip.name for skip in skipped if skip.name in names and skip.reason == HAS_ANOTHER_CAPTION]
+    advice = "A table's row or another file goes before it. Edit that in the gallery."
+    return [f"Not trained on: {first_names(unused, _NAMES_SHOWN)}. {advice}"] if unused else []
 
 
 class _Placer:
@@ -46,10 +67,10 @@ class _Placer:
 
     def place_all(self) -> None:
         """Text comes last, since a table has to know the names of all the media."""
-        for sample in self._families.samples:
-            if self._is_ready(sample):
-                with self._reporting(sample):
-                    self._place_sample(sample)
+        for partners in self._families.partners():
+            ready = list(filter(self._is_ready, partners))
+            if ready:
+                self._place_samples(ready)
         for companion in sorted(self._families.companions, key=lambda one: one.arrival.kind == "text"):
             if self._is_ready(companion.arrival):
                 with self._reporting(companion.arrival):
@@ -68,24 +89,36 @@ class _Placer:
         except (Refused, OSError) as error:
             arrival.refuse(why_failed(error), self._outcome)
 
-    def _place_sample(self, sample: Arrival) -> None:
-        folder = self._dataset.below(sample.folder)
-        for name in folder.namesakes(sample.stem):
-            if media_kind(name) and folder.holds_copy(name, _file(sample)):
-                self._found(sample, name)
-                return
-        self._add(sample, folder, self._free_stem(sample, folder) + sample.name.removeprefix(sample.stem))
+    def _place_samples(self, samples: Sequence[Arrival]) -> None:
+        """They get one stem, in whose place each finds either a copy of itself or nothing."""
+        folders = {}
+        for sample in samples:
+            with self._reporting(sample):
+                folders[sample] = self._dataset.below(sample.folder)
+        copies = {sample: _copies(sample, folder) for sample, folder in folders.items()}
+        own_stem = samples[0].stem
+        with_copies = (split_name(name)[0] for found in copies.values() for name in found.values())
+        stems = itertools.chain(with_copies, [own_stem], (numbered(own_stem, number) for number in itertools.count(2)))
 
-    def _free_stem(self, sample: Arrival, folder: Destination) -> str:
+        def suits(stem: str) -> bool:
+            return all(fold(stem) in copies[one] or self._is_free(stem, one, folders[one]) for one in folders)
+
+        stem = next(filter(suits, stems))
+        for sample, folder in folders.items():
+            with self._reporting(sample):
+                if fold(stem) in copies[sample]:
+                    self._found(sample, copies[sample][fold(stem)])
+                else:
+                    self._add(sample, folder, stem + sample.name.removeprefix(sample.stem))
+
+    def _is_free(self, stem: str, sample: Arrival, folder: Destination) -> bool:
         """A caption that is there already waits for the picture of its name, and for no picture with a number."""
-        others = folder.kinds(sample.stem) - {None}
-        is_soundtrack = sample.kind == "audio" and others == {"video"}
-        if is_soundtrack or not others:
-            return sample.stem
-        stems = (numbered(sample.stem, number) for number in itertools.count(2))
-        return next(
-            stem for stem in stems if not folder.kinds(stem) and (sample.folder, fold(stem)) not in self._dropped_stems
-        )
+        if folder.find(stem + sample.suffix + marks.SUFFIX):  # of a picture that has been deleted
+            return False
+        if fold(stem) != fold(sample.stem):
+            return not folder.kinds(stem) and (sample.folder, fold(stem)) not in self._dropped_stems
+        others = folder.kinds(stem) - {None}
+        return not others or (sample.kind == "audio" and others == {"video"})  # which is a soundtrack
 
     def _place_companion(self, companion: Companion) -> None:
         """It stays out if its picture does, or it could go to another picture of that name."""
@@ -194,6 +227,12 @@ class _Placer:
     def _found(self, arrival: Arrival, name: str) -> None:
         self._names[arrival] = name
         self._outcome.already_there += 1
+
+
+def _copies(sample: Arrival, folder: Destination) -> dict[str, str]:
+    """The names of the files with its bytes and its stem, with or without a number, by their folded stems."""
+    names = [name for name in folder.namesakes(sample.stem) if media_kind(name)]
+    return {fold(split_name(name)[0]): name for name in names if folder.holds_copy(name, _file(sample))}
 
 
 def _file(arrival: Arrival) -> Path:

@@ -18,7 +18,7 @@ from .outcome import Outcome, Refused, why_failed
 from .placing import place
 from .staging import Staging
 from .target import find_target
-from .wrappers import top_folder, unwrap
+from .wrappers import landing_folder, top_folder, unwrap
 
 
 class Upload:
@@ -76,7 +76,8 @@ class Upload:
             try:
                 storage.delete(self._file)  # on a full disk, the room is needed
                 arrivals = self._all_arrivals()
-                place(arrivals, self._target.folder, self._roots, self._outcome)
+                folder = landing_folder(arrivals, self._target.folder, self._roots)
+                place(arrivals, folder, self._roots, self._outcome)
                 self._note_missing_plug_ins(arrivals)
                 return self._outcome
             finally:

@@ -23,6 +23,13 @@ def unwrap(arrivals: Sequence[Arrival], dataset: Path, roots: Roots) -> None:
             arrival.folder = arrival.folder[1:]
 
 
+def landing_folder(arrivals: Sequence[Arrival], dataset: Path, roots: Roots) -> Path:
+    """A drop of before/ and after/ on the dataset edits/after belongs in edits."""
+    tops = {fold(arrival.folder[0]) for arrival in arrivals if arrival.folder}
+    has_parent = "/" in roots.name(dataset)
+    return dataset.parent if has_parent and len(tops) > 1 and fold(dataset.name) in tops else dataset
+
+
 def _is_kept(top: str, arrivals: Sequence[Arrival], dataset: Path, roots: Roots) -> bool:
     if fold(top) == fold(dataset.name):
         return False

@@ -96,6 +96,8 @@ def test_pictures_with_one_stem_get_captions_and_masks_of_their_own(folder):
         ("set", {"a.caption.txt": "one", "a.txt": "la la"}),
         ("set", {"a.json": '{"caption": "one", "lyrics": "la la"}'}),
         ("set", {"a.lyrics.txt": "la la"}),
+        ("set", {"a.txt": "[Lyrics]\nla la"}),
+        ("set", {"a.txt": "<caption>one</caption> <LYRICS>la la</LYRICS>"}),
         ("set", {"songs.csv": "file,caption,lyrics\na.wav,one,la la\n"}),
         (
             "set/ace.json",
@@ -106,6 +108,7 @@ def test_pictures_with_one_stem_get_captions_and_masks_of_their_own(folder):
 def test_a_song_keeps_its_lyrics_when_its_caption_is_edited(folder, typed, described):
     sounds.write_audio(files.write(folder, described) / "a.wav", sounds.tone(0.2))
     assert caption(gallery(typed), {"a.wav": "ohwx, slow jazz"})["refused"] == []
+    assert entries(gallery(typed))["a.wav"]["text"] == "ohwx, slow jazz"
     (song,) = files.load(typed).items
     assert (song.captions, song.song.lyrics) == (("ohwx, slow jazz",), "la la")
 
@@ -134,6 +137,37 @@ def test_a_caption_that_changed_outside_is_not_overwritten(folder, kind, outside
     assert ["set/a.png" in line for line in reply["refused"]] == [True]
     assert [entry["text"] for entry in reply["items"] if entry["id"] == "set/a.png"] == ["theirs"]
     assert trained() == {"a.png": "theirs", "b.png": "mine too"}
+
+
+def test_an_edit_does_not_hide_what_else_has_changed_in_its_files(folder):
+    opened = gallery(describe(folder, "blank cell"))
+    files.write(folder, {"metadata.csv": "file_name,text\na.png\nb.png,theirs\n"})
+    opened.set_captions("Edit", [("set/a.png", "", "mine")])
+    assert entries(opened)["b.png"]["text"] == "theirs"
+
+    mark(gallery(), "a.png", removed=True)
+    reply = mark(opened, "a.png", held_out=True)
+    opened.set_undone(reply["history"]["undo"], True)
+    assert entries(opened) == entries(gallery())
+
+
+def test_redo_takes_the_step_that_was_undone_last_and_none_that_was_abandoned(folder):
+    opened = gallery(describe(folder, "text files"))
+    mark(opened, "a.png", removed=True)
+    undo(opened)
+    caption(opened, {"b.png": "new"})
+    undo(opened)
+    assert redo(opened)["history"]["redo"] is None
+    assert trained() == {"a.png": "one", "b.png": "new"}
+
+
+@pytest.mark.parametrize("old", ["a-masklabel.jpg", "a.png-masklabel.png", "A-MaskLabel.PNG", "a_mask.png"])
+def test_a_new_mask_is_the_one_that_trains(folder, old):
+    files.write(folder, {"a.png": 0, old: Image.new("L", (96, 64), 99)})
+    with Editor(roots(), "Mask") as editor:
+        assert editor.set_mask(files.load().items[0], Image.new("L", (96, 64), 255))
+    with Image.open(files.load().items[0].mask) as mask:
+        assert mask.getextrema() == (255, 255)
 
 
 def test_undo_leaves_a_file_that_changed_outside_and_restores_the_others(folder):
@@ -214,7 +248,7 @@ def test_a_caption_that_links_out_of_the_roots_is_not_written(folder, tmp_path):
 
 def test_a_history_of_format_1_is_undone(base, folder):
     change = {"before": "d33fb48ab5adff269ae172b29a6913ff", "after": None, "offset": 0, "old": "b25l", "new": ""}
-    lines = [{"version": 1, "label": "Edit"}, {"file": "set/a.txt", **change}, {"undone": False}]
+    lines = [{"version": 1, "label": "Edit"}, {"file": "set/a.txt", **change}, {"undone": 18}, {"undone": None}]
     files.write(base / "datasets", {"set/a.png": PNG, ".graft/history/17.jsonl": "\n".join(map(json.dumps, lines))})
     assert undo(gallery())["refused"] == []
     assert trained() == {"a.png": "one"}

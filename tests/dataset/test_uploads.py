@@ -143,8 +143,8 @@ def test_other_families_stay_together(folder, family):
 
 def test_namesakes_in_one_drop_each_keep_their_caption(folder):
     send({"a.jpg": 1, "a.png": 2, "a.txt": "both", "cat/1.png": 3, "dog/1.png": 4})
-    send({"cat/1.png": 5, "dog/1.png": 4})
-    pictures = {"a.jpg": 1, "a (2).png": 2, "cat/1.png": 3, "dog/1.png": 4, "cat/1 (2).png": 5}
+    send({"cat/1.png": 5, "dog/1.png": 4, "dog/2.png": 6})  # folders with just the same names would count as pairs
+    pictures = {"a.jpg": 1, "a (2).png": 2, "cat/1.png": 3, "dog/1.png": 4, "cat/1 (2).png": 5, "dog/2.png": 6}
     assert tree(folder) == expected(pictures | {"a.txt": "both", "a (2).txt": "both"})
 
 
@@ -539,3 +539,30 @@ def test_a_dataset_on_another_drive_gets_whole_files_only(folder, monkeypatch):
     monkeypatch.setattr(shutil, "copyfile", until_full)
     assert send({"a.png": "small", "b.png": 1}).refused == [("b.png", "the disk is full")]
     assert tree(folder) == {"a.png": b"small"}
+
+
+def test_an_edits_pairs_are_numbered_together(folder):
+    for before, after in ((1, 2), (1, 4), (7, 8), (1, 4)):
+        send({"before/1.png": before, "after/1.png": after})
+    pairs = {"1": (1, 2), "1 (2)": (1, 4), "1 (3)": (7, 8)}
+    assert tree(folder) == expected(
+        {f"{side}/{stem}.png": pair[at] for stem, pair in pairs.items() for at, side in enumerate(("before", "after"))}
+    )
+
+
+def test_more_pairs_dropped_on_the_targets_go_beside_the_others(folder):
+    files.write(folder, {"before/1.png": 1, "after/1.png": 2})
+    send({"more/before/1.png": 7, "more/after/1.png": 8}, "set/after")
+    assert sorted(tree(folder)) == ["after/1 (2).png", "after/1.png", "before/1 (2).png", "before/1.png"]
+
+
+def test_a_dropped_caption_that_a_table_goes_before_is_named(folder):
+    files.write(folder, {"a.png": 1, "b.png": 2, "metadata.csv": "file_name,text\na.png,one"})
+    (note,) = send({"a.txt": "new", "b.txt": "two"}).notes
+    assert note.startswith("Not trained on: set/a.txt. ")
+
+
+def test_a_new_picture_does_not_get_the_marks_of_a_deleted_one(folder):
+    files.write(folder, {"a.png.graft.json": '{"version": 1, "removed": true}'})
+    send({"a.png": 1})
+    assert list(files.captions(files.load())) == ["a (2).png"]

@@ -376,3 +376,27 @@ def test_extra_crops_surround_the_regions_and_are_replaced_but_not_the_users_own
     assert crops(crop_regions="each") == [*largest, ("a face", 360, 0, 400, 40)]
     assert crops(smallest_crop=100) == largest[:1]
     assert len(LOG) == 3
+
+
+def test_a_result_that_undo_has_brought_back_is_still_the_nodes_own(folder):
+    picture = plain("blue")
+    picture.paste(COLOURS["red"], (10, 10, 30, 25))
+    files.write(folder, {"a.png": picture, "a.txt": "mine"})
+    for name, weight in (("A {}", 0.2), ("B {}", 0.4), ("C {}", 0.6)):
+        Executor().run(tagging(name, caption_mode="add after"))
+        Executor().run(masking(background_weight=weight))
+        if name == "B {}":
+            undo()
+            undo()
+    assert texts(folder) == {"a": "mine, C blue"}
+    with Image.open(folder / "a-masklabel.png") as mask:
+        assert mask.getextrema() == (153, 255)
+
+
+def test_a_widget_that_shows_a_nodes_last_result_is_no_new_setting(three):
+    graph = tagging(caption_mode="replace")
+    Executor().run(graph)
+    LOG.clear()
+    graph["tag"]["inputs"]["shown_tags"] = "blue"
+    Executor().run(graph)
+    assert LOG == []
