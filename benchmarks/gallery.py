@@ -1,12 +1,15 @@
 """How quick the gallery is with a large dataset, and how much using it slows a training, in a real browser."""
 
+import json
 import statistics
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from random import Random
+from urllib.parse import urlencode
 
 import editor
 import graphs
@@ -19,8 +22,10 @@ from playwright.sync_api import Page
 PICTURES = 10_000
 _PICTURE_SIZE = 640, 480
 _EDITS = 20
-_PHASES = 6
-_PHASE_SECONDS = 15
+_BROWSER_PHASES = 4
+_REMOTE_PHASES = 12
+_PHASE_SECONDS = 9
+_TILES_A_SECOND = 4
 
 # From the call until the frame after the one in which every tile in view has its picture.
 _TIME_OPENING = """async () => {
@@ -68,7 +73,9 @@ _TIME_EDIT = """async () => {
 @dataclass(frozen=True)
 class _Phase:
     steps_a_second: float
-    other_threads: float  # the share of a core that the server spends beside the training
+    # Shares of a core. The first falls when the training has to wait, and not when the machine's speed wavers.
+    training_thread: float
+    other_threads: float
 
 
 def measure() -> dict[str, str]:
@@ -137,28 +144,55 @@ def _training(page: Page, server: Server) -> dict[str, str]:
     server.queue(graphs.training("beside", steps=1_000_000, save_every=1_000_000))
     graphs.until(lambda: graphs.steps_done(server, "beside") > 20, seconds=300, pause=1)
 
-    idle, browsing = [], []
-    for phase in range(_PHASES):
-        page.wait_for_timeout(5000)  # for the checks to stop
-        idle.append(_phase(server, lambda: page.wait_for_timeout(1000)))
+    here = []
+    for phase in range(_BROWSER_PHASES):
+        alone = _idle_phase(server)
         page.evaluate(_TIME_OPENING)
-        page.get_by_role("dialog").get_by_label("Search", exact=True).fill(
-            f"large/0{phase + 1}"
-        )  # a thousand that were not seen yet
+        search = page.get_by_role("dialog").get_by_label("Search", exact=True)
+        search.fill(f"large/0{phase + 1}")  # a thousand that were not seen yet
         page.keyboard.press("Escape")
-        browsing.append(_phase(server, lambda: _browse(page)))
+        here.append((alone, _phase(server, lambda: _browse(page))))
         _close(page)
+    page.close()
 
-    pairs = list(zip(idle, browsing, strict=True))
-    slowdowns = [1 - busy.steps_a_second / alone.steps_a_second for alone, busy in pairs]
-    spread = f"{min(slowdowns):.1%} to {max(slowdowns):.1%}"
-    rate = statistics.median(phase.steps_a_second for phase in idle)
-    extra = statistics.median(busy.other_threads - alone.other_threads for alone, busy in pairs)
+    query = {"folder": "large", "options": json.dumps({"trigger": "ohwx"})}
+    unseen = reversed(server.get(f"/graft/dataset?{urlencode(query)}")["items"])
+    remote = [(_idle_phase(server), _phase(server, lambda: _ask(server, query, unseen))) for _ in range(_REMOTE_PHASES)]
+    rate = statistics.median(alone.steps_a_second for alone, _ in remote)
+    extra = statistics.median(busy.other_threads - alone.other_threads for alone, busy in remote)
     return {
         "Training alone": f"{rate:.2f} steps a second",
-        "Slower while somebody browses and edits": f"{statistics.median(slowdowns):.1%} ({spread})",
-        "The server's work for that, without the browser's": f"{extra:.1%} of a core",
+        "With a browser on these cores": _slowdown(here),
+        "With the same requests and no browser": _slowdown(remote),
+        "The server's work for those": f"{extra:.1%} of a core",
     }
+
+
+def _slowdown(pairs: Sequence[tuple[_Phase, _Phase]]) -> str:
+    fewer_steps = [1 - busy.steps_a_second / alone.steps_a_second for alone, busy in pairs]
+    waiting = [1 - busy.training_thread / alone.training_thread for alone, busy in pairs]
+    return f"{_mean(fewer_steps)} fewer steps; the training waits {_mean(waiting)} of the time"
+
+
+def _mean(shares: Sequence[float]) -> str:
+    """With its standard error."""
+    return f"{statistics.mean(shares):.1%} ± {statistics.stdev(shares) / len(shares) ** 0.5:.1%}"
+
+
+def _idle_phase(server: Server) -> _Phase:
+    time.sleep(6)  # for the checks to stop
+    return _phase(server, lambda: time.sleep(1))
+
+
+def _ask(server: Server, query: dict[str, str], unseen: Iterator[dict[str, str]]) -> None:
+    """The requests of `_browse`."""
+    for _ in range(3):
+        server.get(f"/graft/dataset/checks?{urlencode(query)}")
+        for entry in islice(unseen, _TILES_A_SECOND):
+            server.http.get(f"{server.url}/graft/dataset/picture", params=query | {"item": entry["id"]}, timeout=60)
+        time.sleep(1)
+    edit = {"id": entry["id"], "was": entry["text"], "text": f"{entry['text']}, edited"}
+    server.post(f"/graft/dataset/captions?{urlencode(query)}", {"label": "Edit", "edits": [edit]})
 
 
 def _close(page: Page) -> None:
@@ -178,21 +212,22 @@ def _browse(page: Page) -> None:
 
 def _phase(server: Server, activity: Callable[[], None]) -> _Phase:
     first_step = graphs.steps_done(server, "beside")
-    first_seconds = _seconds_beside_training(server)
+    first_seconds = _cpu_seconds(server)
     start = time.monotonic()
     while time.monotonic() - start < _PHASE_SECONDS:
         activity()
     elapsed = time.monotonic() - start
     steps = graphs.steps_done(server, "beside") - first_step
-    return _Phase(steps / elapsed, (_seconds_beside_training(server) - first_seconds) / elapsed)
+    training, others = (last - first for first, last in zip(first_seconds, _cpu_seconds(server), strict=True))
+    return _Phase(steps / elapsed, training / elapsed, others / elapsed)
 
 
-def _seconds_beside_training(server: Server) -> float:
-    """The CPU time of all the server's threads but the busiest. Training must have one: OMP_NUM_THREADS=1."""
+def _cpu_seconds(server: Server) -> tuple[float, float]:
+    """Of the server's busiest thread, and of all its others. Training must have one: OMP_NUM_THREADS=1."""
     process = psutil.Process(server.process.pid)
     busiest = max(thread.user_time + thread.system_time for thread in process.threads())
     times = process.cpu_times()
-    return float(times.user + times.system - busiest)
+    return busiest, times.user + times.system - busiest
 
 
 def _spread(milliseconds: list[float]) -> str:

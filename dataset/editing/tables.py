@@ -31,9 +31,8 @@ type Edits = Mapping[TableRow, TableRow]  # each row as it was read, and as it i
 def edited(row: TableRow, text: str) -> TableRow:
     """The row whose caption reads as `text`. kohya's tags become part of the caption, unless they are all of it."""
     if row.is_list:
-        return TableRow(
-            row.table, row.file, tuple(filter(None, map(normalise, text.split("\n")))) or ("",), is_list=bool(text)
-        )
+        captions = tuple(filter(None, map(normalise, text.split("\n"))))
+        return TableRow(row.table, row.file, captions or ("",), is_list=bool(captions))
     if row.tags and not any(row.captions):
         return TableRow(row.table, row.file, row.captions, tags=text)
     return TableRow(row.table, row.file, (text,))

@@ -17,6 +17,7 @@ from ..media.audio import is_audio
 from ..media.plan import plan_cuts
 
 _ABANDONED_SECONDS = 5
+_QUIET_SECONDS = 0.3  # after the user's last request
 # Beside a training run, a small dataset is checked at once, and a large one slowly.
 _UNHURRIED_AFTER = 50  # pictures
 _PAUSE_SECONDS = 1
@@ -42,13 +43,19 @@ class Checks:
         self._index = index
         self._is_training = is_training
         self._asked_at = 0.0
+        self._quiet_at = 0.0
         self._thread: threading.Thread | None = None
 
     def keep_going(self) -> None:
         self._asked_at = time.monotonic()
         if not (self.is_finished or (self._thread and self._thread.is_alive())):
             self._thread = threading.Thread(target=self._run, name="graft-checks", daemon=True)
+            self.give_way()
             self._thread.start()
+
+    def give_way(self) -> None:
+        """To a request that the user is waiting for, since both need Python's one lock."""
+        self._quiet_at = time.monotonic() + _QUIET_SECONDS
 
     def abandon(self) -> None:
         self._asked_at = -_ABANDONED_SECONDS
@@ -58,6 +65,7 @@ class Checks:
         visuals = [item for item in self._items if not is_audio(item.source)]
         self.twins = []
         try:
+            self._pace()
             with closing(Cache(self._cache_folder, self._index)) as cache:
                 for items in filter(None, (visuals, sounds)):
                     self._check(items, cache)
@@ -93,6 +101,8 @@ class Checks:
         self._pace()
 
     def _pace(self) -> None:
+        while (wait := self._quiet_at - time.monotonic()) > 0:
+            time.sleep(wait)
         if time.monotonic() - self._asked_at > _ABANDONED_SECONDS:
             raise _Abandoned
         if len(self._items) > _UNHURRIED_AFTER and self._is_training():

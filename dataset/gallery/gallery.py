@@ -50,6 +50,12 @@ class Gallery:
         """For what the checks have stored about each file. It is never saved."""
         return Cache(self._cache_folder, self._index)
 
+    def attend(self) -> None:
+        """Call this before a request that the user is waiting for."""
+        checks = self._checks
+        if checks:
+            checks.give_way()
+
     def show(self, known_revision: str = "") -> Reply | None:
         with self._lock:
             if not self._snapshot.is_current():

@@ -132,6 +132,8 @@ async def _with_gallery[Value](request: web.Request, work: Callable[[Gallery], V
         query = request.query
         with _OPENING:
             gallery = _open(query.get("folder", ""), query.get("options", ""), tuple(folders.dataset_roots()))
+        if not request.path.endswith("/checks"):
+            gallery.attend()
         return work(gallery)
 
     try:
