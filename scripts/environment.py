@@ -82,15 +82,38 @@ def _requirements(dev_tools: bool) -> set[str]:
 
 
 def _install_requirements(python: Path, requirements: set[str]) -> None:
-    """Runs pip, unless an earlier call has installed all of these."""
+    """Does nothing if an earlier call has installed all of these."""
     installed = _VENV / "installed.txt"
     if installed.exists() and requirements <= set(installed.read_text("utf-8").split("\n")):
         return
     print("Installing packages. The first time, this takes some minutes.", flush=True)
     requested = DEV / "requirements.txt"
     requested.write_text("\n".join(sorted(requirements)), "utf-8")
-    _pip_install(python, "-r", requested)
+    if not _uv_install(python, requested):
+        _pip_install(python, "-r", requested)
     requested.replace(installed)
+
+
+def _uv_install(python: Path, requirements: Path) -> bool:
+    """Several times as fast as pip. It does not read pip's settings, so it is not used where they name an index."""
+    settings = subprocess.run([python, "-m", "pip", "config", "list"], capture_output=True).stdout
+    if b".index-url=" in settings:
+        return False
+    _pip_install(python, "uv")
+    command: list[str | Path] = [
+        python,
+        "-m",
+        "uv",
+        "pip",
+        "install",
+        "--quiet",
+        "--no-cache",
+        "--python",
+        python,
+        "-r",
+        requirements,
+    ]
+    return subprocess.run(command).returncode == 0
 
 
 def _pip_install(python: Path, *arguments: str | Path) -> None:
