@@ -123,6 +123,10 @@ class Cache:
         """An entry that has already been found or stored."""
         return self._entries[key]
 
+    def keep_records(self) -> None:
+        """For work that is broken off: `close` then drops no record just because it was not reached."""
+        self._new_index = self._old_index | self._new_index
+
     def close(self, limit: int | None = None) -> None:
         """Save the index. With a `limit` in bytes, evict the least recently used entries of the whole folder."""
         if self._new_index != self._old_index:

@@ -67,8 +67,12 @@ class Checks:
         try:
             self._pace()
             with closing(Cache(self._cache_folder, self._index)) as cache:
-                for items in filter(None, (visuals, sounds)):
-                    self._check(items, cache)
+                try:
+                    for items in filter(None, (visuals, sounds)):
+                        self._check(items, cache)
+                except _Abandoned:
+                    cache.keep_records()
+                    raise
         except _Abandoned:
             return
         except OSError:

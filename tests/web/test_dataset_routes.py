@@ -3,6 +3,7 @@
 import io
 import json
 import time
+from unittest.mock import patch
 
 import files
 import pytest
@@ -12,6 +13,7 @@ from editing import contents
 from PIL import Image, ImageFilter
 from served import serving
 
+from graft.dataset.gallery.checks import Checks
 from graft.nodes.routes import gallery, routes
 
 
@@ -92,6 +94,20 @@ def test_the_checks_find_what_the_report_does(call, folder):
     assert checks["twins"] == [["set/a.png", "set/b.jpg"]]
     assert [skip["name"] for skip in call().json()["skipped"]] == ["set/notes.doc"]
     assert picture(call, "e.jpg").size == (384, 384)
+
+
+def test_checks_that_are_broken_off_forget_nothing(call, base, folder):
+    files.write(folder, {"a.png": 0, "b.png": 1})
+    finished_checks(call)
+    (index,) = (base / "user/__graft_cache").glob("*.json")
+    remembered = index.read_bytes()
+
+    checks = Checks(files.load().items, index.parent, "gallery set", is_training=lambda: False)
+    with patch.object(checks, "_planned", lambda done, total: checks.abandon() or checks._pace()):
+        checks.keep_going()
+        checks._thread.join()
+    assert not checks.is_finished
+    assert json.loads(remembered).items() <= json.loads(index.read_bytes()).items()
 
 
 def test_long_captions_are_known_once_a_text_encoder_has_seen_them(call, folder):
