@@ -42,10 +42,6 @@ class Item:
         """Empty for pictures from other nodes, and for files directly in a dataset root."""
         return self.name.rpartition("/")[0]
 
-    @property
-    def pairing_stem(self) -> str:
-        return pairing_stem(self.name)
-
 
 def pairing_stem(name: str) -> str:
     """What the names of a slider's training picture and its opposite have in common."""

@@ -4,7 +4,6 @@ import io
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Self
 
 from PIL import Image, ImageChops
 
@@ -37,12 +36,6 @@ class Editor:
         self._label = label
         self._journal: Path | None = None
         self._journal_size = 0
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self._journal = None
 
     @property
     def step_id(self) -> str | None:
@@ -91,14 +84,10 @@ class Editor:
         grey = mask.convert("L")
         content = io.BytesIO()
         (ImageChops.invert(grey) if item.rules.masks.invert else grey).save(content, "PNG")
-        return self.write(path, content.getvalue())
-
-    def write(self, path: Path, content: bytes) -> bool:
-        """Makes or replaces a text file or a mask. False if it may not be written."""
-        return self.write_all({path: content})
+        return self.write_all({path: content.getvalue()})
 
     def write_all(self, contents: Mapping[Path, bytes]) -> bool:
-        """As `write`, but much faster for many files. False if any may not be written."""
+        """Makes or replaces text files or masks. False if any may not be written."""
         outside = {path for path in contents if not self._roots.holds(path)}
         self.refused += [f"{path.name} is left as it is: it links to outside the dataset folders." for path in outside]
         with history.LOCK:

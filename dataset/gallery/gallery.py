@@ -102,7 +102,8 @@ class Gallery:
 
     def set_captions(self, label: str, edits: Iterable[tuple[str, str, str]]) -> Reply:
         """Each edit is an id, the text that the user saw, and the new text."""
-        with self._lock, Editor(self._roots, label) as editor:
+        editor = Editor(self._roots, label)
+        with self._lock:
             ids = {}
             texts = {}
             for item_id, seen, text in edits:
@@ -117,7 +118,8 @@ class Gallery:
             return self._edit(editor, ids, lambda: editor.set_captions(texts))
 
     def set_marks(self, label: str, item_ids: Iterable[str], marks: Mapping[str, object]) -> Reply:
-        with self._lock, Editor(self._roots, label) as editor:
+        editor = Editor(self._roots, label)
+        with self._lock:
             ids = {item: item_id for item_id in item_ids if (item := self._known(item_id, editor))}
             return self._edit(editor, ids, lambda: editor.set_marks(dict.fromkeys(ids, marks)))
 

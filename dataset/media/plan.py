@@ -12,7 +12,7 @@ from torch import Tensor
 
 from .. import limits
 from ..cache import Cache
-from ..items import Dataset, Item, Skip, nothing_usable
+from ..items import Dataset, Item, Skip, nothing_usable, pairing_stem
 from ..marks import Marks
 from ..prefetch import THREADS, prefetch
 from .audio import is_audio
@@ -101,11 +101,11 @@ def _framed_like_partners(items: Sequence[Item]) -> Sequence[Item]:
     if not any(item.options.role == "opposite" for item in items):
         return items
     partners = {
-        item.pairing_stem: item.marks for item in items if item.options.role != "opposite" and not item.is_extra
+        pairing_stem(item.name): item.marks for item in items if item.options.role != "opposite" and not item.is_extra
     }
     framed = []
     for item in items:
-        marks = partners.get(item.pairing_stem) if item.options.role == "opposite" and not item.is_extra else None
+        marks = partners.get(pairing_stem(item.name)) if item.options.role == "opposite" and not item.is_extra else None
         if marks is None or not marks.chosen():
             framed.append(item)
         elif not marks.held_out:

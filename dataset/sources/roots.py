@@ -43,7 +43,8 @@ class Roots:
 
     def root_of(self, path: Path) -> Path:
         """For a path that the roots hold. Its links are followed, and so are the root's."""
-        return next(root for root in self.resolved if path.resolve().is_relative_to(root))
+        resolved = path.resolve()
+        return next(root for root in self.resolved if resolved.is_relative_to(root))
 
     def find(self, text: str, beside: Path | None = None) -> Path:
         """The file or folder that a typed or pasted path means.

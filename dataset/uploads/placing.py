@@ -29,8 +29,9 @@ _NAMES_SHOWN = 5
 
 
 def place(arrivals: Sequence[Arrival], folder: Path, roots: Roots, outcome: Outcome) -> None:
+    editor = Editor(roots, "Add captions")
     # The lock keeps two uploads from choosing the same name.
-    with history.LOCK, Editor(roots, "Add captions") as editor:
+    with history.LOCK:
         _Placer(arrivals, Destination(folder, roots), Edits(editor), outcome).place_all()
     outcome.notes += editor.refused
     if editor.written:

@@ -85,8 +85,8 @@ def test_pictures_with_one_stem_get_captions_and_masks_of_their_own(folder):
     assert trained() == {"a.jpg": "both", "a.png": "mine"}
     assert "another picture" in caption(gallery(), {"a.png": ""})["refused"][0]
 
-    with Editor(roots(), "Mask") as editor:
-        editor.set_mask(files.load().items[1], Image.new("L", (96, 64), 255))
+    editor = Editor(roots(), "Mask")
+    editor.set_mask(files.load().items[1], Image.new("L", (96, 64), 255))
     assert [item.mask and item.mask.name for item in files.load().items] == [None, "a.png-masklabel.png"]
 
 
@@ -164,8 +164,8 @@ def test_redo_takes_the_step_that_was_undone_last_and_none_that_was_abandoned(fo
 @pytest.mark.parametrize("old", ["a-masklabel.jpg", "a.png-masklabel.png", "A-MaskLabel.PNG", "a_mask.png"])
 def test_a_new_mask_is_the_one_that_trains(folder, old):
     files.write(folder, {"a.png": 0, old: Image.new("L", (96, 64), 99)})
-    with Editor(roots(), "Mask") as editor:
-        assert editor.set_mask(files.load().items[0], Image.new("L", (96, 64), 255))
+    editor = Editor(roots(), "Mask")
+    assert editor.set_mask(files.load().items[0], Image.new("L", (96, 64), 255))
     with Image.open(files.load().items[0].mask) as mask:
         assert mask.getextrema() == (255, 255)
 
@@ -182,9 +182,9 @@ def test_a_mask_is_replaced_only_as_it_was_read_and_can_be_restored(folder):
     white = Image.new("L", (96, 64), 255)
     before = contents(files.write(folder, {"a.png": 0, "a-masklabel.png": Image.new("L", (96, 64), 99)}))
     (item,) = files.load().items
-    with Editor(roots(), "Mask") as editor:
-        assert editor.set_mask(item, white)
-        assert not editor.set_mask(item, Image.new("L", (96, 64), 7))
+    editor = Editor(roots(), "Mask")
+    assert editor.set_mask(item, white)
+    assert not editor.set_mask(item, Image.new("L", (96, 64), 7))
     assert Image.open(io.BytesIO(contents(folder)["a-masklabel.png"])).getextrema() == (255, 255)
     undo(gallery())
     assert contents(folder) == before
@@ -195,10 +195,10 @@ def test_steps_that_take_turns_on_a_large_table_are_all_undone(base, folder):
     files.write(folder, {"a.png": PNG, "b.png": PNG, "c.png": PNG, "metadata.csv": f"file_name,text,more\n{rows}"})
     before = contents(folder)
     first, _, last = files.load().items
-    with Editor(roots(), "A node") as editor:
-        editor.set_captions({first: "by the node"})
-        caption(gallery(), {"b.png": "by hand"})
-        editor.set_captions({last: "by the node"})
+    editor = Editor(roots(), "A node")
+    editor.set_captions({first: "by the node"})
+    caption(gallery(), {"b.png": "by hand"})
+    editor.set_captions({last: "by the node"})
     assert trained() == {"a.png": "by the node", "b.png": "by hand", "c.png": "by the node"}
     assert sum(map(len, contents(base / "datasets/.graft").values())) < 2000
 
@@ -284,8 +284,8 @@ def check_any_sequence(base, folder, kind, sequence):
         elif action == "mark":
             mark(opened, value[0], **value[1])
         elif action == "mask":
-            with Editor(roots(), "Mask") as editor:
-                editor.set_mask(opened.item(f"set/{value[0]}"), Image.new("L", (32, 32), value[1]))
+            editor = Editor(roots(), "Mask")
+            editor.set_mask(opened.item(f"set/{value[0]}"), Image.new("L", (32, 32), value[1]))
         elif action == "restart":
             opened = gallery(typed)
         elif opened.show()["history"][action]:

@@ -4,6 +4,7 @@
 /** @import { Outcome } from "../host/upload-routes.js" */
 /** @import { Dropped } from "./dropped.js" */
 /** @import { UploadCard } from "./card.js" */
+import { explain } from "../host/requests.js";
 import { beginUpload, ConnectionLost, finishUpload, sendBytes } from "../host/upload-routes.js";
 import { formatAmount, formatBytes, formatCount } from "../views/format.js";
 import { SliceSizer } from "./slices.js";
@@ -31,7 +32,7 @@ export async function transfer(folder, { files, unreadable }, card) {
     const stream = wanted.flatMap((index) => sorted[index]?.file ?? []);
     await sendAll(upload, stream, card);
   } catch (error) {
-    if (!card.signal.aborted) faults.push(error instanceof Error ? error.message : String(error));
+    if (!card.signal.aborted) faults.push(explain(error));
   }
   const outcome = await finish(upload, card);
   return { ...outcome, refused: [...unreadable, ...outcome.refused], notes: [...faults, ...outcome.notes] };

@@ -1,6 +1,7 @@
 // Uploads what is dropped or picked. Each upload shows its own progress and summary.
 // A `folder` is as it is typed into Load Dataset. It need not exist. If it is empty, a new dataset gets a name.
 
+import { explain } from "../host/requests.js";
 import { formatAmount } from "../views/format.js";
 /** @import { Source } from "./dropped.js" */
 import { UploadCard } from "./card.js";
@@ -85,8 +86,7 @@ export async function upload(source, destination, onDone) {
     if (outcome.added + outcome.already_there + outcome.replaced.length > 0) void onDone(outcome.folder);
   } catch (error) {
     const isUnanswered = error instanceof TypeError; // as `fetch` throws
-    const message = error instanceof Error ? error.message : String(error);
-    card.showError(isUnanswered ? "ComfyUI is not answering. Once it does, drop the files again." : message);
+    card.showError(isUnanswered ? "ComfyUI is not answering. Once it does, drop the files again." : explain(error));
   }
 }
 
