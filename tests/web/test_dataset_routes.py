@@ -13,6 +13,7 @@ from editing import contents
 from PIL import Image, ImageFilter
 from served import serving
 
+from graft.dataset import last_encoding
 from graft.dataset.gallery.checks import Checks
 from graft.nodes.routes import gallery, routes
 
@@ -26,6 +27,7 @@ def served():
 @pytest.fixture
 def call(served):
     gallery._open.cache_clear()
+    last_encoding._by_folder.clear()  # other tests have encoded a folder of this name, with other VAEs
 
     def call(path="", body=None, folder="set", options=None, **query):
         method = "GET" if body is None else "POST"
