@@ -239,11 +239,17 @@ def conditioning(arguments: argparse.Namespace) -> None:
     print(picture)
 
 
+def copying(arguments: argparse.Namespace) -> None:
+    tables = isolated("copying", "run")
+    print_table(["Subject, pictures", "Step", "Likeness", "Copy", "Variety", "Copies", "Flags"], tables["runs"])
+    print_table(["New pictures taken for copies", "Of 4 pictures", "Of 24"], tables["new"])
+
+
 PARTS = {
     part.__name__: part
     for part in (
         *(modelled, whole_run, pricing, arithmetic, int8_learning),
-        *(steps, algorithms, capped, start, check, datasets, videos, photographs),
+        *(steps, algorithms, capped, start, check, datasets, videos, photographs, copying),
         *(small_gpu, memory, runs, browsing, gallery, ranks, lessons, distilled, conditioning, convergence),
     )
 }

@@ -14,7 +14,7 @@ from typing import Literal
 from .version import NEWEST_TESTED, OLDEST, comfyui_version, dotted
 
 # A change in ComfyUI stops only the feature that needs it. Every feature needs what "everything" lists.
-Feature = Literal["everything", "training", "sampling", "encoding", "captioning", "practice"]
+Feature = Literal["everything", "training", "sampling", "encoding", "captioning", "scoring", "practice"]
 
 NEEDS: dict[Feature, dict[str, list[str]]] = {
     "everything": {
@@ -181,6 +181,7 @@ NEEDS: dict[Feature, dict[str, list[str]]] = {
         ],
         "nodes": ["NODE_CLASS_MAPPINGS"],
     },
+    "scoring": {"comfy.clip_vision": ["ClipVisionModel.encode_image(self, image, crop=)"]},
     "practice": {
         "comfy.latent_formats": ["LatentFormat"],
         "comfy.model_management": ["unet_offload_device()"],

@@ -218,10 +218,15 @@ class VAE(Protocol):
         """Raise if the checkpoint held no VAE."""
 
 
+class ClipVisionOutput(Protocol):
+    last_hidden_state: Tensor  # [pictures, tokens, channels]
+    image_embeds: Tensor
+
+
 class ClipVision(Protocol):
-    """A CLIP_VISION: the picture encoder that some image-to-video models show their first frame to."""
+    """A CLIP_VISION: the picture encoder that scores samples, and that some video models show their first frame to."""
 
     patcher: ModelPatcher
 
-    def encode_image(self, image: Tensor, crop: bool) -> object:
+    def encode_image(self, image: Tensor, crop: bool) -> ClipVisionOutput:
         """An object whose attributes are the hidden states and the embedding."""

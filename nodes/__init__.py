@@ -21,6 +21,7 @@ _MODULES = (
     "settings",
     "previews",
     "runs",
+    "scores",
     "export",
     "practice",
     "check",

@@ -9,7 +9,7 @@ from torch import Tensor
 from ..sampling.inputs import PreviewInputs
 from ..sampling.settings import PreviewSettings
 from ..sampling.sources import Sockets
-from .widgets import CATEGORY, clip_input, socket, vae_input, widgets
+from .widgets import CATEGORY, DATASET, clip_input, socket, vae_input, widgets
 
 _CONTROLS = [f"control_{number}" for number in range(1, 17)]
 _PAIRED = "One for all previews, or a list with one for each."
@@ -29,7 +29,9 @@ class PreviewNode(io.ComfyNode):
                 clip_input(),
                 vae_input(),
                 io.Vae.Input("audio_vae", optional=True, tooltip="For the sound of LTX-2 and MiniMax H3."),
-                io.ClipVision.Input("clip_vision", optional=True, tooltip="For a model that is shown its first frame."),
+                io.ClipVision.Input(
+                    "clip_vision", optional=True, tooltip="For a model that is shown its first frame, and for scores."
+                ),
                 io.Conditioning.Input(
                     "positive_conditioning",
                     optional=True,
@@ -51,6 +53,9 @@ class PreviewNode(io.ComfyNode):
                     tooltip=f"For an edit model, a socket for each of a preview's control pictures. {_PAIRED}",
                 ),
                 *widgets(PreviewSettings, optional=True),
+                DATASET.Input(
+                    "dataset", optional=True, tooltip="The training pictures. With `clip_vision`, previews are scored."
+                ),
             ],
             outputs=[socket("previews").Output(display_name="previews")],
         )
@@ -79,9 +84,9 @@ class PreviewNode(io.ComfyNode):
             last_frame=_pictures(last_frame),
         )
         values = {name: _only(name, items) for name, items in others.items()}
-        encoders = {name: values.pop(name, None) for name in ("clip", "vae", "audio_vae", "clip_vision")}
+        linked = {name: values.pop(name, None) for name in ("clip", "vae", "audio_vae", "clip_vision", "dataset")}
         settings = PreviewSettings(prompts="\n".join(prompts), **values)
-        return io.NodeOutput(PreviewInputs(settings, sockets=sockets, **encoders))
+        return io.NodeOutput(PreviewInputs(settings, sockets=sockets, **linked))
 
 
 def _pictures(images: Sequence[Tensor]) -> list[Tensor]:

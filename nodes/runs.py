@@ -147,6 +147,8 @@ class CompareCheckpoints(io.ComfyNode):
         folder = named.folder
         choice = choosing.choice_for(named, checkpoints)
         comparison = compare_checkpoints(model, previews, folder, choice, strengths, progress_bar(), low_noise_model)
+        if previews.dataset and previews.clip_vision:
+            comparison.notes.append("The grid is not scored against `dataset`. Score Checkpoints does that.")
         for note in comparison.notes:
             log(note)
         image = as_image(comparison.grid)

@@ -86,9 +86,18 @@ class RunFolder:
         return self.path / "previews"
 
     @property
+    def scores(self) -> Path:
+        """It holds small copies of training pictures, so it is private."""
+        return self.path / "scores"
+
+    @property
     def samples(self) -> Path:
         """The order of the samples, and which are held out."""
         return self.path / "samples.json"
+
+    @property
+    def picture_losses(self) -> Path:
+        return self.path / "picture_losses.safetensors"
 
     @property
     def workflow(self) -> Path:

@@ -1,7 +1,8 @@
 """A run's report: one page that needs no other file and no server.
 
 The page is web/report/report.html, and web/report/report.js draws it. Scripts, styles and previews are embedded.
-Reports get passed on, so one is private unless asked otherwise: it holds no caption, and no folder or file name.
+Reports get passed on, so one is private unless asked otherwise: it holds no caption, no training picture, and no
+folder or file name.
 """
 
 import base64
@@ -17,17 +18,18 @@ from string import Template
 
 from ..storage import write_whole
 from .browsing.access import find_preview
-from .browsing.details import details_of
+from .browsing.details import Details, details_of
 from .browsing.progress import Progress
 from .browsing.records import thinned
 from .browsing.status import Status, status_of
 from .folder import RunFolder
 from .metrics import Record
+from .scores.verdict import Verdict
 from .thumbnails import thumbnail
 
 _WEB = Path(__file__).parents[1] / "web"
 _ENTRY_MODULE = "report/report.js"
-_STYLESHEETS = ("vendor/uPlot.min.css", "views/base.css", "views/views.css", "report/report.css")
+_STYLESHEETS = ("vendor/uPlot.min.css", "views/base.css", "views/views.css", "views/scores.css", "report/report.css")
 
 # This keeps the page small. A round is the previews of one step.
 _MAX_PREVIEW_ROUNDS = 12
@@ -58,16 +60,18 @@ class Report:
         """With `preview_url`, the page links to all previews by their file names, and embeds none."""
         progress = Progress.of(records)
         records = thinned(records, progress.step)
+        details = details_of(self._folder, progress, private)
         if preview_url:
-            pictures = {name: preview_url(name) for name in _preview_files(records)}
+            pictures = {name: preview_url(name) for name in _picture_files(records, details)}
         else:
             records = _with_few_preview_rounds(records)
-            pictures = self._embedded_previews(records)
+            details = replace(details, scores=[_with_few_samples(verdict) for verdict in details.scores])
+            pictures = self._embedded_previews(_picture_files(records, details))
 
         data = {  # `ReportData` in report.js
             **asdict(_lasting_status(self._folder, progress, private)),
             "records": _public(records) if private else records,
-            "details": asdict(details_of(self._folder, progress, private)),
+            "details": asdict(details),
             "pictures": pictures,
         }
         return Template(_read_web_file("report/report.html")).substitute(
@@ -77,10 +81,10 @@ class Report:
             run=_script_json(data),
         )
 
-    def _embedded_previews(self, records: list[Record]) -> dict[str, str]:
+    def _embedded_previews(self, files: set[str]) -> dict[str, str]:
         """Encodes the previews that are new, and forgets those that are no longer shown."""
         known = self._thumbnails
-        self._thumbnails = {name: known.get(name) or self._data_url(name) for name in _preview_files(records)}
+        self._thumbnails = {name: known.get(name) or self._data_url(name) for name in files}
         return self._thumbnails
 
     def _data_url(self, name: str) -> str:
@@ -103,18 +107,30 @@ def _public(records: list[Record]) -> list[Record]:
     return [{key: value for key, value in record.items() if key in _PUBLIC_FIELDS} for record in records]
 
 
-def _preview_files(records: list[Record]) -> set[str]:
-    return {preview["file"] for record in records for preview in record.get("previews", ())}
+def _picture_files(records: list[Record], details: Details) -> set[str]:
+    previews = {preview["file"] for record in records for preview in record.get("previews", ())}
+    return previews.union(*(verdict.files() for verdict in details.scores))
 
 
 def _with_few_preview_rounds(records: list[Record]) -> list[Record]:
-    """Those that stay are evenly spaced. The first and the last are always among them."""
     rounds = [index for index, record in enumerate(records) if "previews" in record]
-    if len(rounds) <= _MAX_PREVIEW_ROUNDS:
-        return records
-    stride = (len(rounds) - 1) / (_MAX_PREVIEW_ROUNDS - 1)
-    dropped = set(rounds) - {rounds[round(index * stride)] for index in range(_MAX_PREVIEW_ROUNDS)}
+    dropped = set(rounds) - _few_of(rounds)
     return [record for index, record in enumerate(records) if index not in dropped]
+
+
+def _with_few_samples(verdict: Verdict) -> Verdict:
+    """Every step keeps its figures."""
+    shown = {verdict.winner, *_few_of([standing.step for standing in verdict.standings])}
+    standings = [one if one.step in shown else replace(one, samples=[]) for one in verdict.standings]
+    return replace(verdict, standings=standings)
+
+
+def _few_of(rounds: list[int]) -> set[int]:
+    """They are evenly spaced. The first and the last are always among them."""
+    if len(rounds) <= _MAX_PREVIEW_ROUNDS:
+        return set(rounds)
+    stride = (len(rounds) - 1) / (_MAX_PREVIEW_ROUNDS - 1)
+    return {rounds[round(index * stride)] for index in range(_MAX_PREVIEW_ROUNDS)}
 
 
 def _module_sources(entry: str) -> dict[str, str]:

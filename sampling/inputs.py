@@ -7,17 +7,20 @@ from typing import Self
 from ..adapters.settings import NO_FILE
 from ..dataset.data import Data
 from ..dataset.given import EditChoices
+from ..dataset.items import Dataset
 from ..host.conditioning import Conditioner
 from ..host.conditioning.geometry import check_audio_vae, is_for_audio
 from ..host.encoding.encoders import require_clip
 from ..host.encoding.visuals import streams_of
 from ..host.preview_lora import PreviewLora
+from ..host.progress import progress_bar
 from ..host.protocols import CLIP, VAE, ClipVision, ModelPatcher
 from ..host.sampling import beyond_the_view
 from ..storage import digest
 from .experts import Expert, handover_step
 from .previews import Decoder, Previews
 from .scenes import Scene, SceneMaker
+from .scoring.reference import Reference
 from .settings import PreviewSettings
 from .sources import Sockets, pair
 
@@ -32,6 +35,7 @@ class PreviewInputs:
     sockets: Sockets = field(default_factory=Sockets)
     audio_vae: VAE | None = None
     clip_vision: ClipVision | None = None
+    dataset: Dataset | None = None
 
     def __post_init__(self) -> None:
         require_clip(self.clip)
@@ -98,15 +102,25 @@ class PreviewInputs:
         notes = self.notes(model, scenes, loras)
         if trains_text and any(scene.prompts[0] is None for scene in scenes):
             notes.append("Previews that are not from a prompt alone do not show what Text Settings train.")
-        return Previews(self.settings, self._key(loras), scenes, self.decoder, loras[0], notes=notes)
+        reference = self._reference()
+        if reference:
+            notes += reference.notes
+        key = self._key(loras, reference)
+        return Previews(self.settings, key, scenes, self.decoder, loras[0], notes=notes, reference=reference)
 
-    def _key(self, loras: Sequence[PreviewLora | None]) -> str:
+    def _reference(self) -> Reference | None:
+        if self.dataset is None or self.clip_vision is None or is_for_audio(self.vae):
+            return None
+        return Reference.of(self.dataset, self.clip_vision, progress_bar())
+
+    def _key(self, loras: Sequence[PreviewLora | None], reference: Reference | None) -> str:
         """With nothing but prompts, it is that of release 0.1.0."""
         more: dict[str, object] = {
             **self.sockets.connected(),
             "loras": [lora.digest for lora in loras if lora],
             "audio_vae": self.audio_vae is not None,
             "clip_vision": self.clip_vision is not None,
+            "scored_against": reference.key if reference else None,
         }
         return digest(self.settings.for_key() | {name: value for name, value in more.items() if value})[:8]
 
@@ -134,8 +148,15 @@ class PreviewInputs:
         if self.audio_vae and not has_soundtrack:
             yield "Previews ignore `audio_vae`, since their latent has no audio stream."
         has_frame = self.sockets.first_frame or self.sockets.last_frame
-        if self.clip_vision and not (has_frame and self._conditioner(model).parts.clip_vision):
-            yield "Previews ignore `clip_vision`, which only shows a first or last frame to a model that reads it."
+        if self.clip_vision and not (self.dataset or (has_frame and self._conditioner(model).parts.clip_vision)):
+            yield (
+                "Previews ignore `clip_vision`, which scores them if `dataset` is connected, and shows a first or last "
+                "frame to a model that reads it."
+            )
+        if self.dataset and is_for_audio(self.vae):
+            yield "Previews ignore `dataset` and `clip_vision`, since sound is not scored."
+        elif self.dataset and not self.clip_vision:
+            yield "Previews ignore `dataset`, since scoring them takes `clip_vision` too."
 
     def _notes_on_loras(self, loras: Sequence[PreviewLora | None]) -> Iterator[str]:
         for lora in filter(None, loras):

@@ -7,7 +7,7 @@ from fractions import Fraction
 import av
 import numpy as np
 from av.container import OutputContainer
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageOps
 from torch import Tensor
 
 from ..dataset.given import Sound
@@ -16,6 +16,7 @@ MEDIA_TYPES = {".png": "image/png", ".webp": "image/webp", ".mp4": "video/mp4", 
 
 _AAC_RATE = 48_000  # AAC takes only some rates, and every browser plays this one
 _WAVEFORM_SIZE = 384, 128
+_SMALL_SIDE = 512
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,14 @@ def to_pictures(frames: Tensor) -> list[Image.Image]:
     """From [frames, height, width, channels] in 0..1."""
     pixels = (frames[..., :3].float().cpu() * 255).round().byte()
     return [Image.fromarray(frame.numpy()) for frame in pixels]
+
+
+def small_webp(picture: Image.Image) -> bytes:
+    """A copy to show beside others, with no metadata."""
+    side = min(_SMALL_SIDE, max(picture.size))
+    content = io.BytesIO()
+    ImageOps.contain(picture, (side, side)).save(content, "webp", quality=90)
+    return content.getvalue()
 
 
 def _samples(sound: Sound) -> np.ndarray:

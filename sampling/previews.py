@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
+from PIL import Image
 from torch import Tensor
 
 from ..host.conditioning import decode_sound
@@ -22,6 +23,8 @@ from ..training.text_encoder import TextEncoder
 from .experts import Expert
 from .media import Media, MediaFile, to_pictures
 from .scenes import Scene
+from .scoring.descriptors import frames_across
+from .scoring.reference import Reference
 from .settings import PreviewSettings
 
 
@@ -57,6 +60,7 @@ class Previews:
     lora: PreviewLora | None = None
     other: Expert | None = None
     notes: Sequence[str] = ()
+    reference: Reference | None = None  # what they are scored against
 
     @property
     def conditioning(self) -> dict[str, Conditioning]:
@@ -71,6 +75,13 @@ class Previews:
         }
 
 
+@dataclass(frozen=True)
+class Rendered:
+    caption: str
+    path: Path
+    frames: list[Image.Image]  # the picture, or those that stand for the clip
+
+
 def render(
     model: TrainableModel,
     memory: MemoryManager,
@@ -78,24 +89,24 @@ def render(
     folder: Path,
     step: int,
     other_adapter: Mapping[str, Tensor],
-) -> list[tuple[str, Path]]:
-    """Samples from the model in mid-run, and writes a file for each preview. Returns those, with their captions."""
+) -> list[Rendered]:
+    """Samples from the model in mid-run, and writes a file for each preview."""
     with torch.no_grad():
         latents = _sample(model, memory, previews, other_adapter)
     files = memory.between_steps(decode, previews, latents)
 
     written = []
-    for number, (caption, file) in enumerate(files):
+    for number, (caption, file, frames) in enumerate(files):
         path = folder / f"{step:06}_{number}_{previews.key}{file.suffix}"
         write_whole(path, file.content, durable=False)
-        written.append((caption, path))
+        written.append(Rendered(caption, path, frames))
     return written
 
 
-def decode(previews: Previews, latents: Sequence[Samples]) -> list[tuple[str, MediaFile]]:
+def decode(previews: Previews, latents: Sequence[Samples]) -> list[tuple[str, MediaFile, list[Image.Image]]]:
     with decoding():
         return [
-            (caption, media.file())
+            (caption, media.file(), frames_across(media.frames))
             for scene, samples in zip(previews.scenes, latents, strict=True)
             for caption, media in previews.decoder.decode(scene, samples)
         ]

@@ -64,6 +64,10 @@ _ADVICE = {
         "average has the sum of its sources' ranks, so set `rank` too."
     ),
     "GraftCompareCheckpoints": ("Every tile has the same seed. The first column is the model alone."),
+    "GraftScoreCheckpoints": (
+        "Sample `all` checkpoints through Load Run Checkpoint, with a few prompts and one seed. Connect the pictures "
+        "and `labels` here. With a vision model and the dataset, a checkpoint that copies wins only if all do."
+    ),
     "GraftCheckInstallation": (
         "Connect the MODEL and CLIP that you generate with, and press Run. It compares gradients with finite "
         "differences, streams every block, and loads a trial adapter back as Load LoRA does. Nothing is saved. "

@@ -56,7 +56,9 @@ def own_files(folder: RunFolder, files: Mapping[int, Path]) -> dict[int, Path]:
 
 
 def find_preview(folder: RunFolder, name: str) -> Path | None:
-    return next((Path(entry) for entry in entries(folder.previews) if entry.name == name and entry.is_file()), None)
+    """Or a picture of its scores."""
+    found = (entry for own in (folder.previews, folder.scores) for entry in entries(own))
+    return next((Path(entry) for entry in found if entry.name == name and entry.is_file()), None)
 
 
 def _without_links(folder: Path) -> list[os.DirEntry[str]]:

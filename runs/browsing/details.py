@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..folder import RunFolder
+from ..scores.verdict import Verdict
 from .access import is_own_file, own_files
 from .adapter_files import published_adapters
 from .facts import facts_of
 from .listing import folder_bytes
 from .progress import Progress
+from .scores import verdicts_of
 from .words import Setting, settings_in_words
 
 
@@ -44,10 +46,11 @@ class Details:
     size: int
     resume_size: int
     has_workflow: bool
+    scores: list[Verdict]
 
 
 def details_of(folder: RunFolder, progress: Progress, private: bool = False) -> Details:
-    """`private` leaves out all that could hold a caption, or the name of a folder or file."""
+    """`private` leaves out all that could hold a caption, a training picture, or the name of a folder or file."""
     scores = {record["step"]: record["validation"] for record in progress.scores if "validation" in record}
     states = own_files(folder, folder.states())
     checkpoints = [
@@ -69,6 +72,7 @@ def details_of(folder: RunFolder, progress: Progress, private: bool = False) -> 
         size=folder_bytes(folder.path),
         resume_size=_bytes(states.values()),
         has_workflow=is_own_file(folder, folder.workflow),
+        scores=[verdict.private() if private else verdict for verdict in verdicts_of(folder)],
     )
 
 

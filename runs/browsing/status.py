@@ -11,6 +11,7 @@ from .access import find_run, own_files
 from .adapter_files import published_adapters
 from .locks import is_training
 from .progress import Ending, Progress
+from .scores import scoring_times
 
 type State = Ending | Literal["training", "crashed", "damaged"]
 
@@ -36,6 +37,7 @@ class Status:
     offer: dict[str, Any] | None = None  # another run's checkpoint, from which it could go on instead
     offered: tuple[live.Button, ...] = ()
     pressed: tuple[live.Button, ...] = ()
+    has_scores: bool = False
     revision: int = 0  # changes whenever the run's details may have
 
 
@@ -56,7 +58,8 @@ def status_of(folder: RunFolder, progress: Progress) -> Status:
     best = best_checkpoint(folder, progress.scores)
     adapters = [file.name for file in published_adapters(folder, progress.published)]
     settings_time = folder.settings_file.stat().st_mtime_ns
-    stamp = state, best, list(checkpoints), list(states), adapters, progress.summary, settings_time
+    scored = scoring_times(folder)
+    stamp = state, best, list(checkpoints), list(states), adapters, progress.summary, settings_time, scored
 
     return Status(
         run=folder.name,
@@ -76,6 +79,7 @@ def status_of(folder: RunFolder, progress: Progress) -> Status:
         offer=_open_offer(progress) if state != "finished" else None,
         offered=running.offered if running else (),
         pressed=tuple(running.pressed) if running else (),
+        has_scores=bool(scored),
         revision=zlib.crc32(ascii(stamp).encode()),
     )
 

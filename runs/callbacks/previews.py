@@ -8,10 +8,11 @@ from torch import Tensor
 
 from ...adapters.export import AdapterFile
 from ...host.signatures import are_same, model_signature
-from ...sampling.previews import render
+from ...sampling.previews import Previews, Rendered, render
 from ...training.loop import Step
 from ...training.trainer import Trainer
 from ..pairs import partners
+from ..scores.previews import score_previews
 from .base import RunCallback
 
 
@@ -38,15 +39,30 @@ class Previewing(RunCallback):
         began = perf_counter()
         try:
             with run.live.doing("Drawing previews"), trainer.optimizers.averaged():
-                files = render(trainer.model, trainer.memory, previews, run.folder.previews, step, self._other_adapter)
+                rendered = render(
+                    trainer.model, trainer.memory, previews, run.folder.previews, step, self._other_adapter
+                )
         except Exception as error:  # no picture is worth a run
             logging.exception("Graft: a preview failed")
             run.notify(f"The preview at step {step:,} failed, and training goes on: {error}")
         else:
-            shown = [{"file": path.name, "prompt": caption} for caption, path in files]
+            self._score(trainer, previews, rendered)
+            shown = [{"file": preview.path.name, "prompt": preview.caption} for preview in rendered]
             run.metrics.add(
                 step, previews=shown, preview_key=previews.key, preview_seconds=round(perf_counter() - began, 3)
             )
+
+    def _score(self, trainer: Trainer, previews: Previews, rendered: list[Rendered]) -> None:
+        if previews.reference is None:
+            return
+        run = self.run
+        step = trainer.steps_done
+        try:
+            with run.live.doing("Scoring previews"):
+                score_previews(run.folder, step, previews.key, rendered, previews.reference, trainer.memory)
+        except Exception as error:  # nor is a score
+            logging.exception("Graft: scoring the previews failed")
+            run.notify(f"The previews at step {step:,} could not be scored, and training goes on: {error}")
 
     @cached_property
     def _other_adapter(self) -> dict[str, Tensor]:

@@ -6,6 +6,7 @@ const STYLESHEETS = [
   "../vendor/uPlot.min.css",
   "../views/base.css",
   "../views/views.css",
+  "../views/scores.css",
   "../panel/panel.css",
   "../sidebar/sidebar.css",
   "../gallery/gallery.css",

@@ -12,6 +12,7 @@ import { CommandButtons } from "./buttons.js";
 import { expertPicker } from "./expert-picker.js";
 import { OfferBanner } from "./offer.js";
 import { POLL_INTERVAL_MS, RunPoller } from "./run-poller.js";
+import { PanelScores } from "./scores.js";
 
 /**
  * What the panel needs of the node that it is on.
@@ -31,6 +32,7 @@ export class RunPanel {
   #reportLink = element("a", { className: "graft-link", target: "_blank", textContent: "Report" });
   #progress = new ProgressView();
   #findings = new FindingsView();
+  #scores = new PanelScores();
   #notes = new NotesView();
   #buttons = new CommandButtons((command) => this.#send(command));
   #experts = expertPicker(() => this.#refresh());
@@ -54,10 +56,10 @@ export class RunPanel {
       "div",
       { className: "graft-live", hidden: true },
       this.#offer.root,
-      element("header", {}, this.#name, this.#reportLink, toSidebar),
+      element("header", {}, this.#name, this.#scores.link, this.#reportLink, toSidebar),
       this.#progress.root,
       this.#buttons.root,
-      element("div", { className: "graft-text" }, this.#findings.root, this.#notes.root),
+      element("div", { className: "graft-text" }, this.#findings.root, this.#scores.root, this.#notes.root),
       this.#chart.root,
       this.#previews.root,
     );
@@ -106,6 +108,7 @@ export class RunPanel {
     this.#offer.show(state);
     this.#progress.show(state);
     this.#findings.show(state);
+    this.#scores.show(state);
     this.#notes.show(state.records);
     this.#buttons.show(state);
     this.#chart.root.hidden = state.step === 0;

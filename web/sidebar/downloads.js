@@ -33,9 +33,9 @@ export function downloadReport(run) {
   ask({
     title: `Download the report of ${run}`,
     text:
-      "One page with the curves, the previews and their prompts, the checkpoints, the settings and the trigger. " +
-      "It holds no caption and no folder or file name.",
-    choice: "Include notes, errors and the names of files, such as the model's",
+      "One page with the curves, the previews and their prompts, the scores, the checkpoints, the settings and the " +
+      "trigger. It holds no caption, no training picture and no folder or file name.",
+    choice: "Include notes, errors, the names of files, and scored samples beside their training pictures",
     onDownload: (names) => save(fileUrl("report", { run, download: "", ...names })),
     onOpen: (names) => window.open(fileUrl("report", { run, ...names }), "_blank", "noopener"),
   });

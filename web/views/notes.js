@@ -24,7 +24,7 @@ export class NotesView {
  * Notes put the names of inputs between backticks.
  * @param {string} text
  */
-function withCode(text) {
+export function withCode(text) {
   return text.split(/`([\w.]+)`/).map((part, index) => (index % 2 ? element("code", { textContent: part }) : part));
 }
 

@@ -7,6 +7,7 @@ import { formatCount } from "./format.js";
 import { LossChart } from "./loss-chart.js";
 import { NotesView } from "./notes.js";
 import { PreviewBrowser } from "./preview-browser.js";
+import { ScoresView } from "./scores.js";
 import { SettingsView } from "./settings.js";
 import { FindingsView, ProgressView } from "./status.js";
 
@@ -19,6 +20,7 @@ export class RunView {
   #settings = new SettingsView();
   #notes = new NotesView();
   #previews;
+  #scores;
   #checkpoints;
   #runLink;
 
@@ -31,11 +33,13 @@ export class RunView {
    */
   constructor({ previewUrl, controls = [], checkpointActions, runLink = (run) => run }) {
     this.#previews = new PreviewBrowser(previewUrl);
+    this.#scores = new ScoresView(previewUrl);
     this.#checkpoints = new CheckpointList(checkpointActions);
     this.#runLink = runLink;
     this.root.append(
       element("section", {}, this.#progress.root, this.#findings.root, this.#parent, ...controls),
       section("Previews", this.#previews.root),
+      section("Scores", this.#scores.root),
       section("Loss", this.#chart.root),
       section("Checkpoints", this.#checkpoints.root),
       section("Notes", this.#notes.root),
@@ -56,6 +60,7 @@ export class RunView {
     this.#chart.show(state.records);
 
     this.#showParent(details?.parent ?? null);
+    this.#scores.show(state.run, details?.scores ?? []);
     this.#checkpoints.root.hidden = !details;
     this.#settings.root.hidden = !details;
     if (!details) return;

@@ -86,6 +86,7 @@ export interface RunStatus {
   offered: Command[];
   /** The commands that have been sent, and that the run has not carried out yet. */
   pressed: Command[];
+  has_scores: boolean;
   revision: number;
 }
 
@@ -137,6 +138,39 @@ export interface RunDetails {
   size: number;
   resume_size: number;
   has_workflow: boolean;
+  scores: Verdict[];
+}
+
+/** `ShownSample` in runs/scores/verdict.py. */
+export interface ScoredSample {
+  picture: Preview;
+  /** A training picture. */
+  nearest: Preview | null;
+  score: number | null;
+  likeness: number | null;
+  nearness: number | null;
+  is_copy: boolean;
+}
+
+/** `Standing` in runs/scores/verdict.py. */
+export interface Standing {
+  step: number;
+  score: number | null;
+  likeness: number | null;
+  nearness: number | null;
+  variety: number | null;
+  flags: ("copying" | "alike")[];
+  /** A private report has none. */
+  samples: ScoredSample[];
+}
+
+/** `Verdict` in runs/scores/verdict.py. */
+export interface Verdict {
+  kind: "samples" | "previews";
+  standings: Standing[];
+  winner: number | null;
+  findings: string[];
+  notes: string[];
 }
 
 /** Gives the URL of a preview file. */

@@ -1,0 +1,1 @@
+"""Scores pictures against the training pictures: likeness, copying and variety."""
