@@ -245,11 +245,25 @@ def copying(arguments: argparse.Namespace) -> None:
     print_table(["New pictures taken for copies", "Of 4 pictures", "Of 24"], tables["new"])
 
 
+def strangers(arguments: argparse.Namespace) -> None:
+    rows = []
+    for task, seeds, clean_seeds in (
+        ("DDPM, poster style", [1, 2, 3, 4, 5], [11]),
+        ("DINOv2, motorcycle", [6, 7, 8, 9, 10], [12, 13]),
+        ("captions", list(range(21, 31)), [31, 32]),
+    ):
+        planted, others = zip(*isolated("strangers", "trials", task, seeds, 3), strict=True)
+        _, clean = zip(*isolated("strangers", "trials", task, clean_seeds, 0), strict=True)
+        rows.append([task, *(", ".join(map(str, counts)) for counts in (planted, others, clean))])
+    print_table(["Flagged, by trial", "Of 3 planted", "Of the other 27", "Of 30 with none planted"], rows)
+
+
 PARTS = {
     part.__name__: part
     for part in (
         *(modelled, whole_run, pricing, arithmetic, int8_learning),
         *(steps, algorithms, capped, start, check, datasets, videos, photographs, copying),
+        strangers,
         *(small_gpu, memory, runs, browsing, gallery, ranks, lessons, distilled, conditioning, convergence),
     )
 }

@@ -42,6 +42,7 @@ class Sample:
     is_silent: bool = False  # its audio stream only fills a place, and has no loss
     prompt: str | None = None  # what the text encoder read
     size: float = math.inf  # as its `Visual` is stored. It selects the memory plan.
+    keys: tuple[str, str] = ("", "")  # of its `Visual` and its prompt
 
 
 def is_denoised(denoise_mask: Tensor) -> Tensor:
@@ -133,6 +134,7 @@ class Variant:
             is_silent=visual.get("is_silent", False),
             prompt=text.prompt,
             size=self.visual.size,
+            keys=(self.visual.key, text.key),
         )
 
 

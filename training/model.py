@@ -15,8 +15,9 @@ from .context import TrainingContext
 from .distilled import DistilledCfg, choose_distilled_cfg
 from .families import LATEST_REVISION, Family, family_of
 from .network import Network
-from .objective import NoisedSample, Objective
+from .objective import NoisedSample, Objective, Outputs
 from .optimizers.optimizer_set import ParameterGroup
+from .sample_errors import SampleError, sample_error
 from .settings import TrainSettings
 from .text_encoder import TextEncoder, TextTraining
 
@@ -40,27 +41,40 @@ class TrainableModel:
         self.networks: list[Network] = [self.network, text_encoder.network] if text_encoder else [self.network]
         encode_text = text_encoder.encode_sample if text_encoder else None
         self.objective = Objective(context.denoiser, settings.loss, family, self._distilled_cfg.scale, encode_text)
+        self.errors: list[SampleError] = []  # of the latest training step's samples, but for those with a teacher
 
     def backward(self, batch: Sequence[NoisedSample], dropout_seed: Sequence[int] = ()) -> Tensor:
         """Adds the batch's gradients, times the loss scale, to the parameters'. Returns the batch's loss.
 
-        Without a seed there is no dropout.
+        Only a training step has a seed. Without one there is no dropout, and `errors` stays as it is.
         """
         total = torch.zeros((), device=self.context.device)
-        text_executors = [self.text_encoder.network.executor] if self.text_encoder else []
-        executor = self.network.executor
-        table = executor.output_table
+        errors = []
+        table = self.network.executor.output_table
         for micro_batch in self.micro_batches(batch):
             teacher_outputs = self.teacher_outputs(micro_batch)
             unconditional_outputs = self.unconditional_outputs(micro_batch)
             with self._adapters_at(micro_batch[0].strength, dropout_seed), table.serving(_key_of(micro_batch)):
-                size = _size_of(micro_batch)
-                with self._casting(size), executor.forward_pass(*text_executors, size=size):
-                    loss = self.objective.loss(micro_batch, teacher_outputs, unconditional_outputs)
+                loss, new_errors = self._forward(micro_batch, teacher_outputs, unconditional_outputs)
                 if loss.requires_grad:
                     self.context.scaler.scale(loss).backward()
                 total += table.check(loss.detach())
+            errors += new_errors
+        if dropout_seed:
+            self.errors = errors
         return total
+
+    def _forward(
+        self, micro_batch: Sequence[NoisedSample], teacher_outputs: Outputs, unconditional_outputs: Outputs
+    ) -> tuple[Tensor, list[SampleError]]:
+        """The micro-batch's part of the loss, and the error of each sample that has a true target."""
+        text_executors = [self.text_encoder.network.executor] if self.text_encoder else []
+        size = _size_of(micro_batch)
+        with self._casting(size), self.network.executor.forward_pass(*text_executors, size=size):
+            outputs, targets = self.objective.outputs_and_targets(micro_batch, unconditional_outputs)
+            loss = self.objective.compare(micro_batch, outputs, targets, teacher_outputs).sum()
+        results = zip(micro_batch, outputs, targets, strict=True)
+        return loss, [sample_error(item, output, target) for item, output, target in results if not item.teachers]
 
     def micro_batches(self, batch: Sequence[NoisedSample]) -> Iterator[list[NoisedSample]]:
         """As the memory plan has them."""

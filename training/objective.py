@@ -69,11 +69,27 @@ class Objective:
         self, micro_batch: Sequence[NoisedSample], teacher_outputs: Outputs = (), unconditional_outputs: Outputs = ()
     ) -> Tensor:
         """[samples]. The outputs are the base model's for the teachers, and the adapted one's for the empty prompt."""
+        outputs, targets = self.outputs_and_targets(micro_batch, unconditional_outputs)
+        return self.compare(micro_batch, outputs, targets, teacher_outputs)
+
+    def outputs_and_targets(
+        self, micro_batch: Sequence[NoisedSample], unconditional_outputs: Outputs = ()
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        """Runs the model. Each tensor is [channels, *space]."""
         encoded = [replace(item, sample=self._encode_text(item.sample)) for item in micro_batch]
         outputs, targets = self._predict(encoded)
-        absent = [None] * len(micro_batch)
-        guided_targets = map(self._guided, targets, unconditional_outputs or absent)
-        losses = map(self._sample_loss, micro_batch, outputs, guided_targets, teacher_outputs or absent)
+        guided_targets = map(self._guided, targets, unconditional_outputs or [None] * len(micro_batch))
+        return list(outputs), list(guided_targets)
+
+    def compare(
+        self,
+        micro_batch: Sequence[NoisedSample],
+        outputs: Sequence[Tensor],
+        targets: Sequence[Tensor],
+        teacher_outputs: Outputs = (),
+    ) -> Tensor:
+        """The losses: [samples]."""
+        losses = map(self._sample_loss, micro_batch, outputs, targets, teacher_outputs or [None] * len(micro_batch))
         return torch.stack(list(losses))
 
     def _guided(self, target: Tensor, unconditional: Tensor | None) -> Tensor:

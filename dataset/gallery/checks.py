@@ -38,6 +38,7 @@ class Checks:
         self.is_finished = False
         self.findings: defaultdict[str, dict[str, str]] = defaultdict(dict)
         self.twins: list[list[str]] = []
+        self.contents: dict[str, str] = {}  # the digest of each usable file
         self._items = items
         self._cache_folder = cache_folder
         self._index = index
@@ -93,6 +94,7 @@ class Checks:
         for heading, problems in problems_of_items(findings, lambda caption: "").items():
             if heading not in _FROM_CAPTIONS:
                 self.findings[heading] |= {item.name: clause for item, clause in problems}
+        self.contents |= {cut.item.name: cut.media.digest for cut in findings.plan.cuts}
         self.twins += [[cut.item.name for cut in group] for group in findings.twins]
 
     def _planned(self, done: int, total: int) -> None:

@@ -15,7 +15,7 @@ from ..items import Item
 from ..last_encoding import knows_long_captions, last_encoding
 from ..options import Options
 from ..sources.roots import Roots
-from . import entries
+from . import entries, losses
 from .checks import Checks
 from .snapshot import Snapshot
 
@@ -33,7 +33,15 @@ class _OwnStep(NamedTuple):
 class Gallery:
     """Any thread may call it."""
 
-    def __init__(self, typed: str, options: Options, roots: Roots, cache_folder: Path) -> None:
+    def __init__(
+        self,
+        typed: str,
+        options: Options,
+        roots: Roots,
+        cache_folder: Path,
+        loss_paths: Callable[[], Mapping[str, Path]] = dict,
+    ) -> None:
+        """`loss_paths` gives the place of each run's picture losses, by the run's name."""
         self._typed = typed
         self._options = options
         self._roots = roots
@@ -43,6 +51,8 @@ class Gallery:
         self._checks: Checks | None = None
         self._finished_checks: Checks | None = None
         self._entries: dict[str, Reply] = {}
+        self._loss_paths = loss_paths
+        self._loss_files: list[losses.LossFile] = []
         self._read()
 
     @cached_property
@@ -62,6 +72,7 @@ class Gallery:
                 self._read()
             elif self._encoding() is not self._described_for:
                 self._describe_all()
+            self._look_for_runs()
             if known_revision == self._revision:
                 return None
             dataset = self._snapshot.dataset
@@ -83,6 +94,11 @@ class Gallery:
         if item is None or not all(self._roots.holds(file) for file in files if isinstance(file, Path)):
             raise FileNotFoundError("The dataset has no such item.")
         return item
+
+    def details(self, item_id: str) -> Reply:
+        item = self.item(item_id)
+        run = self._latest_run()
+        return entries.details(item, self.cache) | {"losses": run and run.curves(item)}
 
     def tile_file(self, item: Item) -> Path:
         """Among the cache's entries, and dropped like them."""
@@ -157,6 +173,18 @@ class Gallery:
         self._entries.update(new)
         self._revision = uuid.uuid4().hex
 
+    def _look_for_runs(self) -> None:
+        """A new revision makes the client ask for the findings again."""
+        files = losses.existing(self._loss_paths())
+        if files != self._loss_files:
+            self._loss_files = files
+            self._revision = uuid.uuid4().hex
+
+    def _latest_run(self) -> losses.RunLosses | None:
+        """It is found by the files' contents, which the checks have read."""
+        checks = self._finished_checks
+        return losses.latest_run(self._loss_files, checks.contents) if checks else None
+
     def _encoding(self) -> object:
         return next(map(last_encoding, self._snapshot.items.values()), None)
 
@@ -202,11 +230,17 @@ class Gallery:
         """For the ids that the items have now."""
         ids_by_name = self._snapshot.ids_by_name
         checks = self._finished_checks
-        findings = {"Caption too long": self._too_long()}
+        run = self._latest_run()
+        findings = {"Caption too long": self._too_long(), losses.HEADING: self._unusual(run) if run else {}}
         for heading, clauses in checks.findings.items() if checks else ():
             findings[heading] = {key: clause for name, clause in clauses.items() for key in ids_by_name[name]}
         twins = [[key for name in group for key in ids_by_name[name][:1]] for group in (checks.twins if checks else ())]
-        return {"findings": {heading: found for heading, found in findings.items() if found}, "twins": twins}
+        findings = {heading: found for heading, found in findings.items() if found}
+        return {"findings": findings, "twins": twins, "run": run and run.run}
+
+    def _unusual(self, run: losses.RunLosses) -> dict[str, str]:
+        clauses = {item_id: run.finding(item) for item_id, item in self._snapshot.items.items()}
+        return {item_id: clause for item_id, clause in clauses.items() if clause}
 
     def _too_long(self) -> dict[str, str]:
         if not knows_long_captions():

@@ -13,7 +13,7 @@ from aiohttp import web
 from pydantic import BaseModel, Field
 
 from ...dataset import limits
-from ...dataset.gallery import entries, pictures
+from ...dataset.gallery import pictures
 from ...dataset.gallery.gallery import Gallery
 from ...dataset.media.audio import is_audio
 from ...dataset.media.video import is_video
@@ -21,6 +21,7 @@ from ...dataset.options import Options
 from ...dataset.sources.roots import Roots
 from ...host import folders
 from ...runs import live
+from ...runs.root import stored_runs
 from .common import json_reply
 
 _OPEN_GALLERIES = 4
@@ -72,10 +73,7 @@ async def checks(request: web.Request) -> web.Response:
 
 @routes.get("/graft/dataset/item")
 async def item(request: web.Request) -> web.Response:
-    def details(gallery: Gallery) -> object:
-        return entries.details(gallery.item(request.query.get("item", "")), gallery.cache)
-
-    return json_reply(await _with_gallery(request, details))
+    return json_reply(await _with_gallery(request, lambda gallery: gallery.details(request.query.get("item", ""))))
 
 
 @routes.get("/graft/dataset/picture")
@@ -154,7 +152,13 @@ def _open(folder: str, options: str, root_folders: tuple[Path, ...]) -> Gallery:
     if not isinstance(chosen, dict):
         raise ValueError("`options` should be a JSON object of Load Dataset's widgets.")
     known = {name: value for name, value in chosen.items() if name in Options.model_fields}
-    return Gallery(folder, Options().changed("Load Dataset", **known), Roots(root_folders), folders.cache())
+    return Gallery(
+        folder, Options().changed("Load Dataset", **known), Roots(root_folders), folders.cache(), _loss_paths
+    )
+
+
+def _loss_paths() -> dict[str, Path]:
+    return {name: folder.picture_losses for name, folder in stored_runs().items()}
 
 
 def _draw(gallery: Gallery, wanted: _Picture) -> bytes:

@@ -12,6 +12,7 @@ from . import mending as mending
 # A callback that asks for a checkpoint or a preview goes here, and any other at the end.
 from . import timing as timing
 from . import validation as validation  # before saving, which keeps the checkpoint with the best score
+from . import picture_losses as picture_losses  # before saving, so that its file is never behind a checkpoint
 from . import checkpointing as checkpointing
 from . import publishing as publishing  # before the last preview, so that Cancel during that loses nothing
 from . import previews as previews

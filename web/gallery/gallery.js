@@ -227,7 +227,7 @@ class GalleryView {
     this.#placeholder.show(this.#placeholderReason());
     const found = this.#replaceBar.pattern ?? this.#toolbar.pattern;
     this.#grid.show(sections, findings, { trigger: this.#trigger, found });
-    this.#itemView.update(findings, { trigger: this.#trigger });
+    this.#itemView.update(findings, { trigger: this.#trigger }, checks.run);
     this.#drawSelection();
     this.#checks.follow(this.#store.revision);
   }

@@ -10,6 +10,7 @@ import { button, element, iconButton, redraw } from "../views/dom.js";
 import { formatProgress } from "../views/format.js";
 import { CaptionEditor } from "./caption-editor.js";
 import { itemFacts } from "./item-facts.js";
+import { ItemLosses } from "./item-losses.js";
 import { badges } from "./labels.js";
 import { MarkButtons } from "./marks.js";
 import { Stage } from "./stage.js";
@@ -20,6 +21,7 @@ export class ItemView {
   #counter = element("span", { className: "graft-muted" });
   #fault = element("p", { className: "graft-item-fault", hidden: true });
   #facts = element("div", { className: "graft-item-facts" });
+  #losses = new ItemLosses();
   #body = element("div", { className: "graft-item-body" });
   root = element("section", { className: "graft-item-view", ariaLabel: "Item", tabIndex: -1, hidden: true });
 
@@ -30,12 +32,14 @@ export class ItemView {
   #marks;
   /** @type {Entry[]} */
   #entriesAtOpening = [];
-  /** @type {{ id: string, stage: Stage, details?: Details, revision?: string } | undefined} */
+  /** @type {{ id: string, stage: Stage, details?: Details, askedFor?: string } | undefined} */
   #shown;
   /** @type {Map<string, Finding[]>} */
   #findings = new Map();
   /** @type {Highlights} */
   #highlights = { trigger: null };
+  /** @type {string | null} */
+  #run = null;
 
   /**
    * @param {Store} store
@@ -64,7 +68,8 @@ export class ItemView {
       ...this.#marks.buttons,
     );
     const caption = element("section", {}, element("h4", { textContent: "Caption" }), this.#editor.box);
-    this.#body.append(element("div", { className: "graft-item-side" }, this.#fault, caption, this.#facts));
+    const side = [this.#fault, caption, this.#facts, this.#losses.root];
+    this.#body.append(element("div", { className: "graft-item-side" }, ...side));
     this.root.append(header, this.#body);
   }
 
@@ -110,6 +115,7 @@ export class ItemView {
     this.#editor.save();
     this.#shown?.stage.remove();
     this.#shown = undefined;
+    this.#losses.show(null);
     this.#onClose();
   }
 
@@ -120,8 +126,10 @@ export class ItemView {
   /**
    * @param {Map<string, Finding[]>} findings
    * @param {Highlights} highlights
+   * @param {string | null} run The one whose losses are shown.
    */
-  update(findings, highlights) {
+  update(findings, highlights, run) {
+    this.#run = run;
     this.#findings = findings;
     this.#highlights = highlights;
   }
@@ -136,7 +144,7 @@ export class ItemView {
       this.#shown = { id: entry.id, stage: new Stage(this.#store, entry) };
       earlier?.stage.remove();
     }
-    if (this.#shown.revision !== this.#store.revision) this.#fetchDetails(entry);
+    if (this.#shown.askedFor !== this.#detailsKey) this.#fetchDetails(entry);
 
     const findings = this.#findings.get(entry.id) ?? [];
     this.#name.textContent = entry.name;
@@ -147,6 +155,7 @@ export class ItemView {
 
     const { stage, details } = this.#shown;
     this.#facts.hidden = !details;
+    this.#losses.show(details?.losses ?? null);
     if (!details) return;
     stage.show(entry, details);
     if (!stage.root.isConnected) this.#body.prepend(stage.root);
@@ -154,14 +163,19 @@ export class ItemView {
     redraw(this.#facts, content, () => itemFacts(this.#store, entry, details, findings, this.#highlights));
   }
 
+  /** Changes whenever the details may have. */
+  get #detailsKey() {
+    return `${this.#store.revision} ${this.#run}`;
+  }
+
   /** @param {Entry} entry */
   async #fetchDetails(entry) {
     const shown = this.#shown;
     if (!shown) return;
-    const { revision, routes } = this.#store;
-    shown.revision = revision;
-    const reply = await routes.fetchDetails(entry).catch(explain);
-    if (shown !== this.#shown || shown.revision !== revision) return;
+    const key = this.#detailsKey;
+    shown.askedFor = key;
+    const reply = await this.#store.routes.fetchDetails(entry).catch(explain);
+    if (shown !== this.#shown || shown.askedFor !== key) return;
 
     if (typeof reply !== "string") shown.details = reply;
     this.#fault.textContent = typeof reply === "string" ? reply : reply.fault;

@@ -1,5 +1,7 @@
 // What the routes under /graft/dataset send and take. They are defined in the Python's nodes/routes/gallery.py.
 
+import type { Curve } from "../views/loss-curves.js";
+
 /** Left, top, right and bottom, as fractions of the upright picture. */
 export type Box = [number, number, number, number];
 
@@ -88,6 +90,17 @@ export interface Checks {
   findings: Record<string, Record<string, string>>;
   /** The ids in each group of near-duplicates, with the removed ones. */
   twins: string[][];
+  /** The latest run on this dataset that was long enough to compare its items' losses. */
+  run: string | null;
+}
+
+/** An item's loss through a run. 1 is the run's usual loss at the same noise level and step. */
+export interface Losses {
+  run: string;
+  own: Curve;
+  /** A tenth of the items are below the first of these, and a tenth above the second. */
+  low: Curve;
+  high: Curve;
 }
 
 /** GET /graft/dataset/item, with `item`. */
@@ -106,6 +119,8 @@ export interface Details {
   repeats: number;
   /** Why it cannot be trained on, in which case the other fields may be empty. */
   fault: string;
+  /** Null if no run has seen it often enough as it is now, and until the checks have finished once. */
+  losses: Losses | null;
 }
 
 /**
