@@ -252,10 +252,11 @@ def strangers(arguments: argparse.Namespace) -> None:
         ("DINOv2, motorcycle", [6, 7, 8, 9, 10], [12, 13]),
         ("captions", list(range(21, 31)), [31, 32]),
     ):
-        planted, others = zip(*isolated("strangers", "trials", task, seeds, 3), strict=True)
-        _, clean = zip(*isolated("strangers", "trials", task, clean_seeds, 0), strict=True)
-        rows.append([task, *(", ".join(map(str, counts)) for counts in (planted, others, clean))])
-    print_table(["Flagged, by trial", "Of 3 planted", "Of the other 27", "Of 30 with none planted"], rows)
+        listed, planted, others = zip(*isolated("strangers", "trials", task, seeds, 3), strict=True)
+        *_, clean = zip(*isolated("strangers", "trials", task, clean_seeds, 0), strict=True)
+        rows.append([task, *(", ".join(map(str, counts)) for counts in (listed, planted, others, clean))])
+    header = ["By trial", "Of 3 planted, least typical", "Flagged", "Others flagged", "Flagged with none planted"]
+    print_table(header, rows)
 
 
 PARTS = {

@@ -14,7 +14,7 @@ from .history import History, Picture
 _FEWEST_VISITS = 8  # of a picture that is judged
 _FEWEST_PICTURES = 10
 _THRESHOLD = 1.9  # for the root mean square of a picture's distances, each in standard deviations
-_MOST_FLAGGED = 1 / 6  # of the pictures
+_ONE_LISTED_IN = 6  # pictures. No other is flagged.
 _SIGMA_DEGREE = 7
 _MOST_PERIODS = 12
 _VISITS_PER_PERIOD = 4
@@ -37,6 +37,11 @@ class Comparison:
     verdicts: dict[Picture, Verdict]  # from the highest score down
     steps: np.ndarray  # [periods]: the last of each
     usual: np.ndarray  # [2, periods]: most pictures' losses lie between these
+
+    @property
+    def least_typical(self) -> list[Picture]:
+        """Those with the highest scores, flagged or not."""
+        return list(self.verdicts)[: len(self.verdicts) // _ONE_LISTED_IN]
 
     @property
     def flagged(self) -> list[Picture]:
@@ -69,7 +74,7 @@ def compare(history: History) -> Comparison | None:
     ratios = np.exp([means - np.median(means) for means in (at_low_noise, at_high_noise)])
     verdicts = {}
     for place, index in enumerate(np.argsort(-scores), 1):
-        is_flagged = scores[index] > _THRESHOLD and place <= _MOST_FLAGGED * len(scores)
+        is_flagged = scores[index] > _THRESHOLD and place <= len(scores) // _ONE_LISTED_IN
         reason = _reason(distances[:, index], ratios[:, index]) if is_flagged else ""
         verdicts[history.pictures[positions[index]]] = Verdict(float(scores[index]), reason, losses[index])
     return Comparison(verdicts, steps, np.nanquantile(losses, _USUAL_RANGE, axis=0))
