@@ -249,7 +249,7 @@ def strangers(arguments: argparse.Namespace) -> None:
     rows = []
     for task, seeds, clean_seeds in (
         ("DDPM, poster style", [1, 2, 3, 4, 5], [11]),
-        ("DINOv2, motorcycle", [6, 7, 8, 9, 10], [12, 13]),
+        ("DINOv2, motorcycle", [6, 7, 8, 9, 10], [12]),
         ("captions", list(range(21, 31)), [31, 32]),
     ):
         listed, planted, others = zip(*isolated("strangers", "trials", task, seeds, 3), strict=True)
