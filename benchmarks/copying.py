@@ -92,7 +92,7 @@ def new_pictures_flagged(subject: Subject, count: int) -> int:
     """A perfect model would draw pictures like these, which are of the subject and not in the dataset."""
     reference = Reference.of(dataset_of(subject, count), vision_kit.dinov2(224), lambda *_: None)
     measures = measure(reference, [[picture] for picture in pictures_of(subject, NEW_PICTURES)])
-    return sum(match.nearness >= COPY for match in measures.matches)
+    return sum((match.nearness or 0) >= COPY for match in measures.matches)
 
 
 def cells(standing: dict[str, Any]) -> list[str]:

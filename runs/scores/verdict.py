@@ -11,7 +11,7 @@ type Flag = Literal["copying", "alike"]
 
 COPY = 0.5  # the nearness from which a sample is a copy: half as far from a training picture as those are apart
 _COPYING_SHARE = 0.25  # of a checkpoint's samples
-_ALIKE_SHARE = 0.5  # of the highest variety
+_ALIKE_SHARE = 0.5  # of the highest variety up to that step
 _FLAGGED: dict[Flag, str] = {
     "copying": "Samples copy training pictures",
     "alike": "Samples have lost over half of their variety",
@@ -84,7 +84,7 @@ def _standing(sheet: Sheet, row: Row) -> Standing:
     flags: list[Flag] = []
     if fmean(sample.is_copy for sample in samples) >= _COPYING_SHARE:
         flags.append("copying")
-    most_variety = max(other.variety or 0 for other in sheet.rows)
+    most_variety = max(other.variety or 0 for other in sheet.rows if other.step <= row.step)
     if row.variety is not None and row.variety < _ALIKE_SHARE * most_variety:
         flags.append("alike")
 

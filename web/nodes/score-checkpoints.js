@@ -9,7 +9,7 @@ import { element } from "../views/dom.js";
 import { ScoresView } from "../views/scores.js";
 
 const MIN_WIDTH = 520; // for two samples in a row, each with its training picture
-const MIN_HEIGHT = 420;
+const MIN_HEIGHT = 520;
 
 app.registerExtension({
   name: "graft.score",

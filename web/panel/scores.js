@@ -4,10 +4,10 @@
 import { fetchDetails, previewUrl } from "../host/routes.js";
 import { openDialog } from "../views/dialog.js";
 import { element, linkButton } from "../views/dom.js";
-import { ScoresView } from "../views/scores.js";
+import { ScoresView, TITLES } from "../views/scores.js";
 
 export class PanelScores {
-  root = element("p", { hidden: true });
+  root = element("div", { hidden: true });
   link = linkButton("Scores", () => this.#open());
   #view = new ScoresView(previewUrl);
   /** The run and its revision when the scores were fetched, as JSON. */
@@ -35,7 +35,8 @@ export class PanelScores {
     this.#run = run;
     this.root.hidden = verdicts.length === 0;
     this.link.hidden = verdicts.length === 0;
-    this.root.textContent = verdicts.at(-1)?.findings.join(" ") ?? "";
+    const lines = verdicts.map(({ kind, findings }) => `${TITLES[kind]}: ${findings.join(" ")}`);
+    this.root.replaceChildren(...lines.map((line) => element("p", { textContent: line })));
     this.#view.show(run, verdicts);
   }
 

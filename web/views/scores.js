@@ -7,7 +7,7 @@ import { formatCount } from "./format.js";
 import { previewFigure } from "./media.js";
 import { withCode } from "./notes.js";
 
-const TITLES = { samples: "Your samples", previews: "Previews" };
+export const TITLES = { samples: "Your samples", previews: "Previews" };
 
 /** @type {{ key: "score" | "likeness" | "nearness" | "variety", label: string, help: string }[]} */
 const COLUMNS = [
