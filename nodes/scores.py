@@ -9,6 +9,8 @@ from torch import Tensor
 from ..dataset.items import Dataset
 from ..host.progress import log, progress_bar
 from ..host.protocols import ClipVision
+from ..runs.metrics import read_records
+from ..runs.report import Report
 from ..runs.scores.given import pair
 from ..runs.scores.samples import check_one_can_win, score_samples
 from ..sampling.scoring.reference import Reference
@@ -70,9 +72,10 @@ class ScoreCheckpoints(io.ComfyNode):
             reference = Reference.of(Dataset.join(dataset), _only("clip_vision", clip_vision), progress_bar())
         outcome = score_samples(given, reference, _only("lower_is_better", lower_is_better), progress_bar())
 
-        for run, verdict in outcome.verdicts.items():
-            log(" ".join([f"{run}:", *verdict.findings, *verdict.notes]))
-        scored = [{"run": run, "verdict": asdict(verdict)} for run, verdict in outcome.verdicts.items()]
+        for folder, verdict in outcome.verdicts.items():
+            Report(folder).write(read_records(folder))
+            log(" ".join([f"{folder.name}:", *verdict.findings, *verdict.notes]))
+        scored = [{"run": folder.name, "verdict": asdict(verdict)} for folder, verdict in outcome.verdicts.items()]
         return io.NodeOutput(outcome.winner, ui={"text": [outcome.winner], "scored": scored})
 
 

@@ -10,8 +10,6 @@ from ...sampling.scoring.measures import Match, Measures, measure
 from ...sampling.scoring.reference import Reference
 from ..choosing import MODEL_ALONE, checkpoint_label
 from ..folder import RunFolder
-from ..metrics import read_records
-from ..report import Report
 from .given import GivenSample
 from .sheets import Row, Sample, Sheet, store_picture, with_match, write_sheet
 from .verdict import Verdict, judge
@@ -22,7 +20,7 @@ type _Checkpoint = tuple[RunFolder, int]
 @dataclass(frozen=True)
 class Outcome:
     winner: str  # its label
-    verdicts: dict[str, Verdict]  # by run
+    verdicts: dict[RunFolder, Verdict]
 
 
 def score_samples(
@@ -51,9 +49,8 @@ def score_samples(
         own_likeness = reference.own_likeness if reference else None
         sheet = Sheet("samples", rows, own_likeness=own_likeness, lower_is_better=lower_is_better, notes=notes)
         write_sheet(folder, sheet)
-        Report(folder).write(read_records(folder))
         verdicts[folder] = judge(sheet, folder.checkpoints())
-    return Outcome(_winner(verdicts, groups), {folder.name: verdict for folder, verdict in verdicts.items()})
+    return Outcome(_winner(verdicts, groups), verdicts)
 
 
 def check_one_can_win(given: Sequence[GivenSample], has_scores: bool) -> None:
