@@ -236,7 +236,8 @@ class Gallery:
             findings[heading] = {key: clause for name, clause in clauses.items() for key in ids_by_name[name]}
         twins = [[key for name in group for key in ids_by_name[name][:1]] for group in (checks.twins if checks else ())]
         findings = {heading: found for heading, found in findings.items() if found}
-        return {"findings": findings, "twins": twins, "run": run and run.run}
+        least_typical = run.least_typical(self._snapshot.items) if run else []
+        return {"findings": findings, "twins": twins, "run": run and run.run, "least_typical": least_typical}
 
     def _unusual(self, run: losses.RunLosses) -> dict[str, str]:
         clauses = {item_id: run.finding(item) for item_id, item in self._snapshot.items.items()}

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,6 +36,14 @@ class RunLosses:
         verdict = self._verdict(item)
         return f"in the run {self.run}, {verdict.reason}" if verdict and verdict.reason else ""
 
+    def least_typical(self, items: Mapping[str, Item]) -> list[str]:
+        """Their ids, from the highest score down."""
+        ids: dict[Picture, list[str]] = {picture: [] for picture in self.comparison.least_typical}
+        for item_id, item in items.items():
+            for picture in ids.keys() & self._pictures(item):
+                ids[picture].append(item_id)
+        return list(dict.fromkeys(chain.from_iterable(ids.values())))
+
     def curves(self, item: Item) -> dict[str, object] | None:
         """`Losses` in web/gallery/types.ts."""
         verdict = self._verdict(item)
@@ -47,9 +56,12 @@ class RunLosses:
 
     def _verdict(self, item: Item) -> Verdict | None:
         """That of the item or of one of its extra crops, whichever stands out most."""
-        content = self.contents.get(item.name, "")
-        verdicts = (self.comparison.verdicts.get(Picture.of(part, content)) for part in (item, *extra_crops(item)))
+        verdicts = map(self.comparison.verdicts.get, self._pictures(item))
         return max(filter(None, verdicts), key=lambda verdict: verdict.score, default=None)
+
+    def _pictures(self, item: Item) -> list[Picture]:
+        content = self.contents.get(item.name, "")
+        return [Picture.of(part, content) for part in (item, *extra_crops(item))]
 
 
 def existing(paths: Mapping[str, Path]) -> list[LossFile]:

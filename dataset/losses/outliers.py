@@ -126,7 +126,7 @@ def _reason(distances: np.ndarray, ratios: np.ndarray) -> str:
     """By the measure that stands out most. The first two have a ratio to the median picture's loss."""
     measure = int(distances.argmax())
     if measure >= len(ratios):
-        return "the model's error in its overall colour and tone was unlike the others'"
+        return "the model's error in its overall colours stood out, as it does under a wrong caption"
     change = ratios[measure] - 1
     direction = "above" if change > 0 else "below"
     return f"its loss at {('low', 'high')[measure]} noise was {abs(change):.0%} {direction} the others'"

@@ -3,6 +3,7 @@
 import io
 import re
 from pathlib import PurePath
+from random import Random
 from urllib.parse import urlencode, urljoin
 
 import editor
@@ -16,6 +17,8 @@ import videos
 from harness import Server, node
 from PIL import ExifTags, Image
 from playwright.sync_api import expect
+
+from graft.practice.pictures import BACKGROUNDS, toadstool
 
 MARKUP = "<img src=x onerror=window.hacked=1>"
 expect.set_options(timeout=60_000)
@@ -544,3 +547,33 @@ def test_photographs_become_an_adapter_and_an_edit_is_what_the_next_run_learns(s
     caption(*reversed(prompts))
     assert run() == {"a piano": "1_coffee.JPG", "a zebra": "2_rocket.webp"}
     page.close()
+
+
+@pytest.mark.slow
+def test_a_run_points_to_a_wrong_caption_until_that_is_mended(show, server, folder):
+    rng = Random(0)
+    content = {}
+    for number, background in enumerate(list(BACKGROUNDS) * 3):
+        content[f"{number:02}.png"] = toadstool(rng, background)
+        content[f"{number:02}.txt"] = f"a toadstool on {background}"
+    gallery = show(content | {"00.txt": "a toadstool on white"})
+
+    graph = graphs.training("mistaken", steps=40, batch_size=6)
+    graph["load"] = node("GraftLoadDataset", folder=folder.name, trigger="", repeats=1, resolution=64, role="train")
+    graph["encode"]["inputs"]["dataset"] = ["load", 0]
+    server.run(graph)
+
+    gallery.filter("Least typical").click()
+    expect(gallery.tiles).to_have_count(3)
+    gallery.filter("Unusual loss").click()
+    gallery.tile("00.png").click()
+    gallery.keys("Space")
+    expect(gallery.item.get_by_role("region", name="Findings")).to_contain_text("in the run mistaken")
+    chart = gallery.item.get_by_role("region", name="Loss")
+    expect(chart.locator("canvas")).to_be_visible()
+
+    gallery.editor.fill("a toadstool on black")
+    gallery.keys("Enter")
+    gallery.click("Back")
+    gallery.filter("All").click()
+    expect(gallery.tile("00.png")).not_to_contain_text("Unusual loss")

@@ -92,6 +92,13 @@ def test_the_run_is_the_latest_that_was_long_enough_and_on_this_dataset(call, ba
     assert list(unusual(call)) == ["set/02.png"]
 
 
+def test_the_least_typical_sixth_is_listed_in_order_flagged_or_not(call, base, pictures):
+    store_run(base, "cats", drawn(pictures, factors={5: 2, 9: 4}))
+    assert len(unusual(call)) == 2
+    listed = call("/checks")["least_typical"]
+    assert (listed[:2], len(listed)) == (["set/09.png", "set/05.png"], 5)
+
+
 def test_an_open_gallery_learns_of_a_new_run(call, base, pictures):
     revision = call()["revision"]
     assert call(known=revision) is None

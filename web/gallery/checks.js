@@ -8,7 +8,7 @@ const POLL_INTERVAL_MS = 1000;
 
 export class CheckPoller {
   /** @type {Checks} */
-  latest = { is_finished: false, done: 0, total: 0, findings: {}, twins: [], run: null };
+  latest = { is_finished: false, done: 0, total: 0, findings: {}, twins: [], run: null, least_typical: [] };
   /** Why the last request failed, or empty. */
   failure = "";
 
@@ -60,6 +60,7 @@ export class CheckPoller {
   }
 
   #findingsAsText() {
-    return JSON.stringify([this.latest.findings, this.latest.twins, this.latest.run]);
+    const { findings, twins, run, least_typical } = this.latest;
+    return JSON.stringify([findings, twins, run, least_typical]);
   }
 }

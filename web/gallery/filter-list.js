@@ -5,7 +5,7 @@
 import { element } from "../views/dom.js";
 import { formatProgress } from "../views/format.js";
 import { CountedList } from "./counted-list.js";
-import { ALL, DUPLICATES, entriesOf, HELD_OUT, NO_CAPTION, NOT_SAVED, REMOVED } from "./filters.js";
+import { ALL, DUPLICATES, entriesOf, HELD_OUT, LEAST_TYPICAL, NO_CAPTION, NOT_SAVED, REMOVED } from "./filters.js";
 
 const ALWAYS_LISTED = [ALL, NO_CAPTION, HELD_OUT, REMOVED];
 /** @type {Record<string, string>} */
@@ -13,6 +13,7 @@ const ICONS = {
   [ALL]: "images",
   [NOT_SAVED]: "exclamation-circle",
   [NO_CAPTION]: "pencil",
+  [LEAST_TYPICAL]: "chart-line",
   [DUPLICATES]: "clone",
   [HELD_OUT]: "flag",
   [REMOVED]: "trash",

@@ -12,6 +12,7 @@ export const ALL = "All";
 export const NOT_SAVED = "Not saved";
 export const NO_CAPTION = "No caption";
 export const DUPLICATES = "Duplicates";
+export const LEAST_TYPICAL = "Least typical";
 export const HELD_OUT = "Held out";
 export const REMOVED = "Removed";
 
@@ -32,10 +33,20 @@ export function filtersOf(store, checks) {
   for (const [heading, clauses] of Object.entries(checks.findings)) {
     filters.set(heading, [{ entries: kept.filter(({ id }) => Object.hasOwn(clauses, id)) }]);
   }
+  const heading = `By their loss in the run ${checks.run}`;
+  filters.set(LEAST_TYPICAL, [{ heading, entries: keptEntries(store, checks.least_typical) }]);
   filters.set(DUPLICATES, duplicateGroups(store, checks));
   filters.set(HELD_OUT, [{ entries: kept.filter(({ held_out }) => held_out) }]);
   filters.set(REMOVED, [{ entries: everything.filter(({ removed }) => removed) }]);
   return filters;
+}
+
+/**
+ * @param {Store} store
+ * @param {string[]} ids
+ */
+function keptEntries(store, ids) {
+  return ids.flatMap((id) => store.entries.get(id) ?? []).filter(({ removed }) => !removed);
 }
 
 /**
@@ -45,7 +56,7 @@ export function filtersOf(store, checks) {
  */
 function duplicateGroups(store, checks) {
   return checks.twins
-    .map((ids) => ids.flatMap((id) => store.entries.get(id) ?? []).filter(({ removed }) => !removed))
+    .map((ids) => keptEntries(store, ids))
     .filter((entries) => entries.length >= 2)
     .map((entries, index) => ({ heading: `Group ${index + 1} · ${formatAmount(entries.length, "item")}`, entries }));
 }

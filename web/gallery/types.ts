@@ -92,6 +92,8 @@ export interface Checks {
   twins: string[][];
   /** The latest run on this dataset that was long enough to compare its items' losses. */
   run: string | null;
+  /** The ids of the items whose losses in that run were the least like the others', from the least alike. */
+  least_typical: string[];
 }
 
 /** An item's loss through a run. 1 is the run's usual loss at the same noise level and step. */
