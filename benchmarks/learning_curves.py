@@ -103,11 +103,18 @@ class PlateauRule(Callback):
             optimizer.param_groups[0]["peak_lr"] *= factor
 
 
-def curve(task_name: str, values: dict[str, Any], every: int = STEPS, callbacks: Sequence[Callback] = ()) -> list[Point]:
+def curve(
+    task_name: str, values: dict[str, Any], every: int = STEPS, callbacks: Sequence[Callback] = ()
+) -> list[Point]:
     """`values` are Train LoRA's settings. The first point is the model alone."""
     torch.set_num_threads(1)
     task = TASKS[task_name]
-    fixed = {"name": uuid.uuid4().hex, "steps": STEPS, "batch_size": task.batch_size, "performance": {"compile": "never"}}
+    fixed = {
+        "name": uuid.uuid4().hex,
+        "steps": STEPS,
+        "batch_size": task.batch_size,
+        "performance": {"compile": "never"},
+    }
     model = task.load()
     data = task.training_data()
     testing = _Testing(task.test_data(), every)

@@ -11,7 +11,7 @@ from ..runs.choosing import find_run
 from ..runs.folder import RunFolder
 from ..runs.root import stored_runs
 from ..training.settings import TrainSettings
-from ..training.unused import WITHOUT_TEXT_SETTINGS, rules
+from ..training.unused import WITHOUT_SEARCH_SETTINGS, WITHOUT_TEXT_SETTINGS, rules
 
 _RECENT_RUNS = 20  # whose checkpoints are listed without being asked for
 
@@ -29,8 +29,8 @@ async def unused(request: web.Request) -> web.Response:
     defaults = TrainSettings().model_dump(mode="json")
     nested = {name: values for name, values in defaults.items() if isinstance(values, dict)}
     unconnected = {f"{name}.{key}": value for name, values in nested.items() for key, value in values.items()}
-    table = {"rules": [asdict(rule) for rule in rules()], "unconnected": unconnected | WITHOUT_TEXT_SETTINGS}
-    return web.json_response(table)
+    unconnected |= WITHOUT_TEXT_SETTINGS | WITHOUT_SEARCH_SETTINGS
+    return web.json_response({"rules": [asdict(rule) for rule in rules()], "unconnected": unconnected})
 
 
 def list_choices(wanted: Collection[str]) -> dict[str, object]:

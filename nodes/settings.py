@@ -9,9 +9,10 @@ from ..adapters.settings import AdapterSettings
 from ..host.encoding.encoders import require_clip
 from ..host.protocols import CLIP, ModelPatcher
 from ..host.schedule import Schedule
+from ..runs.search.candidates import read_lists
 from ..training.optimizers import optimizer_problem
 from ..training.optimizers.settings import OptimizerSettings
-from ..training.settings import LossSettings, PerformanceSettings, TextSettings
+from ..training.settings import LossSettings, PerformanceSettings, SearchSettings, TextSettings
 from ..training.text_encoder import TextTraining
 from .charts import noise_level_histogram
 from .widgets import CATEGORY, as_image, clip_input, socket, widgets
@@ -100,4 +101,16 @@ class PerformanceNode(_SettingsNode):
     settings = PerformanceSettings
 
 
-NODES = [AdapterNode, OptimizerNode, LossNode, TextNode, PerformanceNode]
+class SearchNode(_SettingsNode):
+    title = "Search"
+    name = "search"
+    settings = SearchSettings
+
+    @classmethod
+    def execute(cls, **values: object) -> io.NodeOutput:
+        settings = SearchSettings.model_validate(values)
+        read_lists(settings)  # so that the editor marks this node if one cannot be read
+        return io.NodeOutput(settings)
+
+
+NODES = [AdapterNode, OptimizerNode, LossNode, TextNode, PerformanceNode, SearchNode]

@@ -49,7 +49,7 @@ def _workflow(hidden: io.HiddenHolder | None) -> Workflow | None:
 class TrainLora(DistributedNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        settings_inputs = [
+        *settings_inputs, search_input = [
             socket(node.name).Input(node.name, optional=True, tooltip=node.settings.__doc__) for node in SETTINGS_NODES
         ]
         return io.Schema(
@@ -71,6 +71,7 @@ class TrainLora(DistributedNode):
                     tooltip="For Wan 2.2: the low-noise expert, with the high-noise one as `model`. Each gets an "
                     "adapter, one after the other.",
                 ),
+                search_input,  # last, since saved workflows hold links by position
             ],
             outputs=[
                 io.Model.Output(display_name="model", tooltip="With the new adapter applied."),

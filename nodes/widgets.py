@@ -42,7 +42,7 @@ def _fields(settings: type[BaseModel]) -> dict[str, Any]:
 def widgets(settings: type[BaseModel], *names: str, optional: bool = False) -> list[io.Input]:
     """A widget for each of these fields, or for all. Advanced ones may be left out of an API workflow."""
     fields = _fields(settings)
-    names = names or tuple(name for name, field in fields.items() if "$ref" not in field)  # not nested settings
+    names = names or tuple(name for name, field in fields.items() if "type" in field)  # not nested settings
     return [_widget(name, fields[name], optional) for name in names]
 
 

@@ -14,7 +14,17 @@ from .metrics import Record, as_lines, read_records
 from .root import stored_runs
 
 # The records that a branch takes over. The others tell of the parent's own launches and files.
-_HISTORY = {"version", "loss", "validation", "previews", "summary", "branched_from"}
+_HISTORY = {
+    "version",
+    "loss",
+    "validation",
+    "previews",
+    "summary",
+    "branched_from",
+    "search_start",
+    "trial",
+    "rate_factor",
+}
 
 
 @dataclass(frozen=True)

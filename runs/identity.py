@@ -20,7 +20,7 @@ type Identity = dict[str, object]  # flat, with keys such as `optimizer.ema`
 
 # Settings that release 0.1.0 did not have, each with the value that does what that release did. A new setting that
 # changes what is learnt needs a row here, or a change to it would go unnoticed in an older run.
-ADDED_SETTINGS: Identity = {"adapter.conv_alpha": 0, "loss.distilled_cfg": 0}
+ADDED_SETTINGS: Identity = {"adapter.conv_alpha": 0, "loss.distilled_cfg": 0, "search": False}
 _WHEN_ABSENT = ADDED_SETTINGS | {"parent": None, "negative": None}
 
 # The key of the revision of the families' defaults. A run keeps its own, so that never sets two runs apart.
@@ -36,6 +36,7 @@ _EXPLANATIONS = {
     "negative": "the `negative` of Dataset From Latents changed",
     "parent": "`branch_from` changed",
     "text": "Text Settings were connected or removed",
+    "search": "Search Settings were connected or removed",
     "adapter.continue_from": "it continues from another file",
     "adapter.helper": "the helper LoRA changed",
     "encoder.vae": "the VAE changed",
@@ -114,7 +115,7 @@ def flat_settings(settings: TrainSettings, text: TextSettings | None) -> Identit
     del values["optimizer"]["epochs"]  # another way to give `steps`
     if text:
         values["text"] = text.model_dump()
-    return _flattened(values)
+    return _flattened(values) | {"search": settings.search is not None}
 
 
 def unused_with_data(data: Data) -> dict[str, str]:

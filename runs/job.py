@@ -29,6 +29,7 @@ from .folder import RunFolder, file_name
 from .identity import Sources, differences, sample_keys
 from .kept import Choices, choose, samples_file
 from .recognition import Recognition
+from .search.inputs import check_candidates_fit, check_search
 from .store import RunStore
 
 
@@ -74,6 +75,8 @@ def check_inputs(data: Data, settings: TrainSettings, text: TextTraining | None)
         raise ValueError("There is nothing to learn from: no dataset that reaches Train LoRA has the role `train`.")
     Fork.parse(settings.branch_from)
     choose_held_out(data, settings.validation_share)  # which refuses too few pictures
+    if settings.search:
+        check_search(data, settings)
     if settings.loss.preservation_weight and not any(example.variants[0].class_text for example in examples):
         raise ValueError("`preservation_weight` needs both `trigger` and `class_words` in Load Dataset.")
 
@@ -102,6 +105,8 @@ def prepare_job(
         )
 
     model = build_model(context, settings, data, text, previews.conditioning if previews else (), choices.revision)
+    if settings.search:
+        check_candidates_fit(model)
     batches = Batches(data, model.objective, batch_size, settings.seed, distributed.rank, distributed.world_size)
 
     largest, *smaller = _size_classes(model, data)

@@ -12,9 +12,10 @@ from ..training.families import FIRST_REVISION, LATEST_REVISION
 from ..training.settings import TrainSettings
 from ..training.validation import choose_held_out, hold_out, picture_of
 from .folder import FORMAT_VERSION, RunFolder
-from .identity import REVISION, sample_keys
+from .identity import REVISION, Identity, sample_keys
 from .migration import held_out_by_name, is_from_0_1_0
 from .recognition import Recognition
+from .search.inputs import held_out_share
 
 _KEY_LENGTH = 16  # hex digits are enough to tell one dataset's samples apart
 
@@ -51,9 +52,9 @@ def choose(
     keys = _short(sample_keys(data, settings))
     order = _stored_order(keys, samples)
 
-    share = settings.validation_share
+    share = held_out_share(data, settings)
     names: set[str] | None = None
-    if stored and stored["identity"]["validation_share"] == share:
+    if stored and _holds_out_alike(stored["identity"], settings):
         if order:
             pairs = zip(order, samples, strict=True)
             names = {data.examples[position].name for position, sample in pairs if sample.is_held_out}
@@ -77,6 +78,13 @@ def choose(
             if example.role == "train" and example.name in names
         ],
     )
+
+
+def _holds_out_alike(stored: Identity, settings: TrainSettings) -> bool:
+    """Without a share of the user's, a search decides."""
+    if settings.validation_share or stored["validation_share"]:
+        return settings.validation_share == stored["validation_share"]
+    return bool(settings.search) == bool(stored.get("search"))
 
 
 def samples_file(data: Data, settings: TrainSettings, choices: Choices) -> bytes:

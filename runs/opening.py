@@ -21,7 +21,7 @@ from .branch import copy_history
 from .checkpoints import CheckpointWriter
 from .claim import Claim
 from .folder import FORMAT_VERSION, StoredParent, StoredSettings, file_name
-from .identity import REVISION, triggers_of
+from .identity import REVISION, Identity, triggers_of
 from .job import Job
 from .live import LiveRun, announced
 from .metrics import Metrics
@@ -29,8 +29,11 @@ from .migration import READING
 from .report import Report
 from .restart import Restart, explain_new_run
 from .run import Run
+from .search.inputs import check_trials_can_start
 from .state import capture_state
 from .store import RunStore
+
+_STATES_IN_A_SEARCH = 3  # for the rate alone: the running trial's, the best one's, and their start
 
 
 @dataclass(frozen=True)
@@ -102,6 +105,7 @@ def _open(job: Job) -> _Opened:
     fork = job.recognition.fork
     restart = None if found else explain_new_run(store.under(name), job)
     if fork is None:
+        check_trials_can_start(trainer.settings, first_step=0)
         with _released_on_error(store.claim(name, found)) as claim:
             _write_files(job, claim, name, parent=None)
             return _Opened(claim, start.Start(), "", restart)
@@ -109,15 +113,23 @@ def _open(job: Job) -> _Opened:
     # All that can refuse a branch comes before its folder is made.
     parent = fork.folder()
     started = start.branch(trainer, parent, fork.step, job.recognition)
+    if trainer.search is None:
+        check_trials_can_start(trainer.own_settings, fork.step)
     changes = job.recognition.changes(parent.settings())
     note = f"This branch goes on from step {fork.step:,} of {fork.run}. Changed: {'; '.join(changes) or 'nothing'}."
-    if trainer.settings.validation_share > cast("float", parent.settings()["identity"]["validation_share"]):
+    if _holds_out_more(job, parent.settings()["identity"]):
         note += " Its parent has trained on pictures that are now held out, so their loss looks too good."
     with _released_on_error(store.claim(name, found)) as claim:
         stored = StoredParent(run=fork.run, step=fork.step, changes=changes, weights=fork.weights())
         _write_files(job, claim, name, stored)
         copy_history(fork, parent, claim.folder)
         return _Opened(claim, started, note, restart)
+
+
+def _holds_out_more(job: Job, parent: Identity) -> bool:
+    if job.trainer.settings.validation_share > cast("float", parent["validation_share"]):
+        return True
+    return bool(job.choices.held_out) and not parent["validation_share"] and not parent.get("search")
 
 
 def _continue(job: Job, claim: Claim) -> _Opened:
@@ -174,7 +186,9 @@ def _checkpoint_bytes(trainer: Trainer) -> int:
     """At most: the state and the adapter, with room for their headers."""
     parameters = trainer.model.parameters()
     weights = sum(parameter.nbytes + 2048 for parameter in parameters)
-    return 2 * weights + optimizer_state_bytes(parameters, trainer.settings.optimizer) + 2**20
+    state = weights + optimizer_state_bytes(parameters, trainer.settings.optimizer)
+    states = _STATES_IN_A_SEARCH if trainer.settings.search else 1
+    return weights + states * state + 2**20
 
 
 @contextmanager

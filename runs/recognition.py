@@ -33,7 +33,7 @@ class Recognition:
 
     def epoch_samples(self, stored: StoredSettings) -> int | None:
         """The samples in an epoch when that run started, if it had this data and held out as much."""
-        if {"data", "validation_share"} & set(self.changed_keys(stored)):
+        if {"data", "validation_share", "search"} & set(self.changed_keys(stored)):
             return None
         if "epoch_samples" in stored:
             return stored["epoch_samples"]

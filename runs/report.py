@@ -36,6 +36,7 @@ _MAX_PREVIEW_ROUNDS = 12
 
 # A private report has only these. Notes, summaries and errors name files and folders.
 _PUBLIC_FIELDS = {"step", "loss", "validation", "baseline", "previews", "opened", "branched_from"}
+_PUBLIC_FIELDS |= {"search_start", "trial", "candidate", "rate", "trial_steps", "rivals", "score", "winner"}
 
 # Matches `import ... from "./a.js"`, `export ... from "../a.js"` and `import "./a.js"`, but not `import("./a.js")`.
 _RELATIVE_IMPORT = re.compile(

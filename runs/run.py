@@ -6,11 +6,12 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ..adapters.export import AdapterFile
 from ..host import folders
 from ..host.progress import log
 from ..offload.plan import ExecutionPlan
 from ..training.loop import Control
-from .checkpoints import CheckpointWriter
+from .checkpoints import Checkpoint, CheckpointWriter
 from .claim import Claim
 from .export import FinalFiles
 from .folder import RunFolder
@@ -19,6 +20,7 @@ from .live import LiveRun
 from .metadata import metadata
 from .metrics import Metrics, Record
 from .report import Report
+from .state import capture_state
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,23 @@ class Run:
     def metadata(self) -> dict[str, str]:
         """For a file of the adapter as it is now."""
         return metadata(self.folder.name, self.job.trainer, self.job.data, self.job.sources)
+
+    def checkpoint(self) -> Checkpoint:
+        """Of the run as it is now. A trial has resume state but no adapter, since it may yet lose."""
+        trainer = self.job.trainer
+        files = {} if trainer.is_on_trial else self._checkpoint_files()
+        state = capture_state(trainer, self.stored_plan, self.stored_step)
+        return Checkpoint(trainer.steps_done, state, files, self.metrics.records.copy())
+
+    def _checkpoint_files(self) -> dict[Path, AdapterFile]:
+        trainer = self.job.trainer
+        with trainer.optimizers.averaged():
+            embedding = self.job.exporter.embedding()
+            adapter = self.job.exporter.checkpoint(self.metadata())
+        path = self.folder.checkpoint(trainer.steps_done)
+        files = {self.folder.embedding(path): embedding} if embedding else {}
+        files[path] = adapter  # last, since it marks the checkpoint as complete
+        return files
 
     def write_report(self, records: Sequence[Record]) -> None:
         try:

@@ -13,6 +13,7 @@ from ..training.trainer import StateDict, Trainer
 from .folder import RunFolder
 from .identity import Identity
 from .recognition import Recognition
+from .search.outcome import outcome_at
 from .state import read_state, restore_state
 
 # After a change to any of these keys of an identity, the parent's optimiser state no longer applies.
@@ -52,7 +53,7 @@ def go_to(trainer: Trainer, folder: RunFolder, step: int) -> Start:
     state = _state_at(folder, step)
     if state:
         return Start(restore_state(trainer, state))
-    return _from_checkpoint(trainer, folder, step, "that step has no resume state")
+    return _with_outcome(trainer, folder, step)
 
 
 def branch(trainer: Trainer, parent: RunFolder, step: int, recognition: Recognition) -> Start:
@@ -64,18 +65,37 @@ def branch(trainer: Trainer, parent: RunFolder, step: int, recognition: Recognit
             f"A run starts from one place, but `branch_from` names {parent.name}, and `continue_from` a file that "
             "it did not start from. Clear one of them."
         )
-    if _reshapes(changed, stored["identity"], recognition.identity):
+    outcome = outcome_at(parent, step)
+    keeps_outcome = outcome and not any(key.startswith("search") or key == "learning_rate" for key in changed)
+    loses_listed_values = outcome and not keeps_outcome and outcome.overrides.keys() - {"learning_rate"}
+    if loses_listed_values or _reshapes(changed, stored["identity"], recognition.identity):
         return _from_checkpoint(trainer, parent, step, "its parent's state is for other settings")
     state = _state_at(parent, step)
+    if state is None and keeps_outcome:
+        return _with_outcome(trainer, parent, step)
     if state is None:
         return _from_checkpoint(trainer, parent, step, "that step has no resume state")
     if "model" in changed and _shapes(state["parameters"]) != _shapes(trainer.model.named_parameters()):
         return _from_checkpoint(trainer, parent, step, "its parent's state is for other layers")
 
     averages = state["averages"] or list(state["parameters"].values())  # an average that is new starts here
-    plan = restore_state(trainer, {**state, "averages": averages})
+    overrides = outcome.overrides if outcome and keeps_outcome else {}
+    plan = restore_state(trainer, {**state, "averages": averages, "overrides": overrides, "search": None})
     trainer.optimizers.follow_settings(rates_too=not _RATES.isdisjoint(changed))
+    if outcome and keeps_outcome:
+        outcome.continue_in(trainer)
     return Start() if "model" in changed else Start(plan)
+
+
+def _with_outcome(trainer: Trainer, folder: RunFolder, step: int) -> Start:
+    """From a checkpoint alone, with what the run's search has found, if it had one."""
+    outcome = outcome_at(folder, step)
+    if outcome:
+        trainer.start_with(outcome.overrides)
+    started = _from_checkpoint(trainer, folder, step, "that step has no resume state")
+    if outcome:
+        outcome.continue_in(trainer)
+    return started
 
 
 def _reshapes(changed: Collection[str], old: Identity, new: Identity) -> bool:

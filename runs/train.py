@@ -1,6 +1,6 @@
 """A whole run, from MODEL and data to a file. This is what Train LoRA calls."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,6 +28,9 @@ from .callbacks.publishing import Publishing
 from .job import Job, Workflow, check_inputs, prepare_job
 from .live import LiveRun
 from .opening import open_run
+from .search.judge import Judge, Reporter
+from .search.stopping import EarlyStopping
+from .search.trials import Trials
 from .state import restore_state
 
 
@@ -89,7 +92,8 @@ def _train_on_rank_0(job: Job, callbacks: Sequence[Callback]) -> Result:
         else:
             watchers = [_Activity(run.live, "Training"), *(callback(run) for callback in RUN_CALLBACKS), *callbacks]
             tuning = [_Activity(run.live, "Tuning for speed")]
-            _tune_and_fit(job, run.stored_plan, run.notify, watchers, run.control, tuning)
+            reporter = Reporter(run.metrics.add, run.notify, run.live.doing)
+            _tune_and_fit(job, run.stored_plan, reporter, watchers, run.control, tuning)
 
     assert run.published is not None
     for path, content in run.published.contents.items():
@@ -108,7 +112,7 @@ def _train_on_another_rank(job: Job, callbacks: Sequence[Callback]) -> Result:
     stored_plan = restore_state(trainer, state)
     del state
     history = _LossHistory()
-    _tune_and_fit(job, stored_plan, log, [history, *callbacks], Control(should_stop=finished))
+    _tune_and_fit(job, stored_plan, Reporter(notify=log), [history, *callbacks], Control(should_stop=finished))
     with trainer.optimizers.averaged():
         final = job.exporter.final(metadata={})
     return Result([], final.adapter.tensors, final.embedding, history.losses, trainer.steps_done, trainer.settings.name)
@@ -117,19 +121,30 @@ def _train_on_another_rank(job: Job, callbacks: Sequence[Callback]) -> Result:
 def _tune_and_fit(
     job: Job,
     stored_plan: ExecutionPlan,
-    notify: Callable[[str], None],
+    reporter: Reporter,
     callbacks: Sequence[Callback],
     control: Control,
     before_tuners: Sequence[Callback] = (),
 ) -> None:
     if not control.should_stop:
-        tuners = (
-            ArithmeticTuner(job.probe, stored_plan.eight_bit, notify),
-            CompileTuner(job.trainer, job.probe, stored_plan.compiled, _sizes_vary(job.data), notify),
+        steering = (
+            ArithmeticTuner(job.probe, stored_plan.eight_bit, reporter.notify),
+            *_search(job, control, reporter),
+            CompileTuner(job.trainer, job.probe, stored_plan.compiled, _sizes_vary(job.data), reporter.notify),
         )
-        callbacks = [*before_tuners, *tuners, *callbacks, Lookahead(job.batches)]
+        callbacks = [*before_tuners, *steering, *callbacks, Lookahead(job.batches)]
     # The progress bar comes last, because it is what raises on Cancel.
     fit(job.trainer, job.batches, [*callbacks, _ProgressBar()], control)
+
+
+def _search(job: Job, control: Control, reporter: Reporter) -> Iterator[Callback]:
+    settings = job.trainer.settings.search
+    if settings is None:
+        return
+    judge = Judge(job.trainer, job.data, reporter)
+    yield Trials(job.trainer, job.probe, judge, reporter)
+    if settings.stop_early:
+        yield EarlyStopping(job.trainer, control, judge, reporter)
 
 
 def _sizes_vary(data: Data) -> bool:

@@ -16,6 +16,10 @@ _ADVICE = {
         "Each caption is written as soon as it is made, so Cancel loses nothing. Read them in the Graft tab, where "
         "Undo takes them all back. Delete a caption to get a new one. With nothing to do, `clip` is not loaded."
     ),
+    "GraftSearchSettings": (
+        "Connect it to Train LoRA's `search` as it comes. It holds out a few pictures, unless you give validation "
+        "data. The trials count towards `steps`, and the panel lists them. With lists, raise `budget` or `steps`."
+    ),
     "GraftDatasetItems": (
         "Connect `images` to any tagger or masker, and its output and `items` to Update Dataset. That takes only the "
         "pictures that are left to do, a few at a time. A preview in between shows the first few."

@@ -81,6 +81,15 @@ class DistributedState:
             return flag
         return bool(self._broadcast_tensor(torch.tensor([int(flag)])))
 
+    def sum(self, value: float) -> float:
+        """Over the ranks."""
+        if self.world_size == 1:
+            return value
+        message = torch.tensor([value], dtype=torch.float64)
+        with self._explaining_a_lost_rank():
+            dist.all_reduce(message, group=self._control_group)
+        return message.item()
+
     @contextmanager
     def stepping(self) -> Iterator[None]:
         """Wraps the steps, between which the ranks can stop together."""

@@ -8,6 +8,7 @@ from .objective import NoisedSample, Objective
 
 # GradScaler finds its scale by overflowing and halving, so a few bad steps in a row are normal.
 MAX_BAD_STEPS = 20
+DIVERGED = 1.2  # times its lowest value: a loss at fixed noise that is no longer just unsteady
 
 
 class Diverged(RuntimeError):
@@ -16,6 +17,11 @@ class Diverged(RuntimeError):
     def __init__(self, message: str, step: int) -> None:
         super().__init__(message)
         self.step = step
+
+
+def has_lost_ground(loss: float, lowest: float, model_alone: float) -> bool:
+    """Whether a loss at fixed noise is far above its lowest value, both in itself and against all that was gained."""
+    return loss > DIVERGED * lowest and loss - lowest > (model_alone - lowest) / 3
 
 
 class DivergenceMonitor:
@@ -42,6 +48,11 @@ class DivergenceMonitor:
             self._zero_gradient_steps = 0
         if MAX_BAD_STEPS in (len(self.non_finite_steps), self._zero_gradient_steps):
             raise self._diagnosis()
+
+    def forget_bad_steps(self) -> None:
+        """For weights that are given up."""
+        self.non_finite_steps = []
+        self._zero_gradient_steps = 0
 
     @torch.no_grad()
     def has_diverged(self) -> bool:

@@ -12,7 +12,7 @@ class Lookahead(Callback):
 
     def __init__(self, batches: Batches) -> None:
         self._batches = batches
-        self._ready_until = 0  # the first step that has not been computed ahead
+        self._ready = range(0)  # the trainer's positions that have been computed ahead
         self._version = 0  # of the table that holds those steps. Measuring the blocks again replaces it.
 
     def on_start(self, trainer: Trainer) -> None:
@@ -24,13 +24,13 @@ class Lookahead(Callback):
     def _look_ahead(self, trainer: Trainer) -> None:
         model = trainer.model
         executor = model.network.executor
-        is_ready = trainer.steps_done < self._ready_until and executor.output_table.version == self._version
+        is_ready = trainer.position in self._ready and executor.output_table.version == self._version
         if is_ready or not executor.precomputes:
             return
         passes: list[list[NoisedSample]] = []
-        for step in range(trainer.steps_done, trainer.settings.steps):
-            passes += model.passes(self._batches(step))
-            self._ready_until = step + 1
+        for position in range(trainer.position, trainer.length):
+            passes += model.passes(self._batches(position))
+            self._ready = range(trainer.position, position + 1)
             if len(passes) >= PASSES_AHEAD:
                 break
         trainer.memory.retry_on_oom(lambda: model.precompute(passes))

@@ -1,13 +1,14 @@
 """The training loop, and the callbacks that watch it."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from time import perf_counter
 
 from ..dataset.prefetch import prefetch
 from .batches import Batches
+from .objective import NoisedSample
 from .trainer import Trainer
 
 
@@ -43,13 +44,23 @@ class Callback:
         """After an error or Cancel anywhere in the loop. So `on_start` may not have run, and `on_end` may have."""
 
 
+def _upcoming(trainer: Trainer, batches: Batches) -> Generator[list[NoisedSample], None, None]:
+    """The batch for wherever the trainer is, made ahead of time. A search sends it back for each trial."""
+    while True:
+        positions = range(trainer.position, trainer.length)
+        with closing(prefetch(batches, positions, threads=1)) as ready:
+            for position, batch in zip(positions, ready, strict=True):
+                yield batch
+                if trainer.position != position + 1:
+                    break
+
+
 def fit(trainer: Trainer, batches: Batches, callbacks: Sequence[Callback], control: Control) -> None:
     try:
         for callback in callbacks:
             callback.on_start(trainer)
 
-        remaining = range(trainer.steps_done, trainer.settings.steps)
-        with trainer.distributed.stepping(), closing(prefetch(batches, remaining, threads=1)) as upcoming:
+        with trainer.distributed.stepping(), closing(_upcoming(trainer, batches)) as upcoming:
             while trainer.steps_done < trainer.settings.steps and not control.should_stop:
                 began = perf_counter()
                 loss = trainer.step(next(upcoming))

@@ -1,6 +1,7 @@
 """What the user chooses for a run. Each field is a widget: its type, default, range and help."""
 
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
@@ -116,6 +117,38 @@ class TextSettings(Settings):
     token_until: Annotated[float, Field(ge=0.01, le=1, description="The share of the run for which it trains.")] = 1
 
 
+class SearchSettings(Settings):
+    """Finds the learning rate within the run's own steps, compares other settings, and stops at the best weights."""
+
+    ranks: Annotated[str, Field(description="Ranks to compare, such as 4, 16, 64. Empty keeps Train LoRA's.")] = ""
+    algorithms: Annotated[
+        str, Field(description="Algorithms to compare, such as LoRA, LoKr. Empty keeps Train LoRA's.")
+    ] = ""
+    others: Annotated[
+        str,
+        Field(
+            description="Adapter or optimiser settings to compare, one on a line, such as: lora_plus = 1, 4",
+            json_schema_extra={"multiline": True},
+        ),
+    ] = ""
+    budget: Annotated[
+        float,
+        Field(
+            ge=0.05,
+            le=0.9,
+            description="The most that the trials may take of `steps`. Finding only the rate takes under half of that.",
+        ),
+    ] = 0.3
+    stop_early: Annotated[
+        bool,
+        Field(description="End when the held-out loss no longer improves, and save the best weights, not the last."),
+    ] = True
+
+    @property
+    def has_lists(self) -> bool:
+        return bool((self.ranks + self.algorithms + self.others).strip())
+
+
 class TrainSettings(Settings):
     name: Annotated[
         str, Field(description="Names the run and output/loras/<name>. The same run continues; another gets a number.")
@@ -149,6 +182,15 @@ class TrainSettings(Settings):
     optimizer: OptimizerSettings = OptimizerSettings()
     loss: LossSettings = LossSettings()
     performance: PerformanceSettings = PerformanceSettings()
+    search: SearchSettings | None = None
+
+    def overridden(self, overrides: Mapping[str, object]) -> Self:
+        """A copy with these values, by keys such as `rank` or `optimizer.ema`. Raises ValidationError."""
+        values = self.model_dump()
+        for key, value in overrides.items():
+            group, _, name = key.rpartition(".")
+            (values[group] if group else values)[name] = value
+        return self.model_validate(values) if overrides else self
 
     @property
     def samples_per_step(self) -> int:

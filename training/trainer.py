@@ -19,6 +19,9 @@ from .memory import MemoryManager
 from .model import TrainableModel
 from .objective import NoisedSample
 from .optimizers.optimizer_set import OptimizerSet
+from .reshaping import change_settings, unreached_layers
+from .search_state import Overrides, SearchState, Snapshot
+from .settings import TrainSettings
 
 type StateDict = Mapping[str, Any]
 
@@ -59,16 +62,35 @@ class Trainer:
         self.model = model
         self.memory = memory
         self.distributed = distributed
-        self.settings = model.settings
+        self.own_settings = model.settings  # the user's
+        self.overrides: Overrides = {}  # what a search has put in their place
+        self.search: SearchState | None = None
         self._context = model.context
 
         self.steps_done = 0
+        self.position = 0  # the steps that led to these weights, which leaves out a search's other trials
         self.skipped_on = ""  # the names of the latest step's samples, if that step failed
         self._parameters = model.parameters()
+        self._unreached = unreached_layers(model) if model.settings.search else set()
         self.optimizers = OptimizerSet(model.parameter_groups(), self.settings.optimizer)
         self.monitor = DivergenceMonitor(model.objective, is_fp16=self._context.scaler.is_enabled())
         self._is_mid_update = False  # the weights are ahead of `steps_done`, so they must not be saved
         self._context.on_exit(lambda: self.optimizers.release())  # `load_state_dict` makes new ones
+
+    @property
+    def settings(self) -> TrainSettings:
+        return self.model.settings
+
+    @property
+    def length(self) -> int:
+        """The position at which the run will end, if no more steps are given up."""
+        return self.settings.steps - (self.steps_done - self.position)
+
+    @property
+    def is_on_trial(self) -> bool:
+        """Whether the weights are those of a search's trial, which may yet lose."""
+        search = self.search
+        return search is not None and search.settled_at is None and self.steps_done > search.first_step
 
     @_without_garbage_collection()
     def step(self, batch: Sequence[NoisedSample]) -> float | None:
@@ -89,6 +111,7 @@ class Trainer:
         self._update_loss_scale(attempt)
 
         self.steps_done += 1
+        self.position += 1
         self._is_mid_update = False
         self.monitor.record(self.steps_done, batch, attempt.is_finite, attempt.gradient_norm)
         self.skipped_on = self.monitor.non_finite_steps[-1] if attempt.failed else ""
@@ -106,7 +129,7 @@ class Trainer:
 
         checked = torch.stack([loss, norm.to(loss)])
         self._is_mid_update = True
-        loss_value, norm_value = self.optimizers.step_if_finite(self.steps_done, self.settings.steps, checked)
+        loss_value, norm_value = self.optimizers.step_if_finite(self.position, self.length, checked)
         self._is_mid_update = math.isfinite(loss_value + norm_value)  # otherwise no weight has changed
 
         only_gradient_overflowed = math.isfinite(loss_value) and not math.isfinite(norm_value)
@@ -118,7 +141,7 @@ class Trainer:
         def from_scratch() -> Tensor:
             for parameter in self._parameters:
                 parameter.grad = None
-            return self.model.backward(batch, (self.settings.seed, DROPOUT_STREAM, self.steps_done))
+            return self.model.backward(batch, (self.settings.seed, DROPOUT_STREAM, self.position))
 
         loss = self.memory.retry_on_oom(from_scratch)
         self.memory.match_budget(self.distributed.synchronise(self.memory.budget))
@@ -126,11 +149,11 @@ class Trainer:
 
     def _stop_text_training_when_due(self) -> None:
         text_encoder = self.model.text_encoder
-        if text_encoder is None:
+        if text_encoder is None or self.is_on_trial:
             return
         meter = self._context.memory_limit.meter
         allocated_before = meter.allocated()
-        due = text_encoder.due_to_freeze(self.steps_done, self.settings.steps)
+        due = text_encoder.due_to_freeze(self.position, self.length)
         if due:
             self.optimizers.freeze(due)
         if text_encoder.can_unload:
@@ -176,43 +199,77 @@ class Trainer:
         state = {
             "step": self.steps_done,
             "updated": self.monitor.last_update,
-            "parameters": self.model.named_parameters(),
-            "alphas": [network.adapters.alphas() for network in self.model.networks],
             "scaler": self._context.scaler.state_dict(),
             "dropped_cudnn": self._context.cudnn_attention_disabled,
-            **self.optimizers.state_dict(),
+            "search": None if self.search is None else vars(self.search),
         }
-        return map_leaves(state, Tensor, lambda tensor: tensor.detach().to("cpu", copy=True))
+        return self.snapshot() | _copy_on_the_cpu(state)
 
-    @torch.no_grad()
     def load_state_dict(self, state: StateDict) -> None:
         """Also restores what the run started with, whatever Graft would choose now.
 
         So it may remove adapters, change their alphas and switch cuDNN's attention off. It builds the optimisers anew.
         """
-        stored = state["parameters"]
-        for network, alphas in zip(self.model.networks, state["alphas"], strict=True):
-            network.adapters.restrict_to(stored.keys(), alphas)
-        parameters = self.model.named_parameters()
-        if list(stored) != list(parameters):
-            raise RuntimeError(
-                "This run was started with other layers than it would get now. Train under another name."
-            )
-        self._parameters = list(parameters.values())
-        for key, parameter in parameters.items():
-            parameter.copy_(stored[key])
-
-        self.optimizers = OptimizerSet(self.model.parameter_groups(), self.settings.optimizer)
-        self.optimizers.load_state_dict(state)
+        self.restore({"position": state["step"], "overrides": {}, **state})
         if state["scaler"] and state["scaler"]["scale"] >= 1:  # below that, gradients round to zero
             self._context.scaler.load_state_dict(state["scaler"])
         if state["dropped_cudnn"] and may_use_cudnn_attention():
             self._context.disable_cudnn_attention()
         self.steps_done = state["step"]
         self.monitor.last_update = state["updated"]
+        self.search = SearchState(**state["search"]) if state.get("search") else None
+
+    def snapshot(self) -> dict[str, object]:
+        """The part of the state that each trial of a search has for itself. A copy on the CPU."""
+        state = {
+            "position": self.position,
+            "overrides": dict(self.overrides),
+            "parameters": self.model.named_parameters(),
+            "alphas": [network.adapters.alphas() for network in self.model.networks],
+            **self.optimizers.state_dict(),
+        }
+        return _copy_on_the_cpu(state)
+
+    @torch.no_grad()
+    def restore(self, snapshot: Snapshot) -> None:
+        self._override(snapshot["overrides"])
+        stored = snapshot["parameters"]
+        for network, alphas in zip(self.model.networks, snapshot["alphas"], strict=True):
+            network.adapters.restrict_to(stored.keys(), alphas)
+        parameters = self.model.named_parameters()
+        if list(stored) != list(parameters):
+            raise RuntimeError(
+                "This run was started with other layers than it would get now. Train under another name."
+            )
+        for key, parameter in parameters.items():
+            parameter.copy_(stored[key])
+        self._build_optimizers()
+        self.optimizers.load_state_dict(snapshot)
+        self.position = snapshot["position"]
 
     def start_at(self, step: int) -> None:
         """Takes the parameters as they are now for those of this step, with new optimisers."""
-        self.optimizers = OptimizerSet(self.model.parameter_groups(), self.settings.optimizer)
+        self._build_optimizers()
         self.steps_done = step
+        self.position = step
         self.monitor.last_update = step
+
+    def start_with(self, overrides: Overrides) -> None:
+        """With new optimisers, and with new adapters if these settings shape them."""
+        self._override(overrides)
+        self._build_optimizers()
+
+    def _override(self, overrides: Overrides) -> None:
+        if overrides != self.overrides:
+            self.optimizers.release()
+            change_settings(self.model, self.own_settings.overridden(overrides), self._unreached)
+            self.overrides = overrides
+
+    def _build_optimizers(self) -> None:
+        self.optimizers.release()  # or the device would hold two for a moment
+        self._parameters = self.model.parameters()
+        self.optimizers = OptimizerSet(self.model.parameter_groups(), self.settings.optimizer)
+
+
+def _copy_on_the_cpu(state: dict[str, Any]) -> dict[str, object]:
+    return map_leaves(state, Tensor, lambda tensor: tensor.detach().to("cpu", copy=True))

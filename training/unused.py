@@ -6,13 +6,14 @@ a setting that is wrongly called unused would continue a run that should start a
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..adapters import ALGORITHMS
 from ..adapters.settings import NO_FILE, AdapterSettings
 from .optimizers import OPTIMIZERS
 
 WITHOUT_TEXT_SETTINGS = {"text.adapter": False}
+WITHOUT_SEARCH_SETTINGS = {"search.ranks": "", "search.algorithms": "", "search.others": ""}
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Rule:
 
 def unused_settings(values: Mapping[str, object]) -> dict[str, str]:
     """The reason for each of these settings that does not act. With no `text.` key, no Text Settings are connected."""
-    known = dict(values)
+    known: dict[str, object] = {**WITHOUT_SEARCH_SETTINGS, **values}
     if not any(key.startswith("text.") for key in values):
         known |= WITHOUT_TEXT_SETTINGS
 
@@ -58,7 +59,14 @@ def unused_settings(values: Mapping[str, object]) -> dict[str, str]:
 
 def rules() -> list[Rule]:
     """Made at each call, since algorithms and optimisers register when they are imported."""
-    return [*_continuing(), *_algorithms(), *_ranks(), *_layers(), *_optimizers(), *_loss(), *_text(), *_previews()]
+    searchable = [*_algorithms(), *_ranks(), *_layers(), *_optimizers()]
+    return [*_continuing(), *map(_unless_listed, searchable), *_length(), *_loss(), *_text(), *_previews()]
+
+
+def _unless_listed(rule: Rule) -> Rule:
+    """A search's lists may change any setting that the rule depends on."""
+    no_lists = [_is(key, value) for key, value in WITHOUT_SEARCH_SETTINGS.items()]
+    return replace(rule, conditions=[*rule.conditions, *no_lists])
 
 
 def _is(key: str, *values: object) -> Condition:
@@ -148,6 +156,9 @@ def _optimizers() -> Iterator[Rule]:
 
     no_restarts = _is_not("optimizer.schedule", "cosine with restarts")
     yield Rule(["optimizer.cycles"], "only cosine with restarts uses it", [no_restarts])
+
+
+def _length() -> Iterator[Rule]:
     yield Rule(["steps"], "`epochs` takes its place", [_is_not("optimizer.epochs", 0)])
 
 

@@ -1,9 +1,12 @@
 """A loss that can be compared from step to step: the same samples, noise and sigmas each time."""
 
+import itertools
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from operator import itemgetter
 
 import numpy as np
 import torch
@@ -70,16 +73,24 @@ def choose_groups(group_of: Mapping[str, str], share: float) -> set[str]:
     return held_out or set(smallest)
 
 
-@torch.no_grad()
 def validation_loss(model: TrainableModel, data: Data) -> float | None:
     """None if it is not finite."""
-    examples = data.with_role("validation")
-    sigma_count = min(_MOST_SIGMAS, max(1, _MOST_PASSES // len(examples)))
+    return finite_or_none(fixed_loss(model, data.with_role("validation")))
+
+
+@torch.no_grad()
+def fixed_loss(
+    model: TrainableModel, examples: Sequence[Example], most_passes: int = _MOST_PASSES, share: slice = slice(None)
+) -> float:
+    """Infinite if it is not finite. A `share` of the passes gives its part of the loss."""
+    sigma_count = min(_MOST_SIGMAS, max(1, most_passes // len(examples)))
+    passes = list(itertools.product(range(len(examples)), range(sigma_count)))
     total = torch.zeros((), device=model.context.device)
-    for index, example in enumerate(examples):
+    for index, strata in itertools.groupby(passes[share], key=itemgetter(0)):
+        example = examples[index]
         variant = example.variants[0]
         sample = variant.sample(example.name, variant.texts[0])
-        for stratum in range(sigma_count):
+        for _, stratum in strata:
             quantile = (stratum + (index + 0.5) / len(examples)) / sigma_count  # evenly spaced over all passes
             item = model.objective.noised(sample, np.random.default_rng([index, stratum]), 1, quantile)
             if example.direction:
@@ -88,5 +99,19 @@ def validation_loss(model: TrainableModel, data: Data) -> float | None:
             else:
                 item = with_unconditional(item, variant, model.objective)
                 total += model.objective.loss([item], unconditional_outputs=model.unconditional_outputs([item]))
-    loss = total.item() / (sigma_count * len(examples))
+    loss = total.item() / len(passes)
+    return loss if math.isfinite(loss) else math.inf
+
+
+def finite_or_none(loss: float) -> float | None:
+    """As JSON can hold it."""
     return loss if math.isfinite(loss) else None
+
+
+@contextmanager
+def model_alone(model: TrainableModel) -> Iterator[None]:
+    """Meanwhile no adapter runs."""
+    with ExitStack() as stack:
+        for network in model.networks:
+            stack.enter_context(network.adapters.at_strength(0))
+        yield

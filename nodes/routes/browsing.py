@@ -66,4 +66,4 @@ async def delete(request: web.Request) -> web.Response:
 
 
 def _differences(folders: list[RunFolder]) -> list[Difference]:
-    return differences([facts_of(folder, current_progress(folder).summary) for folder in folders])
+    return differences([facts_of(folder, current_progress(folder)) for folder in folders])

@@ -66,7 +66,7 @@ def details_of(folder: RunFolder, progress: Progress, private: bool = False) -> 
     parent = folder.settings().get("parent")
     return Details(
         checkpoints=checkpoints,
-        settings=settings_in_words(facts_of(folder, progress.summary), private),
+        settings=settings_in_words(facts_of(folder, progress), private),
         parent=Parent(parent["run"], parent["step"], [] if private else parent["changes"]) if parent else None,
         adapters=[] if private else [path.name for path in published_adapters(folder, progress.published)],
         size=folder_bytes(folder.path),

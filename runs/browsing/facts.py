@@ -14,6 +14,7 @@ from .. import metrics
 from ..folder import RunFolder, StoredSettings
 from ..identity import ADDED_SETTINGS, Identity
 from .access import DAMAGE, is_own_file, own_files
+from .progress import Progress
 
 _RECORDS_BEFORE_SUMMARY = 20  # at most
 _RATE_IN_SUMMARY = re.compile(r", [^,]+ at (\d[\d.e+-]*)\.(?: |$)")
@@ -36,10 +37,11 @@ class Facts:
     adapter_files: dict[str, str]  # the names of the continued file and the helper, by their keys in the identity
 
 
-def facts_of(folder: RunFolder, summary: str) -> Facts:
-    """`summary` is the latest in its metrics."""
+def facts_of(folder: RunFolder, progress: Progress) -> Facts:
     settings = folder.settings()
     identity = ADDED_SETTINGS | settings["identity"]
+    if identity["search"]:
+        identity |= progress.chosen
     tensors = _latest_header(folder)
     metadata = tensors.pop("__metadata__", {})
     shapes = {key: entry["shape"] for key, entry in tensors.items()}
@@ -53,7 +55,7 @@ def facts_of(folder: RunFolder, summary: str) -> Facts:
         model=model_name(folder, settings),
         model_file=settings.get("model_file"),
         triggers=list(filter(None, settings.get("triggers") or [phrase])),
-        learning_rate=_learning_rate(metadata, summary),
+        learning_rate=_learning_rate(metadata, progress.summary),
         file_algorithm=algorithm_of(shapes),
         file_ranks=sorted(ranks_of(shapes)),
         resolution=metadata.get("modelspec.resolution"),

@@ -30,6 +30,7 @@ class Progress:
     ending: Ending | None = None  # None while it trains, and after a crash
     error: str | None = None
     summary: str = ""
+    chosen: dict[str, object] = field(default_factory=dict)  # the settings of the trial that won its search
     scores: list[Record] = field(default_factory=list)  # the records of validation losses and baselines
     published: list[str] = field(default_factory=list)  # paths within the output folder, the newest last
     restarted: dict[str, Any] | None = None  # the checkpoint that it could have gone on from
@@ -64,6 +65,7 @@ class Progress:
         saved = _SAVED_NOTE.match(note)
         file = saved[1] if saved else record.get("published")
         self.summary = record.get("summary", self.summary)
+        self.chosen = {} if "search_start" in record else record.get("settings", self.chosen)
 
         if "restarted" in record:
             self.restarted = record["restarted"] | {"starts_at": record["step"]}

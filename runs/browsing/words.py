@@ -7,7 +7,7 @@ from itertools import combinations
 from string import ascii_uppercase
 
 from ...adapters.settings import NO_FILE
-from ...training.settings import TextSettings, TrainSettings
+from ...training.settings import SearchSettings, TextSettings, TrainSettings
 from ..identity import REVISION, changed_keys
 from .facts import Facts
 
@@ -20,6 +20,7 @@ _GROUPS = {
     "optimizer": "Optimiser",
     "loss": "Loss",
     "text": "Text encoder",
+    "search": "Search",
 }
 
 # Any other setting is labelled with its widget's name.
@@ -45,6 +46,9 @@ _LABELS = {
     "loss.highest": "Highest noise level",
     "loss.min_snr_gamma": "Min-SNR gamma",
     "loss.distilled_cfg": "Distilled CFG",
+    "search.ranks": "Ranks compared",
+    "search.algorithms": "Algorithms compared",
+    "search.others": "Others compared",
     "text.adapter": "Text adapter",
     "text.rank": "Text adapter's rank",
     "text.adapter_learning_rate": "Text adapter's learning rate",
@@ -74,7 +78,7 @@ _SPECIAL_VALUES: dict[str, tuple[float, str]] = {
     "text.adapter_learning_rate": (0, "automatic"),
     "text.token_learning_rate": (0, "automatic"),
 }
-_SHARES = {"validation_share", "text.adapter_until", "text.token_until"}
+_SHARES = {"validation_share", "text.adapter_until", "text.token_until", "search.budget"}
 _FILES = {"adapter.continue_from", "adapter.helper"}
 _PRIVATE = {"text.token_start"}  # it says what the pictures show
 
@@ -206,7 +210,7 @@ def _learning_rate(facts: Facts) -> str:
     if facts.identity["learning_rate"]:
         return _value("learning_rate", facts.identity["learning_rate"])
     if facts.learning_rate is not None:
-        return f"{facts.learning_rate:.3g} (automatic)"
+        return f"{facts.learning_rate:.3g} ({'searched' if facts.identity['search'] else 'automatic'})"
     has_checkpoint = facts.file_algorithm is not None  # which would name any other rate
     return "set by the first gradient" if has_checkpoint else "automatic"
 
@@ -239,7 +243,8 @@ def _value(key: str, value: object) -> str:
 
 
 def _defaults() -> Iterator[tuple[str, object]]:
-    values = TrainSettings().model_dump() | {"text": TextSettings().model_dump()}
+    yield "search", False
+    values = TrainSettings(search=SearchSettings()).model_dump() | {"text": TextSettings().model_dump()}
     for name, value in values.items():
         if isinstance(value, dict):
             yield from ((f"{name}.{key}", inner) for key, inner in value.items())

@@ -10,6 +10,7 @@ from . import triggers as triggers  # sets `should_save` and `should_preview` an
 from . import mending as mending
 
 # A callback that asks for a checkpoint or a preview goes here, and any other at the end.
+from . import divergence as divergence  # it holds back a checkpoint that has gone bad
 from . import timing as timing
 from . import validation as validation  # before saving, which keeps the checkpoint with the best score
 from . import picture_losses as picture_losses  # before saving, so that its file is never behind a checkpoint

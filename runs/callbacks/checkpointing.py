@@ -7,12 +7,12 @@ from time import perf_counter
 from ...training.divergence import Diverged
 from ...training.loop import Step
 from ...training.trainer import Trainer
-from ..checkpoints import Checkpoint
-from ..state import capture_state
 from .base import RunCallback
 
 
 class Checkpointing(RunCallback):
+    _saved_a_trial = False
+
     def on_start(self, trainer: Trainer) -> None:
         self._save(trainer)  # in case a kill came between a state and its adapter
 
@@ -45,7 +45,8 @@ class Checkpointing(RunCallback):
         """The state that the run was opened with may have been freed, and is not brought back."""
         run = self.run
         if step == run.checkpoints.latest_step:
-            return not run.checkpoints.has_lost_the_latest()
+            lacks_adapter = self._saved_a_trial and not run.job.trainer.is_on_trial  # Finish has ended the trials
+            return not lacks_adapter and not run.checkpoints.has_lost_the_latest()
         return step == run.stored_step and step in run.folder.checkpoints()
 
     def _save(self, trainer: Trainer) -> None:
@@ -54,20 +55,7 @@ class Checkpointing(RunCallback):
             return
         began = perf_counter()
         with run.live.doing("Saving a checkpoint"):
-            self._hand_over(trainer)
+            checkpoint = run.checkpoint()
+            run.checkpoints.save(checkpoint, afterwards=lambda: run.write_report(checkpoint.records))
+        self._saved_a_trial = trainer.is_on_trial
         run.checkpoints.seconds = perf_counter() - began
-
-    def _hand_over(self, trainer: Trainer) -> None:
-        run = self.run
-        step = trainer.steps_done
-        with trainer.optimizers.averaged():
-            embedding = run.job.exporter.embedding()
-            adapter = run.job.exporter.checkpoint(run.metadata())
-        path = run.folder.checkpoint(step)
-        files = {run.folder.embedding(path): embedding} if embedding else {}
-        files[path] = adapter  # last, since it marks the checkpoint as complete
-
-        records = run.metrics.records.copy()
-        state = capture_state(trainer, run.stored_plan, run.stored_step)
-        checkpoint = Checkpoint(step, state, files, records)
-        run.checkpoints.save(checkpoint, afterwards=lambda: run.write_report(records))

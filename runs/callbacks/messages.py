@@ -10,13 +10,14 @@ from ...training.validation import has_split_twins
 from ..identity import flat_settings, unused_with_data
 from ..job import Job
 from ..run import Run
+from ..search.inputs import search_note
 from .base import RunCallback
 
 
 class Messages(RunCallback):
     def __init__(self, run: Run) -> None:
         super().__init__(run)
-        self._described_plan: ExecutionPlan | None = None
+        self._described: tuple[ExecutionPlan, bool] | None = None  # the plan, and whether trials were to come
         self._knows_cudnn_is_off = run.job.trainer.model.context.cudnn_attention_disabled
 
     def on_start(self, trainer: Trainer) -> None:
@@ -28,6 +29,8 @@ class Messages(RunCallback):
             self.run.notify(" ".join(unused))
         if trainer.settings.validation_share and not self.run.job.data.with_role("validation"):
             self.run.notify("`validation_share` holds nothing out, since all the pictures are near-duplicates.")
+        if trainer.settings.search and trainer.steps_done == 0:
+            self.run.notify(search_note(self.run.job.data, self.run.job.choices.held_out, trainer.own_settings))
         if has_split_twins(self.run.job.data):
             self.run.notify("Some validation pictures have near-duplicates in training, so their loss looks too good.")
 
@@ -37,7 +40,7 @@ class Messages(RunCallback):
         if trainer.model.context.cudnn_attention_disabled and not self._knows_cudnn_is_off:
             self._knows_cudnn_is_off = True
             run.notify("cuDNN's attention gave values that are not finite, so the run goes on without it.")
-        if trainer.skipped_on:
+        if trainer.skipped_on and not trainer.is_on_trial:
             run.notify(
                 f"Step {step.number:,} was skipped, because the loss or its gradient was not finite on "
                 f"{trainer.skipped_on}."
@@ -45,15 +48,18 @@ class Messages(RunCallback):
         self._describe_plan(trainer)
 
     def _describe_plan(self, trainer: Trainer) -> None:
-        """At the start, and again whenever the plan has changed."""
+        """At the start, and again whenever the plan has changed or a search has chosen."""
         model = trainer.model
         plan = model.network.executor.plan
-        if plan == self._described_plan:
+        is_searching = trainer.search is not None and trainer.search.settled_at is None
+        if (plan, is_searching) == self._described or (self._described and is_searching):
             return
-        self._described_plan = plan
+        self._described = plan, is_searching
 
         rate = trainer.optimizers.learning_rate
         rate_text = f"{rate:.2g}" if rate else "a rate set by the first gradient"
+        if is_searching:
+            rate_text = "a rate that the search will settle"
         summary = f"{model.describe()}, {trainer.settings.optimizer.optimizer} at {rate_text}."
         if model.context.sampling_patches:
             summary += f" Left out, as for sampling only: {', '.join(model.context.sampling_patches)}."
@@ -65,7 +71,7 @@ class Messages(RunCallback):
 def _chosen_but_unused(job: Job) -> list[str]:
     """A sentence for each setting that the user has changed, and that changes nothing."""
     text = job.sources.text_settings
-    chosen = flat_settings(job.trainer.settings, text)
+    chosen = flat_settings(job.trainer.own_settings, text)
     defaults = flat_settings(TrainSettings(), TextSettings())
     reasons = unused_settings(chosen) | unused_with_data(job.data)
     changed = [key for key in reasons if chosen[key] != defaults[key]]

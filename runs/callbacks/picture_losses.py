@@ -39,7 +39,7 @@ class PictureLosses(RunCallback):
 
     def on_step(self, trainer: Trainer, step: Step) -> None:
         self._has_stepped = True
-        if step.loss is not None:
+        if step.loss is not None and not trainer.is_on_trial:
             self._waiting += [(step.number, error) for error in trainer.model.errors if error.keys in self._positions]
         if self.run.control.should_save:
             self._save()

@@ -34,7 +34,7 @@ class Previewing(RunCallback):
         run = self.run
         previews = run.job.previews
         step = trainer.steps_done
-        if previews is None or run.metrics.at(step, "preview_key") == previews.key:
+        if previews is None or trainer.is_on_trial or run.metrics.at(step, "preview_key") == previews.key:
             return
         began = perf_counter()
         try:

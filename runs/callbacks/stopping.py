@@ -16,7 +16,9 @@ class Stopping(RunCallback):
         how = {"stopped": "cancelled"} if is_cancel else {"stopped": "error", "error": str(error)}
         checkpoints = run.folder.checkpoints()
         with suppress(OSError):  # `error` is the one to report
-            if checkpoints:
+            if trainer.is_on_trial:
+                run.notify("Stopped during the search. Run again to continue.")
+            elif checkpoints:
                 latest = within_output(checkpoints[max(checkpoints)])
                 run.notify(f"Stopped. The latest checkpoint is {latest}. Run again to continue.")
             run.metrics.add(run.metrics.step, **how)

@@ -10,6 +10,9 @@ class Triggers(RunCallback):
     def on_step(self, trainer: Trainer, step: Step) -> None:
         run = self.run
         run.control.should_save = run.live.take("save") or _is_due(step, trainer.settings.save_every)
+        run.control.should_preview = False
+        if trainer.is_on_trial:  # a press of the button waits for the winner
+            return
         run.control.should_preview = run.live.take("preview") or _is_due(step, preview_interval(run))
 
 

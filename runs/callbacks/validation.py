@@ -1,11 +1,10 @@
 """Scores the validation data before training, at each checkpoint and at the end."""
 
-from contextlib import ExitStack
 from time import perf_counter
 
 from ...training.loop import Step
 from ...training.trainer import Trainer
-from ...training.validation import validation_loss
+from ...training.validation import model_alone, validation_loss
 from ..run import Run
 from .base import RunCallback
 
@@ -28,16 +27,15 @@ class Validation(RunCallback):
         starts_adapted = run.job.recognition.fork or trainer.model.context.continued_file
         if not starts_adapted or not run.job.data.with_role("validation") or "baseline" in run.metrics.latest:
             return
-        with ExitStack() as stack:
-            for network in trainer.model.networks:
-                stack.enter_context(network.adapters.at_strength(0))
+        with model_alone(trainer.model):
             run.metrics.add(trainer.steps_done, baseline=_loss(run))
 
 
 def score(run: Run) -> bool:
     """Scores the weights as they are now. Returns False if there is no need."""
     trainer = run.job.trainer
-    if not run.job.data.with_role("validation") or run.metrics.at(trainer.steps_done, "validation") is not None:
+    is_scored = run.metrics.at(trainer.steps_done, "validation") is not None
+    if is_scored or trainer.is_on_trial or not run.job.data.with_role("validation"):
         return False
     began = perf_counter()
     with trainer.optimizers.averaged():

@@ -39,7 +39,7 @@ def data(base):
 
 def metadata_of_every_file(base, data, **adapter):
     kit.train(practice_kit.parts()[0], data, adapter=AdapterSettings(for_diffusers=True, **adapter), steps=1)
-    paths = [path for path in (base / "output").rglob("my_lora*.safetensors")]
+    paths = list((base / "output").rglob("my_lora*.safetensors"))
     assert len(paths) == 3  # the checkpoint, the adapter and its copy for diffusers
     return [AdapterFile.read(path).metadata for path in paths]
 

@@ -11,7 +11,7 @@ from graft.adapters import ALGORITHMS
 from graft.training.optimizers import OPTIMIZERS
 from graft.training.settings import TextSettings, TrainSettings
 from graft.training.text_encoder import TextTraining
-from graft.training.unused import rules, unused_settings
+from graft.training.unused import WITHOUT_SEARCH_SETTINGS, rules, unused_settings
 
 # For each setting that a rule names, a value that differs from its value in every case below.
 OTHER_VALUES = {
@@ -150,7 +150,7 @@ def test_a_setting_that_only_just_acts_is_not_called_unused(case, key, family, w
 def test_the_cases_reach_every_rule_of_a_run():
     for rule in rules():
         if not rule.keys[0].startswith("previews."):
-            cases = ({"text.adapter": False} | complete(case) for case in CASES.values())
+            cases = ({"text.adapter": False} | WITHOUT_SEARCH_SETTINGS | complete(case) for case in CASES.values())
             assert any(all(condition.holds(values) for condition in rule.conditions) for values in cases), rule
 
 

@@ -36,6 +36,7 @@ class OptimizerRecipe(ABC):
     # The Optimizer Settings that only some optimisers have. One that ignores `hyper.momentum` leaves it out.
     uses: ClassVar[set[str]] = {"momentum"}
     has_own_average: ClassVar[bool] = False  # if so, it gets no EMA
+    finds_own_rate: ClassVar[bool] = False  # if so, a search tries no rates for it
     can_skip_on_device: ClassVar[bool] = False  # whether it obeys `found_inf`, as PyTorch's fused optimisers do
 
     def __init_subclass__(cls, name: str | None = None) -> None:

@@ -48,13 +48,28 @@ class OptimizerSet:
     def __init__(self, groups: Sequence[ParameterGroup], settings: OptimizerSettings) -> None:
         self._settings = settings
         self._recipe = OPTIMIZERS[settings.optimizer]
-        self._members = [member for group in groups for member in self._build(group)]
+        by_group = [list(self._build(group)) for group in groups]
+        self._members = [member for members in by_group for member in members]
+        self._first_members = len(by_group[0])
         self.optimizers = [member.optimizer for member in self._members]
         self._as_built = [dict(optimizer.param_groups[0]) for optimizer in self.optimizers]
-        self.learning_rate = _learning_rate(groups[0], self._recipe)  # of the first group, to report
+
+        # These three are about the first group alone.
+        self._set_rate = _learning_rate(groups[0], self._recipe)
+        self.usual_rate = self._recipe.default_rate(groups[0].adamw_rate)  # what Graft would choose
+        self.rate_factor = 1.0  # that a search has found
 
         self._parameters: list[Tensor] = [parameter for group in groups for parameter in group.parameters]
         self._ema = [parameter.detach().clone() for parameter in self._parameters] if uses_ema(settings) else []
+
+    @property
+    def learning_rate(self) -> float | None:
+        """Of the first group, to report. None if its first gradient sets it."""
+        return None if self._set_rate is None else self._set_rate * self.rate_factor
+
+    @property
+    def has_state(self) -> bool:
+        return any(optimizer.state for optimizer in self.optimizers)
 
     def _build(self, group: ParameterGroup) -> Iterator[_Member]:
         settings = self._settings
@@ -104,9 +119,9 @@ class OptimizerSet:
             vars(optimizer)["found_inf"] = flag
 
     def _step_optimizers(self, factor: float) -> None:
-        for optimizer, recipe, hyper in self._members:
+        for index, (optimizer, recipe, hyper) in enumerate(self._members):
             if any(parameter.grad is not None for parameter in optimizer.param_groups[0]["params"]):
-                recipe.step(optimizer, hyper, factor)
+                recipe.step(optimizer, hyper, factor * self.rate_factor if index < self._first_members else factor)
 
     def _update_ema(self, steps_done: int) -> None:
         if self._ema:
@@ -115,9 +130,13 @@ class OptimizerSet:
             torch._foreach_lerp_(self._ema, self._parameters, 1 - decay)
 
     @contextmanager
-    def averaged(self) -> Iterator[None]:
-        """Swaps in the averaged weights, to score, show or save them. On exit the originals are back, bit for bit."""
-        if not (self._ema or self._recipe.has_own_average):
+    def averaged(self, average: Sequence[Tensor] | None = None) -> Iterator[None]:
+        """Swaps in the averaged weights, or this `average`, to score, show or save them.
+
+        On exit the originals are back, bit for bit.
+        """
+        average = average or self._ema
+        if not (average or self._recipe.has_own_average):
             yield
             return
         values = [parameter.data for parameter in self._parameters]
@@ -125,33 +144,37 @@ class OptimizerSet:
             stack.callback(torch._foreach_copy_, values, [value.clone() for value in values])
             for optimizer, recipe, _ in self._members:
                 stack.enter_context(recipe.averaged(optimizer))
-            if self._ema:
-                torch._foreach_copy_(values, self._ema)
+            if average:
+                torch._foreach_copy_(values, list(average))
             yield
 
     def freeze(self, parameters: Sequence[nn.Parameter]) -> None:
-        """Stops training these, at their averaged values. Every copy of them gets those values."""
+        """Stops training these, at their averaged values."""
         with self.averaged():
             final: dict[Tensor, Tensor] = {parameter: parameter.detach().clone() for parameter in parameters}
-
-        copies: list[tuple[Tensor, Tensor]] = [(parameter, parameter.data) for parameter in parameters]
-        copies += zip(self._parameters, self._ema, strict=False)  # none without EMA
-        for optimizer, recipe, _ in self._members:
-            copies += recipe.weight_copies(optimizer)
-        for original, copy in copies:
-            if original in final:
-                copy.copy_(final[original])
-
+        self.set_weights(final)
         for parameter in parameters:
             parameter.requires_grad_(False)
             parameter.grad = None
 
+    def set_weights(self, values: Mapping[Tensor, Tensor]) -> None:
+        """Gives these parameters new values, and every copy of them too."""
+        copies: list[tuple[Tensor, Tensor]] = [(parameter, parameter.data) for parameter in values]
+        copies += zip(self._parameters, self._ema, strict=False)  # none without EMA
+        for optimizer, recipe, _ in self._members:
+            copies += recipe.weight_copies(optimizer)
+        for original, copy in copies:
+            if original in values:
+                copy.copy_(values[original])
+
     def state_dict(self) -> dict[str, object]:
-        return {"optimizers": [optimizer.state_dict() for optimizer in self.optimizers], "averages": self._ema}
+        optimizers = [optimizer.state_dict() for optimizer in self.optimizers]
+        return {"optimizers": optimizers, "averages": self._ema, "rate_factor": self.rate_factor}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         for optimizer, optimizer_state in zip(self.optimizers, state["optimizers"], strict=True):
             optimizer.load_state_dict(optimizer_state)
+        self.rate_factor = state.get("rate_factor", 1.0)
         if self._ema and state["averages"]:  # a branch's parent may have had none
             for average, stored in zip(self._ema, state["averages"], strict=True):
                 average.copy_(stored)
@@ -159,6 +182,8 @@ class OptimizerSet:
     def follow_settings(self, rates_too: bool) -> None:
         """For a branch: its own settings replace those that came with its parent's state."""
         keys = ("betas", "weight_decay", "peak_lr") if rates_too else ("betas", "weight_decay")
+        if rates_too:
+            self.rate_factor = 1.0
         for optimizer, as_built in zip(self.optimizers, self._as_built, strict=True):
             optimizer.param_groups[0].update({key: as_built[key] for key in keys if key in as_built})
 

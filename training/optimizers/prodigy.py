@@ -12,6 +12,7 @@ class Prodigy(OptimizerRecipe, name="Prodigy"):
     state_size = 4
     package = "prodigyopt"
     uses = set()
+    finds_own_rate = True
 
     def build(self, parameters: Sequence[nn.Parameter], learning_rate: float, hyper: Hyperparameters) -> Optimizer:
         import prodigyopt

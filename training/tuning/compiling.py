@@ -25,6 +25,14 @@ _LEAST_GAIN = 0.1  # the share of a step that compiling saves
 _ROUNDING_ERRORS = 4  # how many times the dtype's own error a compiled gradient may be off
 
 
+def _first_step_with_final_adapters(trainer: Trainer) -> int | None:
+    """None while a search compares settings, since each kind of adapter would need graphs of its own."""
+    settings = trainer.settings.search
+    if trainer.search and settings and settings.has_lists:
+        return trainer.search.settled_at
+    return 0
+
+
 class CompileTuner(Callback):
     def __init__(
         self, trainer: Trainer, probe: Probe, was_compiled: bool, dynamic_shapes: bool, notify: Callable[[str], None]
@@ -41,10 +49,15 @@ class CompileTuner(Callback):
         self._executor = trainer.model.network.executor
         self._settings = trainer.settings.performance
         self._backend = backend_for(trainer.model.context.device)
-        self._is_timing = False
+        self._is_waiting = False
+        self._decides_at: int | None = None  # the step, while it is timing
         self._step_seconds: list[float] = []
 
     def on_start(self, trainer: Trainer) -> None:
+        first_step = _first_step_with_final_adapters(trainer)
+        self._is_waiting = first_step is None
+        if first_step is None:
+            return
         settings = self._settings
         can_compile = settings.compile != "never" and self._backend.can_compile()
         if settings.compile == "always" and not can_compile:
@@ -52,14 +65,18 @@ class CompileTuner(Callback):
         wants_to_compile = settings.compile == "always" or self._was_compiled
         if can_compile and wants_to_compile:
             self._compile()
-        self._is_timing = can_compile and not wants_to_compile and trainer.steps_done < _TIMED_STEPS
+        if can_compile and not wants_to_compile and trainer.steps_done < first_step + _TIMED_STEPS:
+            self._decides_at = first_step + _TIMED_STEPS
 
     def on_step(self, trainer: Trainer, step: Step) -> None:
-        if not self._is_timing:
+        if self._is_waiting:
+            self.on_start(trainer)
+            return
+        if self._decides_at is None:
             return
         self._step_seconds.append(step.seconds)
-        if step.number >= _TIMED_STEPS:
-            self._is_timing = False
+        if step.number >= self._decides_at:
+            self._decides_at = None
             if self._compiling_pays(min(self._step_seconds)):
                 self._compile()
 

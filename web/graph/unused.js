@@ -38,7 +38,7 @@ export function markUnusedInputs(table) {
   }
   for (const place of places) {
     const group = groupOf(place.node);
-    if (group && !runsOf.has(place.node)) serves(place.node, lookupAlone(place, group));
+    if (group && !runsOf.has(place.node)) serves(place.node, lookupAlone(place, group, table));
   }
 
   for (const [node, runs] of runsOf) {
@@ -79,13 +79,17 @@ function lookupFor(trainer, table) {
 }
 
 /**
- * For a settings node that reaches no Train LoRA.
+ * For a settings node that reaches no Train LoRA, and so no search.
  * @param {Place} place
  * @param {string} group
+ * @param {UnusedTable} table
  * @returns {Lookup}
  */
-function lookupAlone(place, group) {
-  return (key) => (key.startsWith(`${group}.`) ? valueIn(place, key.slice(group.length + 1)) : undefined);
+function lookupAlone(place, group, table) {
+  return (key) => {
+    if (key.startsWith(`${group}.`)) return valueIn(place, key.slice(group.length + 1));
+    return key.startsWith("search.") ? table.unconnected[key] : undefined;
+  };
 }
 
 /**

@@ -8,6 +8,7 @@ import { LossChart } from "../views/loss-chart.js";
 import { NotesView } from "../views/notes.js";
 import { PreviewBrowser } from "../views/preview-browser.js";
 import { FindingsView, ProgressView } from "../views/status.js";
+import { TrialsView } from "../views/trials.js";
 import { CommandButtons } from "./buttons.js";
 import { expertPicker } from "./expert-picker.js";
 import { OfferBanner } from "./offer.js";
@@ -34,6 +35,7 @@ export class RunPanel {
   #findings = new FindingsView();
   #scores = new PanelScores();
   #notes = new NotesView();
+  #trials = new TrialsView();
   #buttons = new CommandButtons((command) => this.#send(command));
   #experts = expertPicker(() => this.#refresh());
   #chart = new LossChart(false); // on a node, dragging belongs to the editor
@@ -59,7 +61,14 @@ export class RunPanel {
       element("header", {}, this.#name, this.#scores.link, this.#reportLink, toSidebar),
       this.#progress.root,
       this.#buttons.root,
-      element("div", { className: "graft-text" }, this.#findings.root, this.#scores.root, this.#notes.root),
+      element(
+        "div",
+        { className: "graft-text" },
+        this.#findings.root,
+        this.#scores.root,
+        this.#trials.root,
+        this.#notes.root,
+      ),
       this.#chart.root,
       this.#previews.root,
     );
@@ -110,6 +119,7 @@ export class RunPanel {
     this.#findings.show(state);
     this.#scores.show(state);
     this.#notes.show(state.records);
+    this.#trials.show(state);
     this.#buttons.show(state);
     this.#chart.root.hidden = state.step === 0;
     this.#chart.show(state.records);

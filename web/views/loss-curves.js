@@ -5,7 +5,7 @@
 /** @typedef {[steps: number[], losses: number[]]} Curve */
 
 /**
- * The training loss, as a bias-corrected exponential moving average.
+ * The training loss, as a bias-corrected exponential moving average. A search's trials are no part of it.
  * @param {MetricsRecord[]} records
  * @returns {Curve}
  */
@@ -17,8 +17,11 @@ export function smoothedLoss(records) {
   let previousStep = 0;
 
   const points = new Map();
-  for (const { step, loss } of records) {
-    if (loss == null) continue;
+  let isTrial = false;
+  for (const { step, loss, trial, winner } of records) {
+    if (trial !== undefined) isTrial = true;
+    if (winner !== undefined) isTrial = false;
+    if (loss == null || isTrial) continue;
     // A record may stand for many steps.
     const decay = (1 - 1 / span) ** Math.max(1, step - previousStep);
     weightedSum = decay * weightedSum + (1 - decay) * loss;

@@ -10,6 +10,7 @@ import { PreviewBrowser } from "./preview-browser.js";
 import { ScoresView } from "./scores.js";
 import { SettingsView } from "./settings.js";
 import { FindingsView, ProgressView } from "./status.js";
+import { TrialsView } from "./trials.js";
 
 export class RunView {
   root = element("div", { className: "graft-whole-run" });
@@ -19,6 +20,7 @@ export class RunView {
   #chart = new LossChart(true);
   #settings = new SettingsView();
   #notes = new NotesView();
+  #trials = new TrialsView();
   #previews;
   #scores;
   #checkpoints;
@@ -41,6 +43,7 @@ export class RunView {
       section("Previews", this.#previews.root),
       section("Scores", this.#scores.root),
       section("Loss", this.#chart.root),
+      section("Search", this.#trials.root),
       section("Checkpoints", this.#checkpoints.root),
       section("Notes", this.#notes.root),
       section("Settings", this.#settings.root),
@@ -56,6 +59,7 @@ export class RunView {
     this.#findings.show(state);
     this.#previews.show(state.run, state.records);
     this.#notes.show(state.records);
+    this.#trials.show(state);
     this.#chart.root.hidden = state.step === 0;
     this.#chart.show(state.records);
 

@@ -26,6 +26,18 @@ export interface MetricsRecord {
   opened?: number;
   /** The parent's name. All records before this one are the parent's. */
   branched_from?: string;
+  /** The held-out loss before a search's first trial. */
+  search_start?: number;
+  /** A trial's number, when it starts or is scored. The next five fields go with it. */
+  trial?: number;
+  candidate?: string;
+  rate?: number | null;
+  trial_steps?: number;
+  /** When it starts: the other trials that can still win. */
+  rivals?: number[];
+  score?: number | null;
+  /** The number of the trial that the run goes on from. */
+  winner?: number;
 }
 
 /** Previews that are shown side by side. */

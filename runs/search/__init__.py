@@ -1,0 +1,1 @@
+"""Search Settings: trials on held-out pictures, and knowing when to stop."""

@@ -1,0 +1,52 @@
+"""A run whose loss stays finite, but whose weights have gone bad."""
+
+import kit
+import pytest
+import torch
+from kit import records
+from safetensors.torch import load_file
+
+from graft.training.divergence import Diverged
+from graft.training.loop import Callback
+
+
+@pytest.fixture(scope="module")
+def flux():
+    return kit.model("flux"), kit.data("flux", 5)
+
+
+class Spoil(Callback):
+    """Sets the weights far off after one step, and back after another."""
+
+    def __init__(self, first, last=None):
+        self.first, self.last = first, last
+
+    @torch.no_grad()
+    def on_step(self, trainer, step):
+        parameters = trainer.model.parameters()
+        if step.number == self.first:
+            self.good = {parameter: parameter.clone() for parameter in parameters}
+            trainer.optimizers.set_weights({p: torch.full_like(p, 0.5) for p in parameters})
+        if step.number == self.last:
+            trainer.optimizers.set_weights(self.good)
+
+
+def saved_steps(base):
+    return [int(path.stem[-6:]) for path in sorted(base.glob("output/graft/my_lora/checkpoints/*"))]
+
+
+@pytest.mark.parametrize(("save_every", "good", "stops_at"), [(15, 30, 65), (0, 25, 70)])
+def test_it_stops_says_so_and_keeps_the_last_good_state(save_every, good, stops_at, flux, base):
+    settings = {"steps": 70, "adapter": {"layers": "everything"}}
+    with pytest.raises(Diverged, match=f"diverged: at step {stops_at},.* Step {good}, its last good state, is kept"):
+        kit.train(*flux, callbacks=[Spoil(33)], save_every=save_every, keep_checkpoints=1, **settings)
+    assert saved_steps(base) == [good]
+    assert not list(base.glob("output/loras/*"))
+    assert "diverged" in records(base)[-1]["error"]
+    kept = load_file(next(base.glob("output/graft/my_lora/checkpoints/*")))
+    assert kit.same_tensors(kept, kit.train(*flux, name="good", **settings | {"steps": good}).tensors)
+
+
+def test_a_spike_that_passes_only_delays_a_checkpoint(flux, base):
+    result = kit.train(*flux, callbacks=[Spoil(28, 40)], steps=55, save_every=30, adapter={"layers": "everything"})
+    assert (result.steps, saved_steps(base)) == (55, [50, 55])

@@ -1,0 +1,37 @@
+"""Gives a model the adapters of other settings in the middle of a run, as a search's trials need."""
+
+from collections.abc import Set
+
+from ..adapters.targets import Part, choose, main_blocks
+from .model import TrainableModel, add_adapters
+from .settings import TrainSettings
+
+
+def chosen_parts(model: TrainableModel, settings: TrainSettings) -> dict[Part, int]:
+    """Raises ValueError if the settings do not fit the model."""
+    network = model.network
+    blocks = main_blocks(network.blocks)
+    return choose(network.layers, blocks, network.adapters.catalogue, settings.rank, settings.adapter)
+
+
+def unreached_layers(model: TrainableModel) -> set[str]:
+    """Those that the trial step has taken the adapters from, since the loss does not depend on them."""
+    if model.context.continued_file:
+        return set()
+    kept = {part.path for part in model.network.adapters}
+    return {part.path for part in chosen_parts(model, model.settings)} - kept
+
+
+def change_settings(model: TrainableModel, settings: TrainSettings, unreached: Set[str]) -> None:
+    """If they shape the diffusion model's adapters otherwise, it gets new ones. The text encoder keeps its own."""
+    old = model.settings
+    model.settings = settings
+    if (old.algorithm, old.rank, old.adapter) == (settings.algorithm, settings.rank, settings.adapter):
+        return
+    adapters = model.network.adapters
+    for part in list(adapters):
+        adapters.remove(part)
+    add_adapters(model.context, settings)
+    for part in list(adapters):
+        if part.path in unreached:
+            adapters.remove(part)
