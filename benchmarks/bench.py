@@ -121,6 +121,15 @@ def convergence(arguments: argparse.Namespace) -> None:
         print_table([task, "Rate, against the default", "Final loss", "Share of AdamW's time"], rows)
 
 
+def learning(arguments: argparse.Namespace) -> None:
+    """About two hours. Delete the file of its runs to measure anew."""
+    file = str(ROOT / ".dev" / "learning.jsonl")
+    for task in ("DDPM, faces", "DDPM, astronaut"):
+        print_table([task, "Gain, %"], isolated("learning", "seen", task, file))
+    for task in ("DDPM, poster style", "DINOv2, motorcycle"):
+        print_table([task, "Gain, %", "Of the best"], isolated("learning", "unseen", task, file))
+
+
 def datasets(arguments: argparse.Namespace) -> None:
     rows = []
     for count in (1_000, 10_000):
@@ -265,7 +274,7 @@ PARTS = {
         *(modelled, whole_run, pricing, arithmetic, int8_learning),
         *(steps, algorithms, capped, start, check, datasets, videos, photographs, copying),
         strangers,
-        *(small_gpu, memory, runs, browsing, gallery, ranks, lessons, distilled, conditioning, convergence),
+        *(small_gpu, memory, runs, browsing, gallery, ranks, lessons, distilled, conditioning, convergence, learning),
     )
 }
 
@@ -273,7 +282,7 @@ PARTS = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--only", nargs="+", choices=PARTS, default=list(PARTS), help="all of them take about two hours"
+        "--only", nargs="+", choices=PARTS, default=list(PARTS), help="all of them take about five hours"
     )
     parser.add_argument("--cases", nargs="+", help="from cases.py; by default what the machine holds")
     parser.add_argument("--trainers", default="", help="a pattern for the rows to run")

@@ -313,3 +313,25 @@ with DistributedState.join(torch.device("cpu"), 120) as distributed:
 @pytest.mark.slow
 def test_a_callback_on_rank_0_stops_all_ranks(tmp_path):
     assert re.findall(r"<(\d+)>", output_of_two_ranks(STOPPING, tmp_path)) == ["2", "2"]
+
+
+@posix
+@pytest.mark.slow
+def test_a_search_on_two_ranks_outlives_a_kill_and_gives_the_weights_of_one_rank(shell):
+    graph = json.loads((shell.base / "workflow.json").read_text("utf-8"))
+    graph["search"] = node("GraftSearchSettings", ranks="2, 4", budget=0.9)
+    graph["train"]["inputs"] |= {"search": ["search", 0], "steps": 80}
+    (shell.base / "workflow.json").write_text(json.dumps(graph), "utf-8")
+    shell.finish(shell.start("name=one"))
+    shell.finish(shell.start("batch_size=1", "name=two", launcher=TORCHRUN))
+    assert kit.distance(shell.weights("two"), shell.weights("one")) < 1e-3
+
+    ranks = shell.ranks("batch_size=1")
+    shell.wait_for("run", 23)
+    for process in ranks:
+        process.kill()
+        process.wait()
+    assert 15 <= shell.resumes_from("run") < 40
+    assert not list(shell.base.glob("output/graft/run/checkpoints/*"))
+    shell.finish(shell.start("batch_size=1", launcher=TORCHRUN))
+    assert shell.weights("run").equal(shell.weights("two"))

@@ -4,6 +4,7 @@ import functools
 import itertools
 import json
 import shutil
+from dataclasses import replace
 
 import comfy.model_management as management
 import kit
@@ -12,6 +13,7 @@ import torch
 from kit import records
 from safetensors import safe_open
 from safetensors.torch import load_file
+from text_kit import TextSetup
 
 from graft.dataset.data import Data
 from graft.runs import live
@@ -250,3 +252,18 @@ def test_a_search_that_cannot_work_is_refused_before_anything_is_written(count, 
     with pytest.raises(ValueError, match=message):
         kit.train(flux[0], kit.data("flux", count), **settings)
     assert not list(base.glob("output/graft/*/*"))
+
+
+@pytest.mark.slow
+def test_with_a_text_encoder_that_stops_early_it_still_resumes_exactly():
+    setup = TextSetup()
+    setup.data = Data((*setup.data.examples, replace(setup.data.examples[2], role="validation")))
+    text = setup.text(adapter_until=0.5, token_until=0.1)
+    search = {"steps": 40, "search": SearchSettings(ranks="2, 8", budget=0.9)}
+    whole = setup.train(text, name="whole", **search)
+    for step in (5, 37):
+        with pytest.raises(management.InterruptProcessingException):
+            setup.train(text, cancel_at(step), **search)
+    resumed = setup.train(text, **search)
+    assert kit.same_tensors(resumed.tensors, whole.tensors)
+    assert kit.same_tensors(resumed.embedding.tensors, whole.embedding.tensors)

@@ -35,7 +35,7 @@ export class RunPanel {
   #findings = new FindingsView();
   #scores = new PanelScores();
   #notes = new NotesView();
-  #trials = new TrialsView();
+  #trials = new TrialsView(true);
   #buttons = new CommandButtons((command) => this.#send(command));
   #experts = expertPicker(() => this.#refresh());
   #chart = new LossChart(false); // on a node, dragging belongs to the editor

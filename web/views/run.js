@@ -20,7 +20,7 @@ export class RunView {
   #chart = new LossChart(true);
   #settings = new SettingsView();
   #notes = new NotesView();
-  #trials = new TrialsView();
+  #trials = new TrialsView(false);
   #previews;
   #scores;
   #checkpoints;

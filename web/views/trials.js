@@ -1,29 +1,43 @@
-// The trials of a run's search, as a table.
+// The trials of a run's search, as a table with the latest first.
 
 /** @import { MetricsRecord, RunState } from "./types.js" */
 import { element, redraw } from "./dom.js";
-import { formatCount, formatLoss } from "./format.js";
+import { formatAmount, formatCount, formatLoss } from "./format.js";
 
 /**
- * @typedef {object} Trial
- * @property {number} number
+ * Some steps of a trial. One that survives a round of halving has several.
+ * @typedef {object} Leg
+ * @property {number} trial
  * @property {string} candidate Its settings in words. Empty if only the rate is searched.
  * @property {number | null} rate
- * @property {number} steps
- * @property {number | null} [score] Its latest held-out loss. Null if that was not finite.
- * @property {"running" | "paused" | "waiting" | "dropped" | "winner"} standing
+ * @property {number} steps The trial's, by the end of this leg.
+ * @property {number | null} [score] The held-out loss. Null if that was not finite.
+ * @property {"running" | "paused" | "waiting" | "dropped" | "winner" | ""} standing Only a trial's last leg has one.
  */
 
 export class TrialsView {
-  root = element("div", { className: "graft-trials" });
+  root = element("details", { className: "graft-trials", open: true });
+  #foldsAway;
+  #wasOver = false;
+
+  /** @param {boolean} foldsAway Whether it closes once there is a winner, to make room. */
+  constructor(foldsAway) {
+    this.#foldsAway = foldsAway;
+  }
 
   /** @param {RunState} state */
   show({ records, state }) {
     const search = records.slice(records.findLastIndex((record) => "search_start" in record));
     const startLoss = search[0]?.search_start;
-    const trials = startLoss === undefined ? [] : trialsIn(search, state === "training");
-    this.root.hidden = trials.length === 0;
-    redraw(this.root, [trials, startLoss], () => (startLoss === undefined ? [] : [table(trials, startLoss)]));
+    const legs = startLoss === undefined ? [] : legsIn(search, state === "training");
+    this.root.hidden = legs.length === 0;
+    if (startLoss === undefined) return;
+
+    const isOver = legs.some(({ standing }) => standing === "winner");
+    if (this.#foldsAway && isOver !== this.#wasOver) this.root.open = !isOver;
+    this.#wasOver = isOver;
+    const count = formatAmount(new Set(legs.map(({ trial }) => trial)).size, "trial");
+    redraw(this.root, [legs, startLoss], () => [element("summary", {}, count), table(legs, startLoss)]);
   }
 }
 
@@ -31,39 +45,48 @@ export class TrialsView {
  * @param {MetricsRecord[]} records
  * @param {boolean} isTraining
  */
-function trialsIn(records, isTraining) {
-  /** @type {Map<number, Trial>} */
-  const trials = new Map();
-  for (const { trial: number, candidate = "", rate = null, trial_steps: steps = 0, score } of records) {
-    if (number === undefined) continue;
-    const latestScore = score === undefined ? trials.get(number)?.score : score;
-    trials.set(number, { number, candidate, rate, steps, score: latestScore, standing: "dropped" });
+function legsIn(records, isTraining) {
+  // By trial and first step, since a run that was killed records the start of a leg again.
+  /** @type {Map<string, Leg>} */
+  const legs = new Map();
+  /** @type {Map<number, Leg>} */
+  const lastLegs = new Map();
+  for (const { trial, candidate = "", rate = null, trial_steps: steps = 0, rivals, score } of records) {
+    if (trial === undefined) continue;
+    if (rivals) {
+      /** @type {Leg} */
+      const leg = { trial, candidate, rate, steps, standing: "" };
+      legs.set(`${trial} ${steps}`, leg);
+      lastLegs.set(trial, leg);
+    } else {
+      Object.assign(lastLegs.get(trial) ?? {}, { steps, score });
+    }
   }
 
   const winner = records.findLast((record) => "winner" in record)?.winner;
-  const leg = records.findLast((record) => record.rivals);
-  for (const trial of trials.values()) {
-    if (trial.number === winner) trial.standing = "winner";
-    if (winner !== undefined) continue;
-    if (trial.number === leg?.trial) trial.standing = isTraining ? "running" : "paused";
-    if (leg?.rivals?.includes(trial.number)) trial.standing = "waiting";
+  const current = winner === undefined ? records.findLast((record) => record.rivals) : undefined;
+  for (const [trial, leg] of lastLegs) {
+    leg.standing = "dropped";
+    if (trial === winner) leg.standing = "winner";
+    if (trial === current?.trial) leg.standing = isTraining ? "running" : "paused";
+    if (current?.rivals?.includes(trial)) leg.standing = "waiting";
   }
-  return [...trials.values()];
+  return [...legs.values()].toReversed();
 }
 
 /**
- * @param {Trial[]} trials
+ * @param {Leg[]} legs
  * @param {number} startLoss
  */
-function table(trials, startLoss) {
-  const hasCandidates = trials.some(({ candidate }) => candidate);
-  const headings = ["Trial", ...(hasCandidates ? ["Settings"] : []), "Rate", "Steps", "Held out", ""];
-  const rows = trials.map(({ number, candidate, rate, steps, score, standing }) => {
+function table(legs, startLoss) {
+  const hasCandidates = legs.some(({ candidate }) => candidate);
+  const headings = ["#", hasCandidates ? "Settings" : "", "Rate", "Steps", "Held out", ""];
+  const rows = legs.map(({ trial, candidate, rate, steps, score, standing }) => {
     const values = [
-      String(number),
-      ...(hasCandidates ? [candidate] : []),
+      String(trial),
+      candidate,
       rate === null ? "–" : rate.toExponential(1),
-      steps ? formatCount(steps) : "–",
+      score === undefined ? "–" : formatCount(steps),
       change(score, startLoss),
       standing,
     ];
@@ -75,7 +98,7 @@ function table(trials, startLoss) {
 }
 
 /**
- * For example "−12.5%", against the loss before any trial.
+ * For example "−12.50%", against the loss before any trial.
  * @param {number | null | undefined} score
  * @param {number} startLoss
  */
