@@ -141,7 +141,14 @@ def _continue(job: Job, claim: Claim) -> _Opened:
     if reached > steps:
         nearest = min(folder.checkpoints() or folder.states(), key=lambda step: abs(step - steps))
         note = f"{folder.name} is past `steps`, at step {reached:,}. Its nearest checkpoint is step {nearest:,}."
-        return _Opened(claim, start.go_to(trainer, folder, nearest), note, past_step=reached)
+        started = start.go_to(trainer, folder, nearest)
+        if trainer.is_on_trial:
+            raise ValueError(
+                f"{folder.name} is at step {reached:,} of its search, and has no checkpoint yet. Raise `steps` to go "
+                "on, or train under another name."
+            )
+        trainer.search = None  # the checkpoint is published as it is
+        return _Opened(claim, started, note, past_step=reached)
 
     started = start.resume(trainer, folder)
     note = f"Continuing {folder.name} from step {trainer.steps_done:,}. {job.recognition.note(stored)}".strip()

@@ -8,6 +8,8 @@ from ..adapters.lora import LoRA
 from .branch import Fork
 from .folder import RunFolder
 from .job import Job
+from .search.inputs import check_trials_can_start
+from .search.outcome import keeps_search, outcome_at
 
 _FALSE_START = 0.1  # a run that has got no further than this share of the furthest
 # Keys of an identity. A choice of layers may take only a part of a fused one.
@@ -44,7 +46,7 @@ def explain_new_run(namesakes: Sequence[RunFolder], job: Job) -> Restart | None:
 
     first_step = fork.step if fork else 0
     steps = [step for step in earlier.checkpoints() if first_step < step < job.trainer.settings.steps]
-    if not steps or not _can_branch_from(earlier, job):
+    if not steps or not _can_branch_from(earlier, job) or not _can_search_from(earlier, steps[-1], job):
         return Restart(note, None)
     note += f" To go on from its step {steps[-1]:,} instead, set `branch_from` to {Fork(earlier.name, steps[-1])}."
     return Restart(note, Offer(run=earlier.name, step=steps[-1], changes=changes))
@@ -59,3 +61,14 @@ def _can_branch_from(earlier: RunFolder, job: Job) -> bool:
         return False
     is_lora = all(type(adapter) is LoRA for adapter in job.trainer.model.network.adapters.values())
     return is_lora or changed.isdisjoint(_MAY_RESHAPE)
+
+
+def _can_search_from(earlier: RunFolder, step: int, job: Job) -> bool:
+    """A branch needs no trials if it takes over its parent's search."""
+    if keeps_search(job.recognition.changed_keys(earlier.settings())) and outcome_at(earlier, step):
+        return True
+    try:
+        check_trials_can_start(job.trainer.own_settings, step)
+    except ValueError:
+        return False
+    return True

@@ -13,7 +13,7 @@ from ..training.trainer import StateDict, Trainer
 from .folder import RunFolder
 from .identity import Identity
 from .recognition import Recognition
-from .search.outcome import outcome_at
+from .search.outcome import keeps_search, outcome_at
 from .state import read_state, restore_state
 
 # After a change to any of these keys of an identity, the parent's optimiser state no longer applies.
@@ -66,7 +66,7 @@ def branch(trainer: Trainer, parent: RunFolder, step: int, recognition: Recognit
             "it did not start from. Clear one of them."
         )
     outcome = outcome_at(parent, step)
-    keeps_outcome = outcome and not any(key.startswith("search") or key == "learning_rate" for key in changed)
+    keeps_outcome = outcome and keeps_search(changed)
     loses_listed_values = outcome and not keeps_outcome and outcome.overrides.keys() - {"learning_rate"}
     if loses_listed_values or _reshapes(changed, stored["identity"], recognition.identity):
         return _from_checkpoint(trainer, parent, step, "its parent's state is for other settings")
@@ -80,8 +80,10 @@ def branch(trainer: Trainer, parent: RunFolder, step: int, recognition: Recognit
 
     averages = state["averages"] or list(state["parameters"].values())  # an average that is new starts here
     overrides = outcome.overrides if outcome and keeps_outcome else {}
-    plan = restore_state(trainer, {**state, "averages": averages, "overrides": overrides, "search": None})
-    trainer.optimizers.follow_settings(rates_too=not _RATES.isdisjoint(changed))
+    own = {"averages": averages, "overrides": overrides, "search": None, "checked": None}  # its losses may be others
+    plan = restore_state(trainer, {**state, **own})
+    drops_outcome = outcome is not None and not keeps_outcome
+    trainer.optimizers.follow_settings(rates_too=drops_outcome or not _RATES.isdisjoint(changed))
     if outcome and keeps_outcome:
         outcome.continue_in(trainer)
     return Start() if "model" in changed else Start(plan)

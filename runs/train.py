@@ -133,6 +133,8 @@ def _tune_and_fit(
             CompileTuner(job.trainer, job.probe, stored_plan.compiled, _sizes_vary(job.data), reporter.notify),
         )
         callbacks = [*before_tuners, *steering, *callbacks, Lookahead(job.batches)]
+    elif job.trainer.search and job.trainer.search.may_have_work_left:  # it was stopped at its last step
+        callbacks = [*_search(job, control, reporter), *callbacks]
     # The progress bar comes last, because it is what raises on Cancel.
     fit(job.trainer, job.batches, [*callbacks, _ProgressBar()], control)
 

@@ -1,5 +1,6 @@
 """Notices when a run has stopped learning, and says why."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -19,11 +20,6 @@ class Diverged(RuntimeError):
         self.step = step
 
 
-def has_lost_ground(loss: float, lowest: float, model_alone: float) -> bool:
-    """Whether a loss at fixed noise is far above its lowest value, both in itself and against all that was gained."""
-    return loss > DIVERGED * lowest and loss - lowest > (model_alone - lowest) / 3
-
-
 class DivergenceMonitor:
     def __init__(self, objective: Objective, is_fp16: bool) -> None:
         self._objective = objective
@@ -32,6 +28,20 @@ class DivergenceMonitor:
         self._good_sample: NoisedSample | None = None  # from that step
         self.non_finite_steps: list[str] = []  # the latest ones in a row, each as the names of its samples
         self._zero_gradient_steps = 0
+
+        # From the losses at fixed noise that `judge` has been given.
+        self.good_step = 0
+        self.lowest_loss = math.inf
+        self.bad_loss: float | None = None  # the latest, if that was too high
+
+    def judge(self, step: int, loss: float, model_alone: float) -> bool:
+        """Bad is a loss far above its lowest value, both in itself and against all that had been gained."""
+        lowest = self.lowest_loss = min(self.lowest_loss, model_alone, loss)
+        is_bad = loss > DIVERGED * lowest and loss - lowest > (model_alone - lowest) / 3
+        self.bad_loss = loss if is_bad else None
+        if not is_bad:
+            self.good_step = step
+        return not is_bad
 
     def record(self, step: int, batch: Sequence[NoisedSample], is_finite: bool, gradient_norm: float) -> None:
         """Raises after too many steps that learnt nothing."""

@@ -69,7 +69,8 @@ def fit(trainer: Trainer, batches: Batches, callbacks: Sequence[Callback], contr
                     callback.on_step(trainer, step)
                 control.should_stop = trainer.distributed.broadcast_flag(control.should_stop)
 
-        if trainer.distributed.rank == 0:  # which is the one that saves
+        # Rank 0 is the one that saves. A search may still go back to better weights.
+        if trainer.distributed.rank == 0 and trainer.search is None:
             trainer.monitor.check_something_was_learnt()
         for callback in callbacks:
             callback.on_end(trainer)

@@ -32,6 +32,7 @@ def change_settings(model: TrainableModel, settings: TrainSettings, unreached: S
     for part in list(adapters):
         adapters.remove(part)
     add_adapters(model.context, settings)
+    model.network.executor.output_table.trust_again()
     for part in list(adapters):
         if part.path in unreached:
             adapters.remove(part)

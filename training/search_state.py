@@ -39,3 +39,8 @@ class SearchState:
     scored_at: int | None = None
     misses: int = 0  # scores in a row that were not the best
     ended_for: int | None = None  # the `steps` for which the run has been given its best weights
+
+    @property
+    def may_have_work_left(self) -> bool:
+        """Not if it only stands for the outcome of an earlier search."""
+        return self.settled_at is None or bool(self.best)

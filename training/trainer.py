@@ -95,7 +95,7 @@ class Trainer:
     @_without_garbage_collection()
     def step(self, batch: Sequence[NoisedSample]) -> float | None:
         """Learns from a batch and returns its loss. If that or a gradient is not finite, it changes no weight."""
-        self._stop_text_training_when_due()
+        self.stop_text_training_when_due()
         self.memory.before_step()
 
         attempt = self._attempt(batch)
@@ -147,18 +147,26 @@ class Trainer:
         self.memory.match_budget(self.distributed.synchronise(self.memory.budget))
         return self.distributed.sum_gradients(self._parameters, loss)
 
-    def _stop_text_training_when_due(self) -> None:
+    def stop_text_training_when_due(self) -> None:
         text_encoder = self.model.text_encoder
-        if text_encoder is None or self.is_on_trial:
+        if text_encoder is None:
             return
         meter = self._context.memory_limit.meter
         allocated_before = meter.allocated()
-        due = text_encoder.due_to_freeze(self.position, self.length)
+        due = text_encoder.due_to_freeze(*self._progress_of_all_trials())
         if due:
             self.optimizers.freeze(due)
         if text_encoder.can_unload:
             text_encoder.unload()
             self.memory.use_freed_memory(allocated_before - meter.allocated())
+
+    def _progress_of_all_trials(self) -> tuple[int, int]:
+        """The position and the length. Trials share the text encoder's state, so for it they stay at their start."""
+        search = self.search
+        if search is None or search.origin is None:
+            return self.position, self.length
+        position = search.origin["position"]
+        return position, position + search.steps - search.first_step
 
     # What was at fault when a step was not finite. These trials change no weight.
 
@@ -190,7 +198,7 @@ class Trainer:
     def safe_to_save(self) -> bool:
         """Whether something has been learnt, no update was broken off, and the weights still work."""
         monitor = self.monitor
-        if monitor.last_update == 0 or self._is_mid_update:
+        if monitor.last_update == 0 or self._is_mid_update or monitor.bad_loss is not None:
             return False
         return not (monitor.non_finite_steps and monitor.has_diverged())
 
@@ -199,6 +207,7 @@ class Trainer:
         state = {
             "step": self.steps_done,
             "updated": self.monitor.last_update,
+            "checked": (self.monitor.good_step, self.monitor.lowest_loss),
             "scaler": self._context.scaler.state_dict(),
             "dropped_cudnn": self._context.cudnn_attention_disabled,
             "search": None if self.search is None else vars(self.search),
@@ -217,6 +226,7 @@ class Trainer:
             self._context.disable_cudnn_attention()
         self.steps_done = state["step"]
         self.monitor.last_update = state["updated"]
+        self.monitor.good_step, self.monitor.lowest_loss = state.get("checked") or (state["step"], math.inf)
         self.search = SearchState(**state["search"]) if state.get("search") else None
 
     def snapshot(self) -> dict[str, object]:
@@ -253,6 +263,7 @@ class Trainer:
         self.steps_done = step
         self.position = step
         self.monitor.last_update = step
+        self.monitor.good_step = step
 
     def start_with(self, overrides: Overrides) -> None:
         """With new optimisers, and with new adapters if these settings shape them."""

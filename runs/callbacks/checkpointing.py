@@ -7,11 +7,20 @@ from time import perf_counter
 from ...training.divergence import Diverged
 from ...training.loop import Step
 from ...training.trainer import Trainer
+from ..run import Run
 from .base import RunCallback
 
 
+def _search_stage(trainer: Trainer) -> tuple[int | None, int | None]:
+    """When a search settles or ends, the weights change without a step."""
+    search = trainer.search
+    return (search.settled_at, search.ended_for) if search else (None, None)
+
+
 class Checkpointing(RunCallback):
-    _saved_a_trial = False
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self._saved_stage = _search_stage(run.job.trainer)
 
     def on_start(self, trainer: Trainer) -> None:
         self._save(trainer)  # in case a kill came between a state and its adapter
@@ -44,9 +53,10 @@ class Checkpointing(RunCallback):
     def _is_saved(self, step: int) -> bool:
         """The state that the run was opened with may have been freed, and is not brought back."""
         run = self.run
+        if self._saved_stage != _search_stage(run.job.trainer):
+            return False
         if step == run.checkpoints.latest_step:
-            lacks_adapter = self._saved_a_trial and not run.job.trainer.is_on_trial  # Finish has ended the trials
-            return not lacks_adapter and not run.checkpoints.has_lost_the_latest()
+            return not run.checkpoints.has_lost_the_latest()
         return step == run.stored_step and step in run.folder.checkpoints()
 
     def _save(self, trainer: Trainer) -> None:
@@ -57,5 +67,5 @@ class Checkpointing(RunCallback):
         with run.live.doing("Saving a checkpoint"):
             checkpoint = run.checkpoint()
             run.checkpoints.save(checkpoint, afterwards=lambda: run.write_report(checkpoint.records))
-        self._saved_a_trial = trainer.is_on_trial
+        self._saved_stage = _search_stage(trainer)
         run.checkpoints.seconds = perf_counter() - began

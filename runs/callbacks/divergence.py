@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from ...dataset.data import Example
-from ...training.divergence import Diverged, has_lost_ground
+from ...training.divergence import Diverged
 from ...training.loop import Step
 from ...training.trainer import Trainer
 from ...training.validation import fixed_loss, model_alone
@@ -27,59 +27,55 @@ class DivergenceCheck(RunCallback):
 
     def __init__(self, run: Run) -> None:
         super().__init__(run)
+        self._monitor = run.job.trainer.monitor
         self._due = max(run.stored_step + _SECOND_CHANCE, _FIRST_CHECK)
-        self._checked_step = run.stored_step
-        self._good_step = run.stored_step
-        self._unsaved: Checkpoint | None = None  # of that step, if the run did not save one
-        self._lowest = math.inf
-        self._bad_loss: float | None = None  # of the latest check, if that failed
+        self._unsaved: Checkpoint | None = None  # of the last good step, if the run did not save one
 
     def on_step(self, trainer: Trainer, step: Step) -> None:
         control = self.run.control
-        was_bad = self._bad_loss is not None
+        monitor = self._monitor
+        was_bad = monitor.bad_loss is not None
         is_due = step.number >= self._due or (control.should_save and not was_bad)
         if is_due:
             self._check(trainer)
-        if self._bad_loss is not None:
+        if monitor.bad_loss is not None:
             control.should_save = False
             control.should_stop |= was_bad and is_due
-        elif is_due and self._good_step == step.number:
+        elif monitor.good_step == step.number:
             control.should_save |= was_bad  # in place of the one that was held back
             is_saved = control.should_save or step.number == trainer.settings.steps
             self._unsaved = None if is_saved else self.run.checkpoint()
 
     def on_end(self, trainer: Trainer) -> None:
-        self._check(trainer)
-        if self._bad_loss is None:
+        monitor = self._monitor
+        if monitor.bad_loss is None and monitor.good_step != trainer.steps_done:
+            self._check(trainer)
+        if monitor.bad_loss is None:
             return
-        kept = f"Step {self._good_step:,}, its last good state, is kept." if self._good_step else "No step was good."
-        message = (
-            f"The run has diverged: at step {trainer.steps_done:,}, the loss on a few of its pictures is "
-            f"{self._bad_loss:.3g}, where it has been {self._lowest:.3g}. {kept} Lower the learning rate, or connect "
-            "Search Settings to find one."
-        )
-        raise Diverged(message, self._good_step + 1)
+        sentences = [
+            f"The run has diverged: by step {trainer.steps_done:,}, the loss on a few of its pictures is "
+            f"{monitor.bad_loss:.3g}, where it has been {monitor.lowest_loss:.3g}."
+        ]
+        self.run.checkpoints.wait()
+        if self._unsaved or monitor.good_step in self.run.folder.checkpoints():
+            sentences.append(f"Step {monitor.good_step:,}, its last good state, is kept.")
+        sentences.append("Lower the learning rate, or connect Search Settings to find one.")
+        raise Diverged(" ".join(sentences), trainer.steps_done)
 
     def on_error(self, trainer: Trainer, error: BaseException) -> None:
-        if isinstance(error, Diverged) and self._unsaved and self._unsaved.step < error.step:
+        has_gone_bad = isinstance(error, Diverged) or self._monitor.bad_loss is not None
+        if has_gone_bad and self._unsaved:
             self.run.checkpoints.save(self._unsaved, afterwards=lambda: None)
 
     def _check(self, trainer: Trainer) -> None:
         step = trainer.steps_done
         search = trainer.settings.search
-        if trainer.is_on_trial or (search and search.stop_early) or step < _FIRST_CHECK or step == self._checked_step:
+        if trainer.is_on_trial or (search and search.stop_early) or step < _FIRST_CHECK:
             return
-        self._checked_step = step
         with trainer.optimizers.averaged():
             loss = self._loss()
-        self._lowest = min(self._lowest, self._loss_of_model_alone, loss)
-        if has_lost_ground(loss, self._lowest, self._loss_of_model_alone):
-            self._bad_loss = loss
-            self._due = step + _SECOND_CHANCE
-        else:
-            self._bad_loss = None
-            self._good_step = step
-            self._due = step + min(3 * step, _LONGEST_GAP)
+        is_good = self._monitor.judge(step, loss, self._loss_of_model_alone)
+        self._due = step + (min(3 * step, _LONGEST_GAP) if is_good else _SECOND_CHANCE)
 
     @cached_property
     def _loss_of_model_alone(self) -> float:

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+from ...training.divergence import Diverged
 from ...training.trainer import Trainer
 from ..run import within_output
 from .base import RunCallback
@@ -20,5 +21,6 @@ class Stopping(RunCallback):
                 run.notify("Stopped during the search. Run again to continue.")
             elif checkpoints:
                 latest = within_output(checkpoints[max(checkpoints)])
-                run.notify(f"Stopped. The latest checkpoint is {latest}. Run again to continue.")
+                advice = "" if isinstance(error, Diverged) else " Run again to continue."
+                run.notify(f"Stopped. The latest checkpoint is {latest}.{advice}")
             run.metrics.add(run.metrics.step, **how)

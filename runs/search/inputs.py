@@ -85,9 +85,9 @@ def check_trials_can_start(settings: TrainSettings, first_step: int) -> None:
 def search_note(data: Data, held_out: Sequence[int], settings: TrainSettings) -> str:
     """What the search will do. `held_out` has the examples that were given for training."""
     assert settings.search
-    pictures = len({example.name for example in data.with_role("validation")})
+    pictures = len({example.name for example in scored_examples(data, settings.steps)})
     source = "that it holds out" if held_out else "of the validation data"
-    counted = "the one picture" if pictures == 1 else f"the {pictures} pictures"
+    counted = "one picture" if pictures == 1 else f"{pictures} pictures"
     sentences = [f"The search compares its trials on {counted} {source}."]
     listed = [f"`{key.rpartition('.')[2]}`" for key in read_lists(settings.search)]
     if listed:

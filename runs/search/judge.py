@@ -46,8 +46,13 @@ class Judge:
         parameters = trainer.model.parameters()
         with trainer.optimizers.averaged():
             weights = [parameter.detach().to("cpu", copy=True) for parameter in parameters]
-        frozen = sum(not parameter.requires_grad for parameter in parameters)
-        return Scored(loss=loss, step=trainer.steps_done, weights=weights, frozen=frozen)
+        return Scored(loss=loss, step=trainer.steps_done, weights=weights, frozen=self.frozen_count())
+
+    def frozen_count(self) -> int:
+        """Of the text encoder's parameters, those that have stopped training."""
+        text_encoder = self._trainer.model.text_encoder
+        parameters = text_encoder.named_parameters().values() if text_encoder else ()
+        return sum(not parameter.requires_grad for parameter in parameters)
 
     def record(self, loss: float) -> None:
         """As the run's validation loss, if it is that. The run then need not score this step again."""

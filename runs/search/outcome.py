@@ -1,5 +1,6 @@
 """What a search has found, as a run's metrics tell it. So it outlasts the resume state, and goes to branches."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from ...training.search_state import Overrides, SearchState
@@ -29,3 +30,8 @@ def outcome_at(folder: RunFolder, step: int) -> Outcome | None:
         if record["step"] <= step:
             latest = record if "search_start" in record else latest | record  # a branch may search anew
     return Outcome(latest["settings"], latest["rate_factor"]) if "winner" in latest else None
+
+
+def keeps_search(changed: Collection[str]) -> bool:
+    """Whether a branch in which these keys of the identity differ would have searched as its parent did."""
+    return not any(key.startswith("search") or key == "learning_rate" for key in changed)

@@ -54,8 +54,9 @@ class EarlyStopping(Callback):
         is_due = step % interval == 0 and step >= state.settled_at + interval // 2
         is_about_to_fail = len(trainer.monitor.non_finite_steps) == MAX_BAD_STEPS - 1
         is_last = step == trainer.settings.steps
+        has_no_way_back = not state.best or state.best[0]["frozen"] < self._judge.frozen_count()
 
-        loss = self._score() if is_due or is_last or is_about_to_fail else None
+        loss = self._score() if is_due or is_last or is_about_to_fail or has_no_way_back else None
         if is_last or state.misses >= _PATIENCE:
             self._end()
         elif loss is not None:
@@ -101,6 +102,8 @@ class EarlyStopping(Callback):
 
         step = trainer.steps_done
         steps = sorted(entry["step"] for entry in chosen)
+        if steps != [step]:
+            self._reporter.record(step, preview_key=None)  # any previews of this step so far show other weights
         sentences = []
         if state.misses >= _PATIENCE and step < trainer.settings.steps:
             sentences.append(f"The held-out loss no longer improves, so the run ends at step {step:,}.")

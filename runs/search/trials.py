@@ -3,6 +3,7 @@
 import math
 from statistics import fmean
 
+from ...training.divergence import DIVERGED
 from ...training.loop import Callback, Step
 from ...training.search_state import Overrides, SearchState
 from ...training.trainer import Trainer
@@ -32,6 +33,7 @@ class Trials(Callback):
         self._candidates = candidates_of(trainer.own_settings)
 
     def on_start(self, trainer: Trainer) -> None:
+        trainer.stop_text_training_when_due()  # before any weights are scored or set aside
         if self._state.settled_at is not None:
             return
         if self._state.origin is None:
@@ -52,8 +54,7 @@ class Trials(Callback):
         if state.settled_at is not None:
             return
         self._finish_leg()
-        legs, _ = self._replay()
-        latest = {leg.trial.number: (leg, loss) for leg, (loss, _) in zip(legs, state.results, strict=False)}
+        latest = self._latest_results()
         leg, _ = min((latest[number] for number in state.waiting), key=lambda pair: pair[1])
         self._settle(leg.as_winner)
 
@@ -98,6 +99,11 @@ class Trials(Callback):
         plan = Plan(self._candidates, budget, state.first_rate, state.start_loss)
         return plan.replay(map(Result._make, state.results))
 
+    def _latest_results(self) -> dict[int, tuple[Leg, float]]:
+        """Each trial's last leg and its held-out loss, by the trial's number."""
+        legs, _ = self._replay()
+        return {leg.trial.number: (leg, loss) for leg, (loss, _) in zip(legs, self._state.results, strict=False)}
+
     def _start_leg(self, leg: Leg) -> None:
         state = self._state
         self._load(leg.trial, _WITHOUT_SCHEDULE if leg.finds_rate else {})
@@ -120,12 +126,12 @@ class Trials(Callback):
     def _settle(self, winner: Trial) -> None:
         state = self._state
         trainer = self._trainer
-        legs, _ = self._replay()
-        losses = [
-            loss for leg, (loss, _) in zip(legs, state.results, strict=False) if leg.trial.number == winner.number
-        ]
+        _, loss = self._latest_results().get(winner.number, (None, math.inf))
+        if loss > DIVERGED * state.start_loss:  # no trial was any good, so only its rate is kept
+            state.waiting = {}
+            loss = state.start_loss
         self._load(winner, {})
-        state.best = [self._judge.scored(losses[-1] if losses else state.start_loss)]
+        state.best = [self._judge.scored(loss)]
         state.settled_at = state.scored_at = trainer.steps_done
         state.origin = None
         state.waiting = {}

@@ -121,6 +121,11 @@ class OutputTable:
             self.is_trusted = False
             self._passes = {}
 
+    def trust_again(self) -> None:
+        """For when the adapters that changed the layers' input may be gone."""
+        self.is_trusted = True
+        self._was_wrong = False
+
     def release(self) -> None:
         self.weights = []
         self._passes = {}

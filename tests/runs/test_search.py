@@ -64,6 +64,20 @@ def score_as(monkeypatch, losses):
     monkeypatch.setattr(Judge, "loss", loss)
 
 
+class Ruin(Callback):
+    def __init__(self, step):
+        self.step = step
+
+    def on_step(self, trainer, step):
+        if step.number == self.step:
+            trainer.optimizers.set_weights({p: torch.full_like(p, torch.nan) for p in trainer.model.parameters()})
+
+
+def finish_at(step):
+    """Pressed after this step's callbacks, so it ends the run at the next."""
+    return [lambda done: live.RUNNING["my_lora"].pressed.add("finish") if done == step else None]
+
+
 class Averages(Callback):
     def __init__(self):
         self.at = {}
@@ -87,7 +101,7 @@ def test_trials_see_the_same_samples_and_noise_and_none_that_is_held_out(flux, b
     assert seen[: 2 * trials] == seen[:2] * trials
     assert [position for position, *_ in seen[2 * trials :]] == list(range(2, 2 + result.steps - 2 * trials))
     assert len({name for _, name, *_ in seen}) == 4
-    assert "the 2 pictures that it holds out" in notes(base)
+    assert "on 2 pictures that it holds out" in notes(base)
 
 
 def test_the_winner_trains_as_a_plain_run_with_its_settings(flux, base):
@@ -161,8 +175,7 @@ def test_cancel_in_the_middle_of_a_score_loses_nothing(nth, flux, monkeypatch):
 
 
 def test_finish_during_the_trials_saves_the_best_so_far(flux, base):
-    finish = [lambda done: live.RUNNING["my_lora"].pressed.add("finish") if done == 2 else None]
-    result = kit.train(*flux, finish, save_every=1, **RATE)
+    result = kit.train(*flux, finish_at(2), save_every=1, **RATE)
     scores = {record["trial"]: record["score"] for record in with_key(base, "score")}
     assert (result.steps, with_key(base, "winner")[0]["winner"]) == (3, min(scores, key=scores.get))
     assert kit.same_tensors(load_file(next(base.glob("output/graft/my_lora/checkpoints/*"))), result.tensors)
@@ -193,13 +206,7 @@ def test_it_gives_an_average_of_the_best_if_that_scores_better_still(flux, base,
 
 
 def test_a_searched_run_that_blows_up_goes_back_and_ends_well(flux, base):
-    class Ruin(Callback):
-        @torch.no_grad()
-        def on_step(self, trainer, step):
-            if step.number == 17:
-                trainer.optimizers.set_weights({p: torch.full_like(p, torch.nan) for p in trainer.model.parameters()})
-
-    result = kit.train(*flux, callbacks=[Ruin()], steps=28, search=SearchSettings(budget=0.7))
+    result = kit.train(*flux, callbacks=[Ruin(17)], steps=28, search=SearchSettings(budget=0.7))
     assert "At step 20 the run has diverged. It goes on from the weights of step" in notes(base)
     assert kit.flat(result.tensors.values()).isfinite().all()
     assert with_key(base, "loss")[-1]["loss"] is not None
@@ -267,3 +274,79 @@ def test_with_a_text_encoder_that_stops_early_it_still_resumes_exactly():
     resumed = setup.train(text, **search)
     assert kit.same_tensors(resumed.tensors, whole.tensors)
     assert kit.same_tensors(resumed.embedding.tensors, whole.embedding.tensors)
+
+
+def test_finish_in_a_trial_that_has_blown_up_gives_the_one_before(flux, base):
+    result = kit.train(*flux, finish_at(4), callbacks=[Ruin(4)], steps=36, search=SearchSettings(budget=0.75))
+    assert with_key(base, "winner")[0]["winner"] == 1
+    assert kit.flat(result.tensors.values()).isfinite().all()
+
+
+def test_finish_at_a_step_that_was_just_saved_saves_the_best_weights_in_its_place(flux, base, monkeypatch):
+    score_as(monkeypatch, [0.8, 0.9])
+    settings = {"steps": 60, "save_every": 12, "search": SearchSettings()}
+    result = kit.train(*flux, finish_at(11), **settings)
+    assert "the weights of step 8" in notes(base)
+    assert kit.same_tensors(load_file(next(base.glob("output/graft/my_lora/checkpoints/*"))), result.tensors)
+    assert kit.train(*flux, **settings).file == result.file
+
+
+def test_cancel_during_the_last_score_still_ends_in_the_best_weights(flux, base, monkeypatch):
+    cancels = [management.InterruptProcessingException()]
+
+    def loss(self, weights=None):
+        step = self._trainer.steps_done
+        if step == 24 and cancels:
+            raise cancels.pop()
+        return 0.5 if step == 20 and not weights else 1 - step / 100
+
+    monkeypatch.setattr(Judge, "loss", loss)
+    with pytest.raises(management.InterruptProcessingException):
+        kit.train(*flux, **RATE)
+    resumed = kit.train(*flux, **RATE)
+    assert "the weights of step 20" in notes(base)
+    assert kit.same_tensors(resumed.tensors, kit.train(*flux, name="whole", **RATE).tensors)
+
+
+def test_fewer_steps_than_the_trials_have_taken_publish_no_trial(flux, base):
+    with pytest.raises(management.InterruptProcessingException):
+        kit.train(*flux, cancel_at(3), **RATE)
+    with pytest.raises(ValueError, match="step 3 of its search, and has no checkpoint yet"):
+        kit.train(*flux, **RATE | {"steps": 2})
+    kit.train(*flux, **RATE | {"steps": 3})
+    assert len(with_key(base, "winner")) == 1
+
+
+@pytest.mark.slow
+def test_a_branch_of_a_searched_run_has_a_way_back_and_trains_at_the_rate_that_it_reports(flux, base):
+    last = kit.train(*flux, learning_rate=1e-5, **RATE).steps
+    branch = {"branch_from": f"my_lora:{last}", "learning_rate": 1e-5, "steps": last + 6}
+    ruined = kit.train(*flux, name="ruined", callbacks=[Ruin(last + 1)], **RATE | branch)
+    assert kit.flat(ruined.tensors.values()).isfinite().all()
+
+    class Rate(Callback):
+        def on_step(self, trainer, step):
+            assert trainer.optimizers.optimizers[0].param_groups[0]["lr"] == trainer.optimizers.learning_rate == 1e-5
+
+    assert kit.train(*flux, name="plain", callbacks=[Rate()], **branch).steps == last + 6
+
+
+def test_no_branch_is_offered_that_would_be_refused(flux, base):
+    kit.train(*flux)
+    with pytest.raises(management.InterruptProcessingException):
+        kit.train(*flux, cancel_at(1), steps=200, search=SearchSettings(ranks="2, 8"))
+    assert "This is a new run" in notes(base, "my_lora_2")
+    assert not with_key(base, "restarted", "my_lora_2")
+
+
+@pytest.mark.slow
+def test_a_text_encoder_that_had_stopped_before_the_trials_stays_so_when_they_resume():
+    setup = TextSetup()
+    setup.data = Data((*setup.data.examples, replace(setup.data.examples[2], role="validation")))
+    text = setup.text(adapter_until=0.05, token_until=0.05)
+    setup.train(text, name="parent")
+    branch = RATE | {"steps": 27, "branch_from": "parent:3"}
+    whole = setup.train(text, name="whole", **branch)
+    with pytest.raises(management.InterruptProcessingException):
+        setup.train(text, cancel_at(4), **branch)
+    assert kit.same_tensors(setup.train(text, **branch).tensors, whole.tensors)
