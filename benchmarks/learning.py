@@ -85,7 +85,7 @@ def _time(curves: Curves) -> float:
 
 def _time_to_reach(curves: Curves, gain: float) -> float:
     """On the seeds' mean curve."""
-    times = np.arange(math.ceil(max(points[-1].time for points in curves)) + 1)
+    times = range(math.ceil(max(points[-1].time for points in curves)) + 1)
     return next((float(time) for time in times if fmean(_within(curves, time)) >= gain), math.inf)
 
 

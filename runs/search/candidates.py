@@ -5,6 +5,7 @@ import itertools
 import math
 import re
 import unicodedata
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from pydantic import ValidationError
@@ -27,7 +28,7 @@ _KEYS = {  # by the widget's name
     **{name: f"adapter.{name}" for name in AdapterSettings.model_fields if name not in _SHARED},
     **{name: f"optimizer.{name}" for name in OptimizerSettings.model_fields if name not in _SHARED},
 }
-_CHOICES = {"algorithm": ALGORITHMS, "optimizer.optimizer": OPTIMIZERS}
+_CHOICES: dict[str, Collection[str]] = {"algorithm": ALGORITHMS, "optimizer.optimizer": OPTIMIZERS}
 
 
 @dataclass(frozen=True)

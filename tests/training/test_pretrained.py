@@ -12,11 +12,15 @@ import small_models
 import torch
 from harness import Server, node
 from PIL import Image
+from practice_kit import loss_on
+from pretrained_tasks import TASKS
+from safetensors.torch import load_file
 
 from graft.adapters import ALGORITHMS
 from graft.adapters.export import export
 from graft.dataset.data import Data
 from graft.host.encoding.latents import examples_from_latents
+from graft.training.divergence import Diverged
 
 
 @pytest.fixture(scope="module")
@@ -129,3 +133,14 @@ def test_with_default_settings_the_held_out_loss_falls_by_5_percent_and_the_samp
     print(f"Held-out loss: {losses}. Faces among 16: {count_faces(before)}, then {count_faces(after)}.")
     assert losses[-1] < 0.95 * losses[0]
     assert count_faces(before) <= 2 and count_faces(after) >= 8
+
+
+@pytest.mark.slow
+def test_a_rate_that_ruins_it_with_a_finite_loss_ends_the_run_at_its_last_good_state(base):
+    task = TASKS["DDPM, faces"]
+    with pytest.raises(Diverged, match="its last good state, is kept"):
+        kit.train(task.load(), task.training_data(), rank=16, steps=300, learning_rate=6e-3)
+    assert all(record["loss"] is not None for record in kit.records(base) if "loss" in record)
+    kept = load_file(max(base.glob("output/graft/my_lora/checkpoints/*")))
+    model = task.load()
+    assert loss_on(kit.apply_adapter(model, kept), task.test_data()) < loss_on(model, task.test_data())
