@@ -7,6 +7,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 COMFYUI = Path(os.environ.get("COMFYUI_DIR") or ROOT / ".dev" / "ComfyUI").resolve()
+_A_DAY = 86_400  # seconds
 
 
 def device_flags() -> list[str]:
@@ -18,6 +19,9 @@ def device_flags() -> list[str]:
 
 def load(*flags: str, pack: Path = ROOT) -> None:
     """Start ComfyUI with these command-line flags, and make the pack importable as `graft`."""
+    # huggingface_hub's client overflows on a timeout of more than 24 days, which is how some set-ups say "no limit".
+    if float(os.environ.get("HF_HUB_ETAG_TIMEOUT", 0)) > _A_DAY:
+        os.environ["HF_HUB_ETAG_TIMEOUT"] = str(_A_DAY)
     # First on the path, or the pack's `nodes/` would hide ComfyUI's `nodes.py`.
     sys.path.insert(0, str(COMFYUI))
     import comfy.options

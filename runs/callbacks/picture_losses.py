@@ -59,7 +59,7 @@ class PictureLosses(RunCallback):
             )
 
     def on_error(self, trainer: Trainer, error: BaseException) -> None:
-        if self._has_stepped:
+        if self._has_stepped and trainer.monitor.last_update:  # the losses of a run that learnt nothing say nothing
             self._save()
 
     def _save(self) -> None:

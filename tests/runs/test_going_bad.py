@@ -37,7 +37,9 @@ def saved_steps(base):
     return [int(path.stem[-6:]) for path in sorted(base.glob("output/graft/my_lora/checkpoints/*"))]
 
 
-@pytest.mark.parametrize(("save_every", "good", "stops_at"), [(15, 30, 65), (0, 25, 70)])
+@pytest.mark.parametrize(
+    ("save_every", "good", "stops_at"), [(15, 30, 65), pytest.param(0, 25, 70, marks=pytest.mark.slow)]
+)
 def test_it_stops_says_so_and_keeps_the_last_good_state(save_every, good, stops_at, flux, base):
     settings = {"steps": 70, "adapter": {"layers": "everything"}}
     with pytest.raises(Diverged, match=f"diverged: by step {stops_at},.* Step {good}, its last good state, is kept"):

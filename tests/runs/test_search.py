@@ -115,6 +115,7 @@ def test_the_winner_trains_as_a_plain_run_with_its_settings(flux, base):
     assert kit.same_tensors(searched.tensors, plain.tensors)
 
 
+@pytest.mark.slow
 def test_the_winners_settings_make_the_file_and_are_what_the_run_says_it_used(flux, base):
     result = kit.train(*flux, **LISTS)
     (won,) = with_key(base, "winner")
@@ -129,7 +130,7 @@ def test_the_winners_settings_make_the_file_and_are_what_the_run_says_it_used(fl
     assert (words["Algorithm"], words["Learning rate"]) == (algorithm, f"{rate:.3g} (searched)")
 
 
-@pytest.mark.parametrize("case", [RATE, *kit.slow(LISTS)])
+@pytest.mark.parametrize("case", kit.slow(RATE, LISTS))
 def test_stopped_at_any_steps_it_continues_to_the_same_file(case, flux, base):
     whole = kit.train(*flux, name="whole", **case)
     settled = with_key(base, "winner", "whole")[0]["step"]
@@ -158,7 +159,7 @@ def test_killed_among_adapters_of_several_kinds_it_continues_to_the_same_file(fl
     assert done[0] == 16
 
 
-@pytest.mark.parametrize("nth", kit.slow_but([2], [1, 5]))
+@pytest.mark.parametrize("nth", kit.slow(1, 2, 5))
 def test_cancel_in_the_middle_of_a_score_loses_nothing(nth, flux, monkeypatch):
     whole = kit.train(*flux, name="whole", **RATE)
     calls, loss = itertools.count(1), Judge.loss
@@ -212,6 +213,7 @@ def test_a_searched_run_that_blows_up_goes_back_and_ends_well(flux, base):
     assert with_key(base, "loss")[-1]["loss"] is not None
 
 
+@pytest.mark.slow
 def test_a_branch_takes_over_what_its_parents_search_found(flux, base):
     search = LISTS | {"search": LISTS["search"].model_copy(update={"stop_early": False}), "steps": 44}
     parent = kit.train(*flux, save_every=42, **search)
@@ -276,6 +278,7 @@ def test_with_a_text_encoder_that_stops_early_it_still_resumes_exactly():
     assert kit.same_tensors(resumed.embedding.tensors, whole.embedding.tensors)
 
 
+@pytest.mark.slow
 def test_finish_in_a_trial_that_has_blown_up_gives_the_one_before(flux, base):
     result = kit.train(*flux, finish_at(4), callbacks=[Ruin(4)], steps=36, search=SearchSettings(budget=0.75))
     assert with_key(base, "winner")[0]["winner"] == 1
@@ -291,6 +294,7 @@ def test_finish_at_a_step_that_was_just_saved_saves_the_best_weights_in_its_plac
     assert kit.train(*flux, **settings).file == result.file
 
 
+@pytest.mark.slow
 def test_cancel_during_the_last_score_still_ends_in_the_best_weights(flux, base, monkeypatch):
     cancels = [management.InterruptProcessingException()]
 
@@ -308,6 +312,7 @@ def test_cancel_during_the_last_score_still_ends_in_the_best_weights(flux, base,
     assert kit.same_tensors(resumed.tensors, kit.train(*flux, name="whole", **RATE).tensors)
 
 
+@pytest.mark.slow
 def test_fewer_steps_than_the_trials_have_taken_publish_no_trial(flux, base):
     with pytest.raises(management.InterruptProcessingException):
         kit.train(*flux, cancel_at(3), **RATE)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import comfy.clip_vision
 import torch
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 
 _WEIGHTS = "facebook/dinov2-small", "model.safetensors"
@@ -22,7 +22,7 @@ def dinov2(side=112):
     large = Path(comfy.clip_vision.__file__).with_name("image_encoders") / "dino2_large.json"
     shape = {"hidden_size": 384, "num_attention_heads": 6, "num_hidden_layers": 12}
     vision = comfy.clip_vision.ClipVisionModel(json.loads(large.read_bytes()) | shape)
-    missing, _ = vision.load_sd(load_file(try_to_load_from_cache(*_WEIGHTS) or hf_hub_download(*_WEIGHTS)))
+    missing, _ = vision.load_sd(load_file(hf_hub_download(*_WEIGHTS)))
     assert not missing
     vision.image_size = side
     return vision
