@@ -2,6 +2,7 @@
 
 import comfy.clip_vision
 import pytest
+import torch
 from typing_extensions import get_protocol_members, is_protocol
 
 from graft.host import practice, protocols
@@ -14,10 +15,11 @@ SMALL_CLIP_VISION = {
     "intermediate_size": 8,
     "hidden_act": "gelu",
     "num_attention_heads": 1,
-    "num_hidden_layers": 1,
+    "num_hidden_layers": 2,
     "num_channels": 3,
     "image_size": 8,
     "patch_size": 4,
+    "projection_dim": 8,
     "model_type": "clip_vision_model",
 }
 
@@ -40,6 +42,7 @@ def real_objects():
         protocols.TextEncoder: [parts.clip.cond_stage_model.clip_l],
         protocols.VAE: [parts.vae],
         protocols.ClipVision: [clip_vision],
+        protocols.ClipVisionOutput: [clip_vision.encode_image(torch.zeros(1, 8, 8, 3))],
     }
 
 
