@@ -66,12 +66,13 @@ def branch(trainer: Trainer, parent: RunFolder, step: int, recognition: Recognit
             "it did not start from. Clear one of them."
         )
     outcome = outcome_at(parent, step)
-    keeps_outcome = outcome and keeps_search(changed)
-    loses_listed_values = outcome and not keeps_outcome and outcome.overrides.keys() - {"learning_rate"}
+    kept = outcome if keeps_search(changed) else None
+    dropped = None if kept else outcome
+    loses_listed_values = dropped and dropped.overrides.keys() - {"learning_rate"}
     if loses_listed_values or _reshapes(changed, stored["identity"], recognition.identity):
         return _from_checkpoint(trainer, parent, step, "its parent's state is for other settings")
     state = _state_at(parent, step)
-    if state is None and keeps_outcome:
+    if state is None and kept:
         return _with_outcome(trainer, parent, step)
     if state is None:
         return _from_checkpoint(trainer, parent, step, "that step has no resume state")
@@ -79,13 +80,12 @@ def branch(trainer: Trainer, parent: RunFolder, step: int, recognition: Recognit
         return _from_checkpoint(trainer, parent, step, "its parent's state is for other layers")
 
     averages = state["averages"] or list(state["parameters"].values())  # an average that is new starts here
-    overrides = outcome.overrides if outcome and keeps_outcome else {}
+    overrides = kept.overrides if kept else {}
     own = {"averages": averages, "overrides": overrides, "search": None, "checked": None}  # its losses may be others
     plan = restore_state(trainer, {**state, **own})
-    drops_outcome = outcome is not None and not keeps_outcome
-    trainer.optimizers.follow_settings(rates_too=drops_outcome or not _RATES.isdisjoint(changed))
-    if outcome and keeps_outcome:
-        outcome.continue_in(trainer)
+    trainer.optimizers.follow_settings(rates_too=dropped is not None or not _RATES.isdisjoint(changed))
+    if kept:
+        kept.continue_in(trainer)
     return Start() if "model" in changed else Start(plan)
 
 

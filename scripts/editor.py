@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from harness import Server
+from harness import Graph, Server
 from playwright.sync_api import Browser, Page, sync_playwright
 
 _NAMES = os.environ.get("CHROMIUM", "chromium"), "chromium-browser", "google-chrome", "chrome"
@@ -36,6 +36,21 @@ def open_editor(chromium: Browser, server: Server, vue: bool = False, size: tupl
     page.goto(server.url)
     wait_until_ready(page)
     return page
+
+
+def show_side_by_side(page: Page, graph: Graph, left: str, right: str, margin: int) -> None:
+    """Loads the graph with the nodes of these two types in view at full size, and all others out of the way."""
+    page.evaluate("(graph) => app.loadApiJson(graph, 'graph')", graph)
+    page.evaluate(
+        """([left, right, margin]) => {
+            const places = {[left]: [0, 0], [right]: [470, 0]};
+            for (const node of app.graph.nodes) node.setPos(...(places[node.type] ?? [-2000, 0]));
+            app.canvas.ds.scale = 1;
+            app.canvas.ds.offset = [margin, 140];
+            app.canvas.setDirty(true, true);
+        }""",
+        [left, right, margin],
+    )
 
 
 def screenshot(page: Page, name: str) -> None:

@@ -8,7 +8,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from ..adapters.targets import choose, main_blocks
+from ..adapters.targets import Part, choose, main_blocks
 from ..dataset.data import Data
 from ..offload.plan import Keep
 from .context import TrainingContext
@@ -215,6 +215,13 @@ def build_model(
     return TrainableModel(context, settings, text_encoder, family, distilled_cfg)
 
 
+def chosen_parts(context: TrainingContext, settings: TrainSettings) -> dict[Part, int]:
+    """The rank of each part of the diffusion model to train. Raises ValueError if the settings do not fit it."""
+    network = context.network
+    blocks = main_blocks(network.blocks)
+    return choose(network.layers, blocks, network.adapters.catalogue, settings.rank, settings.adapter)
+
+
 def add_adapters(context: TrainingContext, settings: TrainSettings) -> None:
     """To the diffusion model: the continued file's adapters, or else new ones on the chosen layers."""
     network = context.network
@@ -222,8 +229,7 @@ def add_adapters(context: TrainingContext, settings: TrainSettings) -> None:
     if context.continued_file:
         adapters.add_from_file(network.continued.entries, context.continued_file.name)
     else:
-        blocks = main_blocks(network.blocks)
-        ranks = choose(network.layers, blocks, adapters.catalogue, settings.rank, settings.adapter)
+        ranks = chosen_parts(context, settings)
         adapters.add_new(ranks, settings.rank, settings.algorithm, settings.adapter, settings.seed)
     if not adapters:
         raise ValueError(f"No layer of {context.denoiser.name} is left to train. Check Adapter Settings.")

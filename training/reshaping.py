@@ -2,16 +2,8 @@
 
 from collections.abc import Set
 
-from ..adapters.targets import Part, choose, main_blocks
-from .model import TrainableModel, add_adapters
+from .model import TrainableModel, add_adapters, chosen_parts
 from .settings import TrainSettings
-
-
-def chosen_parts(model: TrainableModel, settings: TrainSettings) -> dict[Part, int]:
-    """Raises ValueError if the settings do not fit the model."""
-    network = model.network
-    blocks = main_blocks(network.blocks)
-    return choose(network.layers, blocks, network.adapters.catalogue, settings.rank, settings.adapter)
 
 
 def unreached_layers(model: TrainableModel) -> set[str]:
@@ -19,7 +11,7 @@ def unreached_layers(model: TrainableModel) -> set[str]:
     if model.context.continued_file:
         return set()
     kept = {part.path for part in model.network.adapters}
-    return {part.path for part in chosen_parts(model, model.settings)} - kept
+    return {part.path for part in chosen_parts(model.context, model.settings)} - kept
 
 
 def change_settings(model: TrainableModel, settings: TrainSettings, unreached: Set[str]) -> None:

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from ...adapters import ALGORITHMS
 from ...adapters.settings import NO_FILE
 from ...dataset.data import Data, Example
-from ...training.model import TrainableModel
-from ...training.reshaping import chosen_parts
+from ...training.model import TrainableModel, chosen_parts
 from ...training.settings import TrainSettings
 from ...training.validation import choose_held_out
 from .candidates import candidates_of, read_lists, reshapes_adapter
@@ -58,7 +57,7 @@ def check_search(data: Data, settings: TrainSettings) -> None:
 def check_candidates_fit(model: TrainableModel) -> None:
     """So that a list with a wrong layer's name stops the run before any trial."""
     for candidate in filter(reshapes_adapter, candidates_of(model.settings)):
-        if not chosen_parts(model, model.settings.overridden(candidate.overrides)):
+        if not chosen_parts(model.context, model.settings.overridden(candidate.overrides)):
             raise ValueError(f"With {candidate} from Search Settings, no layer is left to train.")
 
 

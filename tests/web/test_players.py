@@ -51,14 +51,7 @@ def last_previews(server, name):
 
 def opened(chromium, server, vue, graph):
     page = editor.open_editor(chromium, server, vue)
-    page.evaluate("(graph) => app.loadApiJson(graph, 'players')", graph)
-    page.evaluate("""() => {
-        const places = {GraftTrainLora: [0, 0], GraftCompareCheckpoints: [470, 0]};
-        for (const node of app.graph.nodes) node.setPos(...(places[node.type] ?? [-2000, 0]));
-        app.canvas.ds.scale = 1;
-        app.canvas.ds.offset = [180, 140];
-        app.canvas.setDirty(true, true);
-    }""")
+    editor.show_side_by_side(page, graph, "GraftTrainLora", "GraftCompareCheckpoints", margin=180)
     page.get_by_test_id("queue-button").click()
     return page
 

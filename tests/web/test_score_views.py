@@ -36,14 +36,7 @@ def scoring_graph(**training):
 
 def queued(chromium, server, vue, graph):
     page = editor.open_editor(chromium, server, vue, (1600, 1200))
-    page.evaluate("(graph) => app.loadApiJson(graph, 'scores')", graph)
-    page.evaluate("""() => {
-        const places = {GraftTrainLora: [0, 0], GraftScoreCheckpoints: [470, 0]};
-        for (const node of app.graph.nodes) node.setPos(...(places[node.type] ?? [-2000, 0]));
-        app.canvas.ds.scale = 1;
-        app.canvas.ds.offset = [480, 140];
-        app.canvas.setDirty(true, true);
-    }""")
+    editor.show_side_by_side(page, graph, "GraftTrainLora", "GraftScoreCheckpoints", margin=480)
     page.get_by_test_id("queue-button").click()
     return page
 

@@ -21,30 +21,23 @@ def opened(chromium, server, **lists):
     graph["train"]["inputs"]["adapter"] = ["adapter", 0]
     graph |= {"search": node("GraftSearchSettings", **lists), "adapter": node("GraftAdapterSettings")}
     page = editor.open_editor(chromium, server, False, (1600, 1200))
-    page.evaluate("(graph) => app.loadApiJson(graph, 'search')", graph)
-    page.evaluate("""() => {
-        const places = {GraftSearchSettings: [0, 0], GraftTrainLora: [470, 0]};
-        for (const node of app.graph.nodes) node.setPos(...(places[node.type] ?? [-2000, 0]));
-        app.canvas.ds.scale = 1;
-        app.canvas.ds.offset = [480, 140];
-        app.canvas.setDirty(true, true);
-    }""")
+    editor.show_side_by_side(page, graph, "GraftSearchSettings", "GraftTrainLora", margin=480)
     return page
 
 
-def test_the_trials_are_shown_as_they_run_and_afterwards(chromium, server, tmp_path):
+def test_the_trials_are_shown_as_they_run_and_afterwards(chromium, server):
     page = opened(chromium, server, ranks="2, 16", budget=0.6)
     page.get_by_test_id("queue-button").click()
     trials = page.locator(".graft-live .graft-trials")
     expect(trials.locator("tr.running")).to_have_count(1)
     expect(trials.locator("tr.dropped").first).to_contain_text("%")
-    page.screenshot(path=tmp_path / "running.png")
+    editor.screenshot(page, "search-running")
     expect(page.locator(".graft-live")).to_contain_text("Newest file")
     expect(trials.locator("table")).to_be_hidden()
     trials.locator("summary").click()
     expect(trials.locator("tr.winner")).to_be_visible()
     expect(trials.locator("tr.running, tr.waiting")).to_have_count(0)
-    page.screenshot(path=tmp_path / "finished.png")
+    editor.screenshot(page, "search-finished")
     rows = trials.locator("tbody tr").all_text_contents()
     assert any("rank 2" in row for row in rows)
     assert any("rank 16" in row for row in rows)
@@ -53,12 +46,12 @@ def test_the_trials_are_shown_as_they_run_and_afterwards(chromium, server, tmp_p
     in_tab = page.locator(".graft-whole-run .graft-trials")
     expect(in_tab.locator("tbody tr")).to_have_text(rows)
     in_tab.scroll_into_view_if_needed()
-    page.screenshot(path=tmp_path / "tab.png")
+    editor.screenshot(page, "search-tab")
 
     report = chromium.new_page()
     report.goto((server.base / "output/graft/searched/report.html").as_uri())
     expect(report.locator(".graft-trials tbody tr")).to_have_text(rows)
-    report.screenshot(path=tmp_path / "report.png", full_page=True)
+    editor.screenshot(report, "search-report")
 
 
 @pytest.mark.parametrize(("algorithms", "is_hidden"), [("", True), ("LoRA, LoKr", False)])
