@@ -1,0 +1,1 @@
+"""Graphs that train: the models that people use, and other trainers' recipes."""
