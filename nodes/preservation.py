@@ -13,6 +13,7 @@ from ..host.progress import progress_bar
 from ..host.protocols import CLIP, VAE, ModelPatcher
 from ..host.sampling import decode, encode_prompt
 from ..host.signatures import clip_signature
+from ..sampling.automatic import commonest_size, suited
 from ..sampling.class_images import ClassPrompts, class_images, encoded_prompt
 from ..sampling.settings import SamplerSettings
 from ..storage import digest
@@ -62,7 +63,8 @@ class ClassImages(DistributedNode):
         data: Data | None = None,
         **settings: object,
     ) -> io.NodeOutput:
-        prompts = ClassPrompts.encode(SamplerSettings.model_validate(settings), clip, vae)
+        size = commonest_size(data) if data else None
+        prompts = ClassPrompts.encode(suited(SamplerSettings.model_validate(settings), model, size), clip, vae)
         draw = partial(class_images, model, prompts, count, role, progress_bar())
         cls.distributed.split_among_local_ranks(draw)
         images = draw()  # under torchrun, all from the cache

@@ -1,6 +1,8 @@
 """The nodes that look at what a run has made."""
 
+import json
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -12,7 +14,9 @@ from ..runs import choosing
 from ..runs.compare import Comparison, compare_checkpoints
 from ..runs.folder import RunFolder
 from ..runs.pairs import partners
+from ..sampling.automatic import Size
 from ..sampling.inputs import PreviewInputs
+from ..storage import file_metadata
 from .widgets import CATEGORY, as_image, socket
 
 # `run` and `checkpoint` are strings, so that typed and linked values pass. The editor shows them as lists.
@@ -146,6 +150,7 @@ class CompareCheckpoints(io.ComfyNode):
         named = choosing.find_run(run)
         folder = named.folder
         choice = choosing.choice_for(named, checkpoints)
+        previews = replace(previews, trained_size=_trained_size(folder))
         comparison = compare_checkpoints(model, previews, folder, choice, strengths, progress_bar(), low_noise_model)
         if previews.dataset and previews.clip_vision:
             comparison.notes.append("The grid is not scored against `dataset`. Score Checkpoints does that.")
@@ -154,6 +159,17 @@ class CompareCheckpoints(io.ComfyNode):
         image = as_image(comparison.grid)
         shown = ui.PreviewImage(image).as_dict() | {"comparison": [_for_the_editor(comparison, folder)]}
         return io.NodeOutput(image, ui=shown)
+
+
+def _trained_size(folder: RunFolder) -> Size | None:
+    """As `commonest_size` gave it to the run's own previews."""
+    checkpoints = folder.checkpoints()
+    metadata = file_metadata(checkpoints[max(checkpoints)]) if checkpoints else {}
+    is_from_files = json.loads(metadata.get("graft_settings", "{}")).get("datasets")  # and not other nodes' latents
+    if not (is_from_files and "modelspec.resolution" in metadata):
+        return None
+    width, height = metadata["modelspec.resolution"].split("x")
+    return int(width), int(height)
 
 
 def _for_the_editor(comparison: Comparison, folder: RunFolder) -> dict[str, object]:

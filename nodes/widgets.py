@@ -50,7 +50,7 @@ def _widget(name: str, field: dict[str, Any], optional: bool) -> io.Input:
     """`field` is a property of the settings' JSON schema."""
     advanced = field.get("advanced")
     common = {
-        "default": field["default"],
+        "default": field.get("starts_at", field["default"]),
         "tooltip": field["description"],
         "advanced": advanced,
         "optional": optional or bool(advanced),

@@ -38,7 +38,7 @@ def train_experts(
     low_settings = _for_expert(settings, "low noise", low, low_fork)
     data = data.for_model(high)  # both experts are conditioned alike
     check_inputs(data, high_settings, None)
-    high_previews, low_previews = previews.for_experts(high, low) if previews else (None, None)
+    high_previews, low_previews = previews.following(data).for_experts(high, low) if previews else (None, None)
     return (
         train_checked(high, data, high_settings, high_previews, None, distributed, callbacks, workflow),
         train_checked(low, data, low_settings, low_previews, None, distributed, callbacks, workflow),

@@ -17,6 +17,7 @@ from ..host.progress import progress_bar
 from ..host.protocols import CLIP, VAE, ClipVision, ModelPatcher
 from ..host.sampling import beyond_the_view
 from ..storage import digest
+from .automatic import Size, commonest_size, left_automatic, suited
 from .experts import Expert, handover_step
 from .previews import Decoder, Previews
 from .scenes import Scene, SceneMaker
@@ -36,6 +37,7 @@ class PreviewInputs:
     audio_vae: VAE | None = None
     clip_vision: ClipVision | None = None
     dataset: Dataset | None = None
+    trained_size: Size | None = None
 
     def __post_init__(self) -> None:
         require_clip(self.clip)
@@ -48,16 +50,20 @@ class PreviewInputs:
         return Decoder(self.vae, self.audio_vae)
 
     def following(self, data: Data) -> Self:
-        """Edits are previewed as they are trained, unless Preview Settings says otherwise."""
+        """Previews have the size and the kind of edit that are trained, unless Preview Settings says otherwise."""
+        sized = replace(self, trained_size=commonest_size(data))
         if not (data.edit_choices and self.sockets.controls):
-            return self
+            return sized
         choices = asdict(data.edit_choices)
         unset = {name: choice for name, choice in choices.items() if getattr(self.settings, name) == "automatic"}
-        return replace(self, settings=self.settings.model_copy(update=unset))
+        return replace(sized, settings=self.settings.model_copy(update=unset))
+
+    def settings_for(self, model: ModelPatcher) -> PreviewSettings:
+        return suited(self.settings, model, self.trained_size, self.settings.lora)
 
     def scenes(self, model: ModelPatcher, trains_text: bool = False) -> list[Scene]:
         """This runs the CLIP and the VAE, which can then stay off the GPU."""
-        maker = SceneMaker(model, self.settings, self._conditioner(model), self.clip, self.vae)
+        maker = SceneMaker(model, self.settings_for(model), self._conditioner(model), self.clip, self.vae)
         scenes = []
         for source in pair(self.settings, self.sockets):
             scene = maker.make(source)
@@ -90,8 +96,13 @@ class PreviewInputs:
         )
 
     def notes(self, model: ModelPatcher, scenes: Sequence[Scene], loras: Sequence[PreviewLora | None]) -> list[str]:
-        """A sentence for each input that changes nothing, or lacks its counterpart."""
-        return [*self._notes_on_size(scenes[0]), *self._notes_on_encoders(model, scenes), *self._notes_on_loras(loras)]
+        """A sentence on what was automatic, and one for each input that changes nothing or lacks its counterpart."""
+        return [
+            *self._notes_on_automatic(model),
+            *self._notes_on_size(scenes[0]),
+            *self._notes_on_encoders(model, scenes),
+            *self._notes_on_loras(loras),
+        ]
 
     def _previews(
         self, model: ModelPatcher, loras: Sequence[PreviewLora | None], trains_text: bool = False
@@ -105,15 +116,16 @@ class PreviewInputs:
         reference = self._reference()
         if reference:
             notes += reference.notes
-        key = self._key(loras, reference)
-        return Previews(self.settings, key, scenes, self.decoder, loras[0], notes=notes, reference=reference)
+        settings = self.settings_for(model)
+        key = self._key(settings, loras, reference)
+        return Previews(settings, key, scenes, self.decoder, loras[0], notes=notes, reference=reference)
 
     def _reference(self) -> Reference | None:
         if self.dataset is None or self.clip_vision is None or is_for_audio(self.vae):
             return None
         return Reference.of(self.dataset, self.clip_vision, progress_bar())
 
-    def _key(self, loras: Sequence[PreviewLora | None], reference: Reference | None) -> str:
+    def _key(self, settings: PreviewSettings, loras: Sequence[PreviewLora | None], reference: Reference | None) -> str:
         """With nothing but prompts, it is that of release 0.1.0."""
         more: dict[str, object] = {
             **self.sockets.connected(),
@@ -122,11 +134,19 @@ class PreviewInputs:
             "clip_vision": self.clip_vision is not None,
             "scored_against": reference.key if reference else None,
         }
-        return digest(self.settings.for_key() | {name: value for name, value in more.items() if value})[:8]
+        return digest(settings.for_key() | {name: value for name, value in more.items() if value})[:8]
 
     def _conditioner(self, model: ModelPatcher) -> Conditioner:
         choices = EditChoices(self.settings.edit_style, self.settings.reference_method)
         return Conditioner.for_model(model, self.vae, self.clip, self.audio_vae, self.clip_vision, choices)
+
+    def _notes_on_automatic(self, model: ModelPatcher) -> Iterator[str]:
+        if not left_automatic(self.settings):
+            return
+        settings = self.settings_for(model)
+        has_size = not (self.sockets.latent or is_for_audio(self.vae))
+        size = f"width {settings.width}, height {settings.height}, " if has_size else ""
+        yield f"Previews use {size}steps {settings.steps} and cfg {settings.cfg:g}."
 
     def _notes_on_size(self, scene: Scene) -> Iterator[str]:
         settings = self.settings

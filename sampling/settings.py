@@ -1,8 +1,9 @@
 """What the user chooses about previews. Each field is a widget: its type, default, range and help."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
+from pydantic.fields import FieldInfo
 
 from ..adapters.settings import NO_FILE
 from ..dataset.given import EditStyle, ReferenceMethod
@@ -10,20 +11,41 @@ from ..dataset.options import advanced
 from ..host.sampling import SAMPLERS, SCHEDULERS
 from ..training.fields import Settings, seed_field
 
+# The value that leaves each of these to `automatic.py`. KSampler takes a cfg of 0, so that one is -1.
+AUTOMATIC = {"width": 0, "height": 0, "steps": 0, "cfg": -1}
+_SHORTEST_SIDE = 16
+
+
+def _automatic(name: str, most: int, description: str) -> FieldInfo:
+    """Its widget starts as automatic. The field's own default is for an API workflow that leaves the input out."""
+    value = AUTOMATIC[name]
+    return Field(ge=value, le=most, description=description, json_schema_extra={"starts_at": value})
+
 
 class SamplerSettings(Settings):
     """What previews and class images share. Keys of both are made from these, so new fields go elsewhere."""
 
     prompts: Annotated[str, Field(description="One prompt to a line.", json_schema_extra={"multiline": True})] = ""
     negative: Annotated[str, Field(description="The negative prompt for all of them.")] = ""
-    width: Annotated[int, Field(ge=16, le=8192, description="In pixels.")] = 1024
-    height: Annotated[int, Field(ge=16, le=8192, description="In pixels.")] = 1024
+    width: Annotated[int, _automatic("width", 8192, "In pixels. 0 is that of most of your training pictures.")] = 1024
+    height: Annotated[int, _automatic("height", 8192, "In pixels. 0 is that of most of your training pictures.")] = 1024
     frames: Annotated[int, Field(ge=1, le=1024, description="More than 1 makes a clip, with a video model.")] = 1
     seed: Annotated[int, seed_field("The noise that the pictures start from.")] = 0
-    steps: Annotated[int, Field(ge=1, le=1000, description="Sampling steps, as in KSampler.")] = 20
-    cfg: Annotated[float, Field(ge=0, le=100, description="As in KSampler. Flux.1 and turbo models take 1.")] = 4
+    steps: Annotated[int, _automatic("steps", 1000, "Sampling steps, as in KSampler. 0 suits the model.")] = 20
+    cfg: Annotated[
+        float, _automatic("cfg", 100, "As in KSampler. -1 suits the model: 7 for SDXL, 1 for Flux.1 or a turbo.")
+    ] = 4
     sampler: Annotated[str, Field(description="As in KSampler.", json_schema_extra={"enum": SAMPLERS})] = "euler"
     scheduler: Annotated[str, Field(description="As in KSampler.", json_schema_extra={"enum": SCHEDULERS})] = "simple"
+
+    @model_validator(mode="after")
+    def _check_ranges(self) -> Self:
+        for name, side in (("width", self.width), ("height", self.height)):
+            if 0 < side < _SHORTEST_SIDE:
+                raise ValueError(f"`{name}` is {side}. It takes {_SHORTEST_SIDE} pixels or more, or 0 for automatic.")
+        if AUTOMATIC["cfg"] < self.cfg < 0:
+            raise ValueError(f"`cfg` is {self.cfg:g}. It takes 0 or more, or -1 for automatic.")
+        return self
 
     @property
     def prompt_lines(self) -> list[str]:
