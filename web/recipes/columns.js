@@ -1,0 +1,62 @@
+// Places nodes in columns, so that none grows into another: not in the Vue renderer, by its advanced inputs or by a run.
+
+/** @import { GraphNode } from "../host/types.js" */
+
+const WIDTH = 440;
+const GAP = 40;
+const TITLE_HEIGHT = 30;
+const NOTE_HEIGHT = 360;
+const PICTURE_HEIGHT = 340;
+const PICTURE_NODES = ["SaveImage", "GraftCompareCheckpoints", "GraftClassImages"];
+// In the Vue renderer, whose rows are the higher ones.
+const SOCKET_HEIGHT = 24;
+const WIDGET_HEIGHT = 32;
+const TEXT_BOX_HEIGHT = 100;
+const FOOTER_HEIGHT = 50;
+const REPORT_HEIGHT = 260; // what one of Graft's nodes may show after a run
+
+/** @param {GraphNode[][]} columns */
+export function arrangeInColumns(columns) {
+  const filled = columns.filter((nodes) => nodes.length);
+  for (const [index, nodes] of filled.entries()) {
+    let top = 0;
+    for (const node of nodes) {
+      node.setSize([WIDTH, heightOf(node)]);
+      node.setPos(index * (WIDTH + GAP), top);
+      top += greatestHeightOf(node) + GAP + TITLE_HEIGHT;
+    }
+  }
+}
+
+/**
+ * A column for each step of the way, with each node after all that it reads from.
+ * @param {GraphNode[]} nodes
+ * @returns {GraphNode[][]}
+ */
+export function byDepth(nodes) {
+  /** @type {(node: GraphNode) => number} */
+  const depthOf = (node) => {
+    const sources = nodes.filter((other) => node.inputs.some((_, slot) => node.getInputNode(slot) === other));
+    return Math.max(0, ...sources.map((source) => depthOf(source) + 1));
+  };
+  // Settings that read from no node would make the loaders' column too long.
+  const columnOf = (/** @type {GraphNode} */ node) => Math.max(2 * depthOf(node), Number(/Settings$/.test(node.type)));
+  const columns = Map.groupBy(nodes, columnOf);
+  return [...columns].sort(([a], [b]) => a - b).map(([, column]) => column);
+}
+
+/** @param {GraphNode} node */
+function heightOf(node) {
+  if (node.type === "MarkdownNote") return NOTE_HEIGHT;
+  const textBoxes = node.widgets?.filter(({ type }) => type === "customtext").length ?? 0;
+  return node.computeSize()[1] + textBoxes * TEXT_BOX_HEIGHT + (PICTURE_NODES.includes(node.type) ? PICTURE_HEIGHT : 0);
+}
+
+/** @param {GraphNode} node */
+function greatestHeightOf(node) {
+  const sockets = Math.max(node.inputs.filter(({ widget }) => !widget).length, node.outputs.length);
+  const widgets = (node.widgets ?? []).map(({ type }) => (type === "customtext" ? TEXT_BOX_HEIGHT : WIDGET_HEIGHT));
+  const rows = sockets * SOCKET_HEIGHT + widgets.reduce((sum, height) => sum + height, 0) + FOOTER_HEIGHT;
+  const hasReport = node.type.startsWith("Graft");
+  return Math.max(node.size[1], rows + (hasReport ? REPORT_HEIGHT : 0));
+}
