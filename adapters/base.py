@@ -76,6 +76,22 @@ class Adapter(nn.Module, ABC):
         """What `forward` would cast to the compute dtype, and can take from `cast` instead."""
         return ()
 
+    def change_norm(self) -> Tensor:
+        """The Frobenius norm of the change to the weight."""
+        raise ValueError(f"{type(self).__name__} has no norm to limit. Set `max_weight_norm` to 0.")
+
+    def factors(self) -> Sequence[Tensor]:
+        """The parameters to each of which `change_norm` is proportional."""
+        return list(self.parameters())
+
+    @torch.no_grad()
+    def limit_norm(self, max_norm: float) -> None:
+        """Shrinks all factors alike until `change_norm` is at most this. It does not wait for the device."""
+        factors = self.factors()
+        ratio = (max_norm / self.change_norm()).clamp(max=1) ** (1 / len(factors))
+        for factor in factors:
+            factor.mul_(ratio)
+
     def scaled_up(self, scale: float = 1) -> Tensor:
         """`up` as this step uses it."""
         if self.multiplier is not None:
@@ -100,6 +116,11 @@ def uniform(generator: torch.Generator, *shape: int, gain: float = 1) -> Tensor:
     """Random values within `gain` / sqrt(fan in) of zero."""
     bound = gain / math.sqrt(math.prod(shape[1:]))
     return torch.empty(shape).uniform_(-bound, bound, generator=generator)
+
+
+def product_norm(up: Tensor, down: Tensor) -> Tensor:
+    """‖up · down‖, from two Gram matrices that are only rank by rank."""
+    return ((up.T @ up) * (down @ down.T)).sum().clamp(min=0).sqrt()
 
 
 def largest_divisor(number: int, limit: int) -> int:

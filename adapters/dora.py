@@ -64,6 +64,10 @@ class DoRA(LoRA, name="DoRA"):
         """None: the norms use them too, and a joint cast would sum their gradients in another order."""
         return ()
 
+    def factors(self) -> Sequence[Tensor]:
+        """Those of the LoRA. As in LyCORIS, the magnitude has no limit."""
+        return list(super().stored_parameters().values())
+
     def forward(self, x: Tensor) -> Tensor:
         squared_norms = self.squared_norms if self.per_output else self._adapted_squared_norms(x.dtype)
         norms = squared_norms.clamp(min=1e-20).sqrt() + _EPSILON

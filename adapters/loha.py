@@ -53,6 +53,9 @@ class LoHa(Adapter, name="LoHa"):
     def stored_parameters(self) -> dict[str, nn.Parameter]:
         return {"output_side": self.up, "b1": self.b1, "a2": self.a2, "b2": self.b2}
 
+    def change_norm(self) -> Tensor:
+        return abs(self.alpha) / self.rank * _Hadamard.apply(self.up, self.b1, self.a2, self.b2).norm()
+
     def forward(self, x: Tensor) -> Tensor:
         """In whichever of two forms takes fewer multiplications."""
         layer = self.layer

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ..runtime.layers import FrozenLayer
-from .base import Adapter, Tensors, largest_divisor, parameter, uniform
+from .base import Adapter, Tensors, largest_divisor, parameter, product_norm, uniform
 from .settings import AdapterSettings
 
 
@@ -73,6 +73,11 @@ class LoKr(Adapter, name="LoKr"):
     def stored_parameters(self) -> dict[str, nn.Parameter]:
         parameters = {"w1": self.w1, "output_side": self.up}
         return parameters if self.full_matrix else parameters | {"w2_b": self.down}
+
+    def change_norm(self) -> Tensor:
+        if self.full_matrix:
+            return self.w1.norm() * self.up.norm()
+        return abs(self.alpha) / self.rank * self.w1.norm() * product_norm(self.up, self.down)
 
     def forward(self, x: Tensor) -> Tensor:
         """w2 acts on each group of channels alike, and w1 mixes the groups where they are narrowest."""

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ..runtime.backends import backend_for
 from ..runtime.layers import FrozenLayer, FrozenLinear
 from ..runtime.rerun import stops_after_saving
-from .base import Adapter, Tensors, parameter, uniform
+from .base import Adapter, Tensors, parameter, product_norm, uniform
 from .settings import AdapterSettings
 
 
@@ -48,6 +48,9 @@ class LoRA(Adapter, name="LoRA"):
 
     def matrices(self) -> Sequence[Tensor]:
         return self._factors()
+
+    def change_norm(self) -> Tensor:
+        return abs(self.alpha) / self.rank * product_norm(self.up, self.down.flatten(1))
 
     def _factors(self) -> tuple[Tensor, Tensor]:
         return self.down, self.scaled_up(self.alpha / self.rank)

@@ -3,6 +3,7 @@
 A `rotation` here is always R - I. In 16 bits, R itself would round a small rotation away.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -47,6 +48,13 @@ class OFT(Adapter, name="OFT"):
 
     def stored_parameters(self) -> dict[str, nn.Parameter]:
         return {"output_side": self.up}
+
+    def change_norm(self) -> Tensor:
+        """As in LyCORIS, that of B stands for it."""
+        return self.up.norm()
+
+    def factors(self) -> Sequence[Tensor]:
+        return [self.up]
 
     def forward(self, x: Tensor) -> Tensor:
         return rotate_output(self.layer, self.layer.frozen(x), self.rotation().mT)

@@ -17,7 +17,7 @@ class AdapterSettings(BaseModel):
     SAVING: ClassVar = {"file_dtype", "reduce_to_rank", "for_diffusers", "save_tags"}
 
     # Saved workflows hold the widgets' values by position, so a new field goes at the end.
-    layers: Literal["attention and MLP", "attention", "everything"] = Field(
+    layers: Literal["attention and MLP", "attention", "everything", "whole blocks"] = Field(
         default="attention and MLP",
         description="The layers to train, unless `include` names some.",
     )
@@ -55,9 +55,9 @@ class AdapterSettings(BaseModel):
     )
     factor: int = Field(
         default=8,
-        ge=1,
+        ge=0,
         le=1024,
-        description="The most rows and columns of LoKr's small matrix.",
+        description="The most rows and columns of LoKr's small matrix. 0 makes its two matrices nearest in size.",
     )
     full_matrix: bool = Field(
         default=False,
@@ -115,6 +115,42 @@ class AdapterSettings(BaseModel):
         ge=0,
         le=4096,
         description="Scales convolutions by conv_alpha / conv_rank. 0 scales them as the other layers.",
+    )
+    conv_1x1_as_linear: bool = Field(
+        default=False,
+        description="1x1 convolutions get rank and alpha, as in kohya, and not conv_rank and conv_alpha.",
+    )
+    split_qkv: bool = Field(
+        default=False,
+        description="The q, k and v of a fused layer each get an adapter of their own, as in diffusers.",
+    )
+    train_norms: bool = Field(
+        default=False,
+        description="Also train the layer norms and group norms beside the chosen layers.",
+    )
+    lycoris_init: bool = Field(
+        default=False,
+        description="Start with LyCORIS's shapes and values, for a learning rate from one of its recipes.",
+    )
+    decompose_both: bool = Field(
+        default=False,
+        description="LoKr's small matrix has low rank too, where the rank is below half its size.",
+    )
+    tucker: bool = Field(
+        default=False,
+        description="Train each convolution's kernel as a small core between two matrices.",
+    )
+    rank_dropout: float = Field(
+        default=0,
+        ge=0,
+        le=0.9,
+        description="The share of a LoRA's ranks that sit out each step. For LoHa and LoKr, of the outputs.",
+    )
+    module_dropout: float = Field(
+        default=0,
+        ge=0,
+        le=0.9,
+        description="The share of the layers whose whole adapter sits out each step.",
     )
 
     def for_layer(self, layer_rank: int, run_rank: int, convolution: bool) -> Self:
