@@ -54,7 +54,17 @@ class Denoiser:
 
     def clean_latent(self, sample: Sample) -> Tensor:
         """The sample's latent on the device, with the axes and scale that the model works in."""
-        latent = upload(sample.latent.to(torch.float32, copy=True), self.device)
+        latent = upload(self._checked_latent(sample), self.device)
+        self.view.latent_shapes = list(sample.streams or [latent.shape])  # newer ComfyUI scales audio by these
+        return self.view.process_latent_in(latent)
+
+    def scaled_latent(self, sample: Sample) -> Tensor:
+        """In its format's scale, in the shape of its noise and on the CPU. Any thread may call this."""
+        return self.view.latent_format.process_in(self._checked_latent(sample).cpu()).reshape(self.noise_shape(sample))
+
+    def _checked_latent(self, sample: Sample) -> Tensor:
+        """A copy, with the axes that the latent format expects."""
+        latent = sample.latent.to(torch.float32, copy=True)
         latent_format = self.view.latent_format
         channels = latent_format.latent_channels // self._joined_frames
         if sample.streams is None and latent.shape[1] != channels:
@@ -64,8 +74,7 @@ class Denoiser:
             )
         if latent_format.latent_dimensions == 3 and latent.ndim == 4:
             latent = latent.unsqueeze(2)  # a picture is one frame
-        self.view.latent_shapes = list(sample.streams or [latent.shape])  # newer ComfyUI scales audio by these
-        return self.view.process_latent_in(latent)
+        return latent
 
     def conditions(self, sample: Sample, clean: Tensor, guidance: float) -> Conditions:
         embedding, extras = map_leaves(sample.conditioning, Tensor, without_inference_mode)

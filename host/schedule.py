@@ -9,6 +9,8 @@ from torch import Tensor
 
 from .protocols import ModelConfig, ModelPatcher
 
+_HIGHEST_SNR = 1000  # that debiased estimation counts, as in sd-scripts
+
 
 class Schedule:
     """Read from the MODEL as it is patched, so a ModelSampling node before Train LoRA counts."""
@@ -47,6 +49,22 @@ class Schedule:
 
     def min_snr_weight(self, sigma: float, gamma: float) -> float:
         """The weight that turns the model's own loss into min(SNR, gamma) times the error of the denoised sample."""
+        snr, output_scale = self._snr_and_output_scale(sigma)
+        return float(snr.clamp(max=gamma) * output_scale.square())
+
+    def debiased_weight(self, sigma: float) -> float:
+        """The weight that turns the model's own loss into the error of the noise, over the root of the SNR.
+
+        For a model that predicts v, it is sd-scripts' 1 / (SNR + 1).
+        """
+        snr, output_scale = self._snr_and_output_scale(sigma)
+        capped = snr.clamp(max=_HIGHEST_SNR)
+        if isinstance(self._sampling, sampling.V_PREDICTION | sampling.V_PREDICTION_DDPM):
+            return float(1 / (capped + 1))
+        return float(snr * output_scale.square() / capped.sqrt())
+
+    def _snr_and_output_scale(self, sigma: float) -> tuple[Tensor, Tensor]:
+        """The second is how far the denoised sample moves with the model's output."""
         sigmas = torch.tensor([sigma])
         one = torch.ones(1)
         zero = torch.zeros(1)
@@ -54,5 +72,4 @@ class Schedule:
         signal_scale = self._sampling.noise_scaling(sigmas, zero, one)
         noise_scale = self._sampling.noise_scaling(sigmas, one, zero)
         output_scale = self._sampling.calculate_denoised(sigmas, one, zero)
-        snr = (signal_scale / noise_scale).square()
-        return float(snr.clamp(max=gamma) * output_scale.square())
+        return (signal_scale / noise_scale).square(), output_scale

@@ -13,6 +13,7 @@ from ..dataset.data import Data, Example
 from ..dataset.pairs import opposites
 from ..host.signatures import are_same
 from ..storage import digest
+from ..training.optimizers import format_arguments, parse_arguments
 from ..training.settings import TextSettings, TrainSettings
 from ..training.unused import unused_settings
 
@@ -20,7 +21,23 @@ type Identity = dict[str, object]  # flat, with keys such as `optimizer.ema`
 
 # Settings that release 0.1.0 did not have, each with the value that does what that release did. A new setting that
 # changes what is learnt needs a row here, or a change to it would go unnoticed in an older run.
-ADDED_SETTINGS: Identity = {"adapter.conv_alpha": 0, "loss.distilled_cfg": 0, "search": False}
+ADDED_SETTINGS: Identity = {
+    "adapter.conv_alpha": 0,
+    "optimizer.arguments": "",
+    "optimizer.max_weight_norm": 0,
+    "optimizer.power": 1,
+    "optimizer.annealing_steps": 1000,
+    "optimizer.min_lr_ratio": 0,
+    "optimizer.joint_estimate": False,
+    "optimizer.ema_warmup": True,
+    "loss.distilled_cfg": 0,
+    "loss.adaptive_noise_scale": 0,
+    "loss.multires_noise_iterations": 0,
+    "loss.multires_noise_discount": 0.3,
+    "loss.debiased_estimation": False,
+    "loss.squeeze_levels": False,
+    "search": False,
+}
 _WHEN_ABSENT = ADDED_SETTINGS | {"parent": None, "negative": None}
 
 # The key of the revision of the families' defaults. A run keeps its own, so that never sets two runs apart.
@@ -108,11 +125,12 @@ def sample_keys(data: Data, settings: TrainSettings) -> list[str]:
 
 def flat_settings(settings: TrainSettings, text: TextSettings | None) -> Identity:
     """Those that may change what is learnt."""
-    no_part = {"name", "steps", "save_every", "keep_checkpoints", "branch_from", "performance"}
+    no_part = {"name", "steps", "save_every", "save_every_epochs", "keep_checkpoints", "branch_from", "performance"}
     values = settings.model_dump(mode="json", exclude=no_part)
     for name in AdapterSettings.SAVING:
         del values["adapter"][name]
     del values["optimizer"]["epochs"]  # another way to give `steps`
+    values["optimizer"]["arguments"] = format_arguments(parse_arguments(settings.optimizer.arguments))
     if text:
         values["text"] = text.model_dump()
     return _flattened(values) | {"search": settings.search is not None}

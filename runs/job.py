@@ -18,6 +18,7 @@ from ..training.distributed import DistributedState
 from ..training.effects import check_inputs_have_effect
 from ..training.model import TrainableModel, build_model
 from ..training.optimizers import OPTIMIZERS, optimizer_problem
+from ..training.optimizers.optimizer_set import estimates_jointly
 from ..training.settings import TrainSettings
 from ..training.text_encoder import TextTraining
 from ..training.trainer import Trainer
@@ -61,12 +62,12 @@ class Job:
 def check_inputs(data: Data, settings: TrainSettings, text: TextTraining | None) -> None:
     """Refuses all that can be refused without the model."""
     file_name(settings.name)
-    problem = optimizer_problem(settings.optimizer.optimizer)
+    problem = optimizer_problem(settings.optimizer.optimizer, settings.optimizer.arguments)
     if problem:
         raise RuntimeError(problem)
     recipe = OPTIMIZERS[settings.optimizer.optimizer]
     recipe.check_rate("learning_rate", settings.learning_rate)
-    if text and text.settings.adapter:
+    if text and text.settings.adapter and not estimates_jointly(settings.optimizer):
         recipe.check_rate("adapter_learning_rate", text.settings.adapter_learning_rate)
     if text and text.settings.token:
         recipe.check_rate("token_learning_rate", text.settings.token_learning_rate)
@@ -173,6 +174,7 @@ def _earlier_run(settings: TrainSettings, recognition: Recognition) -> RunFolder
 
 
 def _with_epochs_as_steps(settings: TrainSettings, samples: int, batch_size: int) -> TrainSettings:
-    if not settings.optimizer.epochs:
-        return settings
-    return settings.model_copy(update={"steps": settings.optimizer.epochs * math.ceil(samples / batch_size)})
+    steps_per_epoch = math.ceil(samples / batch_size)
+    steps = settings.optimizer.epochs * steps_per_epoch or settings.steps
+    save_every = settings.save_every_epochs * steps_per_epoch or settings.save_every
+    return settings.model_copy(update={"steps": steps, "save_every": save_every})

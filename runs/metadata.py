@@ -85,7 +85,8 @@ def _tag_counts(examples: Sequence[Example]) -> dict[str, int]:
 
 
 def _settings(data: Data, settings: TrainSettings, sources: Sources) -> dict[str, object]:
-    values = settings.model_dump(mode="json", exclude={"name", "performance", "save_every", "keep_checkpoints"})
+    left_out = {"name", "performance", "save_every", "save_every_epochs", "keep_checkpoints"}
+    values = settings.model_dump(mode="json", exclude=left_out)
     values["adapter"] |= sources.adapter_files  # digests, in place of the files' names
     values["text"] = sources.text_settings.model_dump() if sources.text_settings else None
     datasets = Counter(example.options for example in data.examples if example.options)

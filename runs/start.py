@@ -18,6 +18,7 @@ from .state import read_state, restore_state
 
 # After a change to any of these keys of an identity, the parent's optimiser state no longer applies.
 _SHAPING = {"algorithm", "rank", "trigger", "text", "optimizer.optimizer"}
+_SHAPING |= {"optimizer.arguments", "optimizer.joint_estimate"}
 _SHAPING |= {"text.encoders", "text.adapter", "text.rank", "text.token", "text.token_start"}
 _ADAPTER_SETTINGS_THAT_SHAPE_NOTHING = {"adapter.dropout", "adapter.helper", "adapter.constraint"}
 _RATES = {"learning_rate", "optimizer.lora_plus", "text.adapter_learning_rate", "text.token_learning_rate"}

@@ -151,6 +151,13 @@ class TrainableModel:
             groups += self.text_encoder.parameter_groups()
         return groups
 
+    def limit_norms(self) -> None:
+        """Scales down each adapter whose change to its layer is above `max_weight_norm`, unless it is frozen."""
+        for network in self.networks:
+            for adapter in network.adapters.values():
+                if adapter.up.requires_grad:
+                    adapter.limit_norm(self.settings.optimizer.max_weight_norm)
+
     def zero_grad(self) -> None:
         for parameter in self.parameters():
             parameter.grad = None

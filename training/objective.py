@@ -15,6 +15,7 @@ from ..host.denoiser import Conditions, Denoiser, Prediction
 from ..host.device import upload
 from .element_weights import element_weights
 from .families import Family
+from .noise import adaptive_strength, offset_noise, with_coarser_scales
 from .settings import LossSettings
 from .sigmas import SigmaDistribution
 
@@ -119,6 +120,8 @@ class Objective:
         weight = item.weight
         if settings.min_snr_gamma:
             weight *= self._denoiser.schedule.min_snr_weight(item.sigma, settings.min_snr_gamma)
+        if settings.debiased_estimation:
+            weight *= self._denoiser.schedule.debiased_weight(item.sigma)
         return loss.mean() * weight
 
     def _distance(self, output: Tensor, target: Tensor) -> Tensor:
@@ -168,14 +171,24 @@ class Objective:
         self, sample: Sample, rng: np.random.Generator, weight: float, quantile: float | None = None
     ) -> NoisedSample:
         """With `quantile`, the sigma is that one of its distribution, and not a random one."""
+        settings = self.settings
         shape = self._denoiser.noise_shape(sample)
-        noise = rng.standard_normal(shape, np.float32)
+        noise = torch.from_numpy(rng.standard_normal(shape, np.float32))
         random_quantile = rng.random()  # always drawn, so that the draws after it stay the same
-        if self.settings.noise_offset:
-            per_channel = (*shape[:2], *[1] * (len(shape) - 2))
-            noise += self.settings.noise_offset * rng.standard_normal(per_channel, np.float32)
+        if settings.noise_offset:
+            noise += offset_noise(shape, self._offset_strength(sample), rng)
+        if settings.multires_noise_iterations:
+            scales = settings.multires_noise_iterations, settings.multires_noise_discount
+            noise = with_coarser_scales(noise, sample.streams or [shape], *scales, rng)
         sigma = self.sigma_at(random_quantile if quantile is None else quantile, sample)
-        return NoisedSample(sample, torch.from_numpy(noise), sigma, weight)
+        return NoisedSample(sample, noise, sigma, weight)
+
+    def _offset_strength(self, sample: Sample) -> float | Tensor:
+        settings = self.settings
+        if not settings.adaptive_noise_scale:
+            return settings.noise_offset
+        latent = self._denoiser.scaled_latent(sample)
+        return adaptive_strength(latent, settings.noise_offset, settings.adaptive_noise_scale)
 
     def sigma_at(self, quantile: float, sample: Sample) -> float:
         shape = sample.streams[0] if sample.streams else sample.latent.shape

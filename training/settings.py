@@ -99,6 +99,28 @@ class LossSettings(Settings):
             "pass. 3 to 4 is usual, 1 is off, and 0 suits the model.",
         ),
     ] = 0
+    adaptive_noise_scale: Annotated[
+        float,
+        Field(
+            ge=-1,
+            le=1,
+            description="Adds this much of each channel's mean to `noise_offset`. A tenth of the offset is usual.",
+            json_schema_extra={"step": 1e-5},
+        ),
+    ] = 0
+    multires_noise_iterations: Annotated[
+        int, Field(ge=0, le=64, description="Above 0, adds noise at this many scales (pyramid noise). 6 is usual.")
+    ] = 0
+    multires_noise_discount: Annotated[
+        float, Field(ge=0, le=1, description="How strong each scale of noise is, against the finer one before it.")
+    ] = 0.3
+    debiased_estimation: Annotated[
+        bool, Field(description="Counts noisy levels more and clean ones less, by 1 / √SNR.")
+    ] = False
+    squeeze_levels: Annotated[
+        bool,
+        advanced("Squeeze the distribution between `lowest` and `highest`, as musubi does. Off cuts it there."),
+    ] = False
 
 
 class TextSettings(Settings):
@@ -178,6 +200,9 @@ class TrainSettings(Settings):
     branch_from: Annotated[
         str, advanced("Go on from a run's checkpoint, such as my_lora:1200, as a new run. Empty starts at step 0.")
     ] = ""
+    save_every_epochs: Annotated[
+        int, advanced("Above 0, epochs between checkpoints, in place of `save_every`.", ge=0, le=1_000_000)
+    ] = 0
     adapter: AdapterSettings = AdapterSettings()
     optimizer: OptimizerSettings = OptimizerSettings()
     loss: LossSettings = LossSettings()

@@ -54,14 +54,20 @@ class SigmaDistribution:
 
     def cumulative_table(self, latent_size: int) -> tuple[np.ndarray, np.ndarray]:
         """Cumulative probabilities, and the level at each."""
+        if not self._settings.squeeze_levels:
+            return self._table_between(self._lowest, self._highest, latent_size)
+        cumulative, levels = self._table_between(0, 1, latent_size)
+        return cumulative, self._lowest + (self._highest - self._lowest) * levels
+
+    def _table_between(self, lowest: float, highest: float, latent_size: int) -> tuple[np.ndarray, np.ndarray]:
         settings = self._settings
         if settings.distribution == "weighted":  # which is the same for every model and size
-            return _weighted_table(self._lowest, self._highest, math.log(settings.shift or 1))
+            return _weighted_table(lowest, highest, math.log(settings.shift or 1))
         automatic = settings.distribution == "automatic"
         is_uniform = settings.distribution == "even" or (automatic and self._is_even_by_default())
         spread = 0 if is_uniform else settings.spread or self._family.spread
         uniform_share = self._family.uniform_share if automatic else 0
-        return _cumulative_table(self._lowest, self._highest, self._log_shift(latent_size), spread, uniform_share)
+        return _cumulative_table(lowest, highest, self._log_shift(latent_size), spread, uniform_share)
 
     def _is_even_by_default(self) -> bool:
         """A `spread` asks a flow model for a logit-normal distribution."""

@@ -128,8 +128,9 @@ class Trainer:
         norm = torch.nn.utils.clip_grad_norm_(self._parameters, self.settings.optimizer.clip_norm or math.inf)
 
         checked = torch.stack([loss, norm.to(loss)])
+        constrain = self.model.limit_norms if self.settings.optimizer.max_weight_norm else None
         self._is_mid_update = True
-        loss_value, norm_value = self.optimizers.step_if_finite(self.position, self.length, checked)
+        loss_value, norm_value = self.optimizers.step_if_finite(self.position, self.length, checked, constrain)
         self._is_mid_update = math.isfinite(loss_value + norm_value)  # otherwise no weight has changed
 
         only_gradient_overflowed = math.isfinite(loss_value) and not math.isfinite(norm_value)

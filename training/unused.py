@@ -15,6 +15,8 @@ from .optimizers import OPTIMIZERS
 WITHOUT_TEXT_SETTINGS = {"text.adapter": False}
 WITHOUT_SEARCH_SETTINGS = {"search.ranks": "", "search.algorithms": "", "search.others": ""}
 
+_OF_ONE_SCHEDULE = {"cycles": "cosine with restarts", "power": "polynomial", "annealing_steps": "cosine annealing"}
+
 
 @dataclass(frozen=True)
 class Condition:
@@ -59,7 +61,7 @@ def unused_settings(values: Mapping[str, object]) -> dict[str, str]:
 
 def rules() -> list[Rule]:
     """Made at each call, since algorithms and optimisers register when they are imported."""
-    searchable = [*_algorithms(), *_ranks(), *_layers(), *_optimizers()]
+    searchable = [*_algorithms(), *_ranks(), *_layers(), *_optimizers(), *_rates()]
     return [*_continuing(), *map(_unless_listed, searchable), *_length(), *_loss(), *_text(), *_previews()]
 
 
@@ -152,20 +154,47 @@ def _optimizers() -> Iterator[Rule]:
         yield Rule([f"optimizer.{name}"], _only(users), [_is("optimizer.optimizer", *others)])
 
     averaging = [title for title, recipe in OPTIMIZERS.items() if recipe.has_own_average]
-    yield Rule(["optimizer.ema"], "the optimiser keeps an average of its own", [_is("optimizer.optimizer", *averaging)])
+    of_ema = ["optimizer.ema", "optimizer.ema_warmup"]
+    yield Rule(of_ema, "the optimiser keeps an average of its own", [_is("optimizer.optimizer", *averaging)])
+    yield Rule(["optimizer.ema_warmup"], "`ema` is off", [_is("optimizer.ema", 0)])
 
-    no_restarts = _is_not("optimizer.schedule", "cosine with restarts")
-    yield Rule(["optimizer.cycles"], "only cosine with restarts uses it", [no_restarts])
+    for name, argument in {"weight_decay": "weight_decay", "momentum": "betas"}.items():
+        is_given = Condition("optimizer.arguments", pattern=rf"\b{argument}\s*=")
+        yield Rule([f"optimizer.{name}"], f"`{argument}` in `arguments` takes its place", [is_given])
+
+
+def _rates() -> Iterator[Rule]:
+    rateless = [title for title, recipe in OPTIMIZERS.items() if not recipe.takes_rate]
+    rates = ["learning_rate", "text.adapter_learning_rate", "text.token_learning_rate", "optimizer.lora_plus"]
+    of_schedule = ["schedule", "warmup_steps", "min_lr_ratio", *_OF_ONE_SCHEDULE]
+    keys = [*rates, *(f"optimizer.{name}" for name in of_schedule)]
+    yield Rule(keys, "the optimiser sets its own rate", [_is("optimizer.optimizer", *rateless)])
+
+    for name, schedule in _OF_ONE_SCHEDULE.items():
+        yield Rule([f"optimizer.{name}"], _only([schedule]), [_is_not("optimizer.schedule", schedule)])
+    yield Rule(["optimizer.min_lr_ratio"], "the schedule is constant", [_is("optimizer.schedule", "constant")])
+
+    no_text_adapter = [_is("text.adapter", False), _is("adapter.continue_from", NO_FILE)]
+    yield Rule(["optimizer.joint_estimate"], "no text adapter is trained", no_text_adapter)
+    estimating = [title for title, recipe in OPTIMIZERS.items() if "joint_estimate" in recipe.uses]
+    jointly = [_is("optimizer.optimizer", *estimating), _is("optimizer.joint_estimate", True)]
+    yield Rule(["text.adapter_learning_rate"], "`joint_estimate` gives it the model's rate", jointly)
 
 
 def _length() -> Iterator[Rule]:
     yield Rule(["steps"], "`epochs` takes its place", [_is_not("optimizer.epochs", 0)])
+    yield Rule(["save_every"], "`save_every_epochs` takes its place", [_is_not("save_every_epochs", 0)])
 
 
 def _loss() -> Iterator[Rule]:
     not_normal = _is("loss.distribution", "even", "weighted")
     yield Rule(["loss.spread"], "only a logit-normal distribution has one", [not_normal])
     yield Rule(["loss.huber_delta"], "only the Huber loss uses it", [_is_not("loss.loss", "Huber")])
+    yield Rule(["loss.adaptive_noise_scale"], "there is no `noise_offset`", [_is("loss.noise_offset", 0)])
+    no_multires = _is("loss.multires_noise_iterations", 0)
+    yield Rule(["loss.multires_noise_discount"], "`multires_noise_iterations` is 0", [no_multires])
+    all_levels = [_is("loss.lowest", 0), _is("loss.highest", 1), _is("loss.expert", "no")]
+    yield Rule(["loss.squeeze_levels"], "all noise levels are trained", all_levels)
 
 
 def _text() -> Iterator[Rule]:

@@ -41,6 +41,12 @@ _LABELS = {
     "optimizer.clip_norm": "Gradient clipping",
     "optimizer.lora_plus": "LoRA+ ratio",
     "optimizer.ema": "EMA decay",
+    "optimizer.ema_warmup": "EMA warm-up",
+    "optimizer.arguments": "Optimiser's arguments",
+    "optimizer.power": "Polynomial's power",
+    "optimizer.min_lr_ratio": "Lowest share of the rate",
+    "optimizer.joint_estimate": "One rate with the text adapter",
+    "loss.squeeze_levels": "Noise levels squeezed",
     "loss.distribution": "Noise levels",
     "loss.lowest": "Lowest noise level",
     "loss.highest": "Highest noise level",
@@ -69,6 +75,8 @@ _SPECIAL_VALUES: dict[str, tuple[float, str]] = {
     "adapter.constraint": (0, "none"),
     "optimizer.clip_norm": (0, "off"),
     "optimizer.ema": (0, "off"),
+    "optimizer.max_weight_norm": (0, "off"),
+    "loss.multires_noise_iterations": (0, "off"),
     "loss.shift": (0, "automatic"),
     "loss.spread": (0, "automatic"),
     "loss.guidance": (-1, "automatic"),
@@ -207,6 +215,8 @@ def _really_used(facts: Facts) -> dict[str, Setting]:
 
 
 def _learning_rate(facts: Facts) -> str:
+    if "learning_rate" in facts.unused:
+        return "the optimiser's own"
     if facts.identity["learning_rate"]:
         return _value("learning_rate", facts.identity["learning_rate"])
     if facts.learning_rate is not None:

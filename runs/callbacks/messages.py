@@ -3,6 +3,7 @@
 from ...host.progress import log
 from ...offload.plan import ExecutionPlan
 from ...training.loop import Step
+from ...training.optimizers import OPTIMIZERS
 from ...training.settings import TextSettings, TrainSettings
 from ...training.trainer import Trainer
 from ...training.unused import unused_settings
@@ -58,6 +59,8 @@ class Messages(RunCallback):
 
         rate = trainer.optimizers.learning_rate
         rate_text = f"{rate:.2g}" if rate else "a rate set by the first gradient"
+        if not OPTIMIZERS[trainer.settings.optimizer.optimizer].takes_rate:
+            rate_text = "its own rate"
         if is_searching:
             rate_text = "a rate that the search will settle"
         summary = f"{model.describe()}, {trainer.settings.optimizer.optimizer} at {rate_text}."

@@ -82,7 +82,8 @@ def read_lists(search: SearchSettings) -> dict[str, list[str]]:
     lists: dict[str, list[str]] = {}
     for name, text in lines:
         key = _key(name)
-        values = [value.strip() for value in re.split(r"[,;]", _plain(text)) if value.strip()]
+        separator = ";" if key == "optimizer.arguments" else "[,;]"  # those have commas of their own
+        values = [value.strip() for value in re.split(separator, _plain(text)) if value.strip()]
         if values and key in lists:
             raise ValueError(f"Search Settings have two lists for `{name}`. Join them.")
         if values:
@@ -123,7 +124,7 @@ def _with_checked(settings: TrainSettings, overrides: Overrides) -> TrainSetting
         first = error.errors()[0]
         raise ValueError(f"Search Settings list {first['input']!r} as `{first['loc'][-1]}`. {first['msg']}.") from None
 
-    problem = optimizer_problem(changed.optimizer.optimizer)
+    problem = optimizer_problem(changed.optimizer.optimizer, changed.optimizer.arguments)
     if problem:
         raise RuntimeError(problem)
     OPTIMIZERS[changed.optimizer.optimizer].check_rate("learning_rate", changed.learning_rate)

@@ -12,8 +12,10 @@ from . import prodigy as prodigy
 from . import muon as muon
 from . import schedule_free as schedule_free
 from . import sgd as sgd
+from . import lion as lion
 
 # isort: on
+from .arguments import format_arguments, parse_arguments
 from .base import OPTIMIZERS, optimizer_problem
 
-__all__ = ["OPTIMIZERS", "optimizer_problem"]
+__all__ = ["OPTIMIZERS", "format_arguments", "optimizer_problem", "parse_arguments"]

@@ -1,7 +1,5 @@
 """Muon, which orthogonalises the update of each matrix."""
 
-from collections.abc import Sequence
-
 import torch
 from torch import nn
 from torch.optim import Optimizer
@@ -13,10 +11,11 @@ class Muon(OptimizerRecipe, name="Muon"):
     state_size = 2
     uses = {"momentum"}  # in the AdamW that takes what Muon does not support
 
-    def build(self, parameters: Sequence[nn.Parameter], learning_rate: float, hyper: Hyperparameters) -> Optimizer:
-        return torch.optim.Muon(
-            parameters, learning_rate, weight_decay=hyper.weight_decay, adjust_lr_fn="match_rms_adamw"
-        )
+    def library(self) -> type[Optimizer]:
+        return torch.optim.Muon
+
+    def options(self, hyper: Hyperparameters) -> dict[str, object]:
+        return {"weight_decay": hyper.weight_decay, "adjust_lr_fn": "match_rms_adamw"}
 
     def default_rate(self, adamw_rate: float) -> float:
         return 3 * adamw_rate

@@ -1,9 +1,9 @@
 """All the optimisers of a run as one, with the exponential moving average (EMA) of their parameters."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from ...runtime.backends import backend_for
+from .arguments import parse_arguments
 from .base import OPTIMIZERS, Hyperparameters, OptimizerRecipe
 from .schedule import schedule_factor
 from .settings import OptimizerSettings
@@ -36,6 +37,11 @@ def uses_ema(settings: OptimizerSettings) -> bool:
     return settings.ema > 0 and not OPTIMIZERS[settings.optimizer].has_own_average
 
 
+def estimates_jointly(settings: OptimizerSettings) -> bool:
+    """Whether one optimiser has the model's adapters and the text encoder's."""
+    return settings.joint_estimate and "joint_estimate" in OPTIMIZERS[settings.optimizer].uses
+
+
 def optimizer_state_bytes(parameters: Sequence[nn.Parameter], settings: OptimizerSettings, ema: bool = True) -> int:
     """The EMA exists from the start, and the rest from the first step."""
     copies = OPTIMIZERS[settings.optimizer].state_size + (1 if ema and uses_ema(settings) else 0)
@@ -48,6 +54,9 @@ class OptimizerSet:
     def __init__(self, groups: Sequence[ParameterGroup], settings: OptimizerSettings) -> None:
         self._settings = settings
         self._recipe = OPTIMIZERS[settings.optimizer]
+        self._arguments = parse_arguments(settings.arguments)
+        if estimates_jointly(settings):
+            groups = _with_adapters_joined(groups)
         by_group = [list(self._build(group)) for group in groups]
         self._members = [member for members in by_group for member in members]
         self._first_members = len(by_group[0])
@@ -64,7 +73,7 @@ class OptimizerSet:
 
     @property
     def learning_rate(self) -> float | None:
-        """Of the first group, to report. None if its first gradient sets it."""
+        """Of the first group, to report. None if its first gradient sets it, or if it takes none."""
         return None if self._set_rate is None else self._set_rate * self.rate_factor
 
     @property
@@ -89,15 +98,25 @@ class OptimizerSet:
         for (recipe, multiplier), parameters in subsets.items():
             rate = _learning_rate(group, recipe)
             peak_rate = None if rate is None else rate * multiplier
-            hyper = Hyperparameters(group.adamw_rate * multiplier, settings.weight_decay, settings.momentum)
+            hyper = self._hyperparameters(recipe, group.adamw_rate * multiplier)
             optimizer = recipe.build(parameters, peak_rate or 1, hyper)
             optimizer.param_groups[0]["peak_lr"] = peak_rate  # there, so that a run that continues keeps it
             yield _Member(optimizer, recipe, hyper)
 
+    def _hyperparameters(self, recipe: OptimizerRecipe, adamw_rate: float) -> Hyperparameters:
+        """Of the user's arguments, the AdamW that takes the parameters left over gets only the weight decay."""
+        arguments = self._arguments
+        if recipe is not self._recipe:
+            arguments = {key: value for key, value in arguments.items() if key == "weight_decay"}
+        return Hyperparameters(adamw_rate, self._settings.weight_decay, self._settings.momentum, arguments)
+
     @torch.no_grad()
-    def step_if_finite(self, steps_done: int, steps: int, checked: Tensor) -> list[float]:
+    def step_if_finite(
+        self, steps_done: int, steps: int, checked: Tensor, constrain: Callable[[], None] | None = None
+    ) -> list[float]:
         """Steps only if all of `checked`, such as the loss and the gradient's norm, is finite.
 
+        `constrain` may then change the parameters in place, before they go into any average.
         Returns the values of `checked`. Reading them is a step's only synchronisation with the device.
         """
         factor = schedule_factor(self._settings, steps_done, steps)
@@ -111,8 +130,16 @@ class OptimizerSet:
         if all(map(math.isfinite, values)):
             if not queue_early:
                 self._step_optimizers(factor)
+            if constrain:
+                self._constrain(constrain)
             self._update_ema(steps_done)
         return values
+
+    def _constrain(self, constrain: Callable[[], None]) -> None:
+        with ExitStack() as stack:
+            for optimizer, recipe, _ in self._members:
+                stack.enter_context(recipe.constraining(optimizer))
+            constrain()
 
     def _set_found_inf(self, flag: Tensor | None) -> None:
         for optimizer in self.optimizers:
@@ -125,8 +152,9 @@ class OptimizerSet:
 
     def _update_ema(self, steps_done: int) -> None:
         if self._ema:
-            # The average is short at first, so that the untrained start is soon forgotten.
-            decay = min(self._settings.ema, (1 + steps_done) / (10 + steps_done))
+            decay = self._settings.ema
+            if self._settings.ema_warmup:  # the average is short at first, so the untrained start is soon forgotten
+                decay = min(decay, (1 + steps_done) / (10 + steps_done))
             torch._foreach_lerp_(self._ema, self._parameters, 1 - decay)
 
     @contextmanager
@@ -196,4 +224,14 @@ class OptimizerSet:
 
 
 def _learning_rate(group: ParameterGroup, recipe: OptimizerRecipe) -> float | None:
+    if not recipe.takes_rate:
+        return None
     return group.chosen_rate or recipe.default_rate(group.adamw_rate)
+
+
+def _with_adapters_joined(groups: Sequence[ParameterGroup]) -> list[ParameterGroup]:
+    """As one group, at the first one's rate. A token stays apart."""
+    of_adapters = [group for group in groups if group.ups]
+    parameters = [parameter for group in of_adapters for parameter in group.parameters]
+    ups = [up for group in of_adapters for up in group.ups]
+    return [replace(groups[0], parameters=parameters, ups=ups), *(group for group in groups if not group.ups)]

@@ -1,25 +1,14 @@
-"""Prodigy, which finds its own learning rate. The rate that it is given multiplies that."""
+"""Prodigy and D-Adaptation, which estimate their own rate. The rate that they are given multiplies that."""
 
-from collections.abc import Sequence
-
-from torch import nn
 from torch.optim import Optimizer
 
 from .base import Hyperparameters, OptimizerRecipe
 
 
-class Prodigy(OptimizerRecipe, name="Prodigy"):
-    state_size = 4
-    package = "prodigyopt"
-    uses = set()
+class _RateEstimating(OptimizerRecipe):
+    uses = {"joint_estimate"}
     finds_own_rate = True
-
-    def build(self, parameters: Sequence[nn.Parameter], learning_rate: float, hyper: Hyperparameters) -> Optimizer:
-        import prodigyopt
-
-        return prodigyopt.Prodigy(
-            parameters, learning_rate, weight_decay=hyper.weight_decay, safeguard_warmup=True, use_bias_correction=True
-        )
+    fixed = {"fsdp_in_use": False}
 
     def default_rate(self, adamw_rate: float) -> float:
         return 1
@@ -27,9 +16,35 @@ class Prodigy(OptimizerRecipe, name="Prodigy"):
     def check_rate(self, widget: str, rate: float) -> None:
         if 0 < rate < 0.1:
             raise ValueError(
-                f"Prodigy finds its own rate and multiplies it by `{widget}`, so at {rate:g} it would learn nothing. "
-                f"Set `{widget}` to 0 or 1."
+                f"{self.name} finds its own rate and multiplies it by `{widget}`, so at {rate:g} it would learn "
+                f"nothing. Set `{widget}` to 0 or 1."
             )
 
     def lora_plus_multipliers(self, ratio: float) -> tuple[float, float]:
         return 1 / ratio, 1  # above 1, it is unstable
+
+
+class Prodigy(_RateEstimating, name="Prodigy"):
+    state_size = 4
+    package = "prodigyopt"
+
+    def library(self) -> type[Optimizer]:
+        import prodigyopt
+
+        return prodigyopt.Prodigy
+
+    def options(self, hyper: Hyperparameters) -> dict[str, object]:
+        return {"weight_decay": hyper.weight_decay, "safeguard_warmup": True, "use_bias_correction": True}
+
+
+class DAdaptAdam(_RateEstimating, name="DAdaptAdam"):
+    state_size = 3
+    package = "dadaptation"
+
+    def library(self) -> type[Optimizer]:
+        import dadaptation
+
+        return dadaptation.DAdaptAdam
+
+    def options(self, hyper: Hyperparameters) -> dict[str, object]:
+        return {"weight_decay": hyper.weight_decay, "decouple": True}

@@ -9,16 +9,26 @@ def schedule_factor(settings: OptimizerSettings, steps_done: int, steps: int) ->
     """The next step's learning rate, as a share of the peak."""
     if steps_done < settings.warmup_steps:
         return (steps_done + 1) / settings.warmup_steps
-    progress = (steps_done - settings.warmup_steps) / max(1, steps - settings.warmup_steps)
+    if settings.schedule == "constant":
+        return 1
+    height = _height(settings, steps_done - settings.warmup_steps, max(1, steps - settings.warmup_steps))
+    return settings.min_lr_ratio + (1 - settings.min_lr_ratio) * height
+
+
+def _height(settings: OptimizerSettings, steps_done: int, steps: int) -> float:
+    """From 1 at the peak to 0 at the lowest rate. The steps count from the end of the warm-up."""
+    progress = steps_done / steps
     match settings.schedule:
-        case "constant":
-            return 1
-        case "linear":
-            return 1 - progress
         case "cosine":
             return _cosine(progress)
         case "cosine with restarts":
             return _cosine(progress * settings.cycles % 1)
+        case "cosine annealing":
+            return _cosine(steps_done / settings.annealing_steps)
+        case "polynomial":
+            return math.pow(1 - progress, settings.power)
+        case _:
+            return 1 - progress
 
 
 def _cosine(progress: float) -> float:

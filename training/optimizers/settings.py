@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from ...dataset.options import advanced
 from ..fields import Settings
 from .base import OPTIMIZERS
 
@@ -19,7 +20,7 @@ class OptimizerSettings(Settings):
         ),
     ] = "AdamW"
     schedule: Annotated[
-        Literal["constant", "linear", "cosine", "cosine with restarts"],
+        Literal["constant", "linear", "cosine", "cosine with restarts", "polynomial", "cosine annealing"],
         Field(description="How the learning rate falls after the warm-up."),
     ] = "constant"
     warmup_steps: Annotated[
@@ -51,3 +52,41 @@ class OptimizerSettings(Settings):
         float,
         Field(ge=0, le=0.999, description="AdamW's first beta. Other trainers use 0.9, which learns later with `ema`."),
     ] = 0.5
+    arguments: Annotated[
+        str,
+        Field(
+            description="For the optimiser's library, as in kohya's optimizer_args: d_coef=2 betas=0.9,0.99. "
+            "They take the place of `weight_decay` and `momentum`."
+        ),
+    ] = ""
+    max_weight_norm: Annotated[
+        float,
+        Field(
+            ge=0,
+            le=1000,
+            description="Scales down any layer's change whose norm is above this, as kohya's scale_weight_norms. "
+            "0 is no limit.",
+        ),
+    ] = 0
+    power: Annotated[
+        float, Field(ge=0.01, le=100, description="Of the polynomial. 1 is linear, and more falls sooner.")
+    ] = 1
+    annealing_steps: Annotated[
+        int,
+        Field(ge=1, le=10_000_000, description="The rate falls for this many steps, and rises for as many (T_max)."),
+    ] = 1000
+    min_lr_ratio: Annotated[
+        float,
+        Field(
+            ge=0,
+            le=1,
+            description="The share of the learning rate that the schedule falls to.",
+            json_schema_extra={"step": 1e-7},
+        ),
+    ] = 0
+    joint_estimate: Annotated[
+        bool, Field(description="Estimate one rate for the model's adapter and the text encoder's, as kohya does.")
+    ] = False
+    ema_warmup: Annotated[
+        bool, advanced("The average is short at first, so it soon forgets the untrained start. ai-toolkit's is not.")
+    ] = True

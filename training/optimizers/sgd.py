@@ -1,10 +1,8 @@
 """SGD with momentum, and with decoupled weight decay as AdamW has it."""
 
 import math
-from collections.abc import Sequence
 
 import torch
-from torch import nn
 from torch.optim import Optimizer
 
 from .base import Hyperparameters, OptimizerRecipe
@@ -16,9 +14,12 @@ class SGD(OptimizerRecipe, name="SGD"):
     state_size = 1
     uses = set()  # its momentum is fixed
 
-    def build(self, parameters: Sequence[nn.Parameter], learning_rate: float, hyper: Hyperparameters) -> Optimizer:
+    def library(self) -> type[Optimizer]:
+        return torch.optim.SGD
+
+    def options(self, hyper: Hyperparameters) -> dict[str, object]:
         # PyTorch adds SGD's decay to the gradient, where the large rate would make it swamp the rest.
-        return torch.optim.SGD(parameters, learning_rate, momentum=0.9, weight_decay=0)
+        return {"momentum": 0.9, "weight_decay": 0}
 
     def default_rate(self, adamw_rate: float) -> None:
         """Gradients differ by orders of magnitude between models, so the first one sets the rate."""
@@ -34,5 +35,6 @@ class SGD(OptimizerRecipe, name="SGD"):
             count = sum(gradient.numel() for gradient in gradients)
             root_mean_square = torch.nn.utils.get_total_norm(gradients).item() / math.sqrt(count)
             group["peak_lr"] = _FIRST_STEP * hyper.adamw_rate / root_mean_square
-        torch._foreach_mul_(parameters, 1 - hyper.adamw_rate * schedule_factor * hyper.weight_decay)
+        if "weight_decay" not in hyper.arguments:  # which asks for PyTorch's kind
+            torch._foreach_mul_(parameters, 1 - hyper.adamw_rate * schedule_factor * hyper.weight_decay)
         super().step(optimizer, hyper, schedule_factor)
