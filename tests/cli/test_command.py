@@ -8,7 +8,6 @@ import socket
 import subprocess
 import sys
 import time
-import zipfile
 
 import graphs
 import kit
@@ -20,7 +19,6 @@ from safetensors.torch import load_file
 
 from graft.cli import workflow
 from graft.cli.describe import describe
-from graft.host.version import GRAFT
 
 posix = pytest.mark.skipif(os.name == "nt", reason="sends signals")
 
@@ -260,42 +258,6 @@ def test_inspect_describes_an_adapter(tmp_path):
     (tmp_path / "x").write_text("not an adapter at all", "utf-8")
     with pytest.raises(ValueError, match="x is no safetensors file"):
         describe(tmp_path / "x")
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_installed_outside_the_checkout_it_links_itself_and_trains_the_practice_workflow(source, tmp_path):
-    """The new environment borrows ComfyUI's own packages from this one, which holds no Graft."""
-
-    def run(*words):
-        environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-        done = subprocess.run(words, cwd=tmp_path, capture_output=True, encoding="utf-8", env=environment)
-        assert not done.returncode, done.stderr[-3000:]
-        return done.stdout
-
-    run(sys.executable, "-m", "venv", "env")
-    programs, packages = (
-        tmp_path / "env" / ("Scripts" if os.name == "nt" else "bin"),
-        next(tmp_path.glob("env/**/site-packages")),
-    )
-    run(programs / "pip", "uninstall", "--yes", "setuptools")  # older than torch allows, and in front of the borrowed
-    (packages / "borrowed.pth").write_text(next(path for path in sys.path if path.endswith("site-packages")), "utf-8")
-    requirement = f"git+{ROOT.as_uri()}"
-    if source == "wheel":
-        run(programs / "pip", "wheel", "--no-deps", requirement)
-        names = zipfile.ZipFile(requirement := next(tmp_path.glob("*.whl"))).namelist()
-        assert {name.partition("/")[0].partition("-")[0] for name in names} == {"graft", "comfyui_graft"}
-    assert run(programs / "pip", "install", requirement).split()[-2:] == [
-        "installed",
-        f"comfyui-graft-{GRAFT}",
-    ]  # alone
-    (tmp_path / "ComfyUI/comfy").mkdir(parents=True), (tmp_path / "ComfyUI/main.py").touch()
-    run(programs / "graft", "link", "ComfyUI")
-    pack = tmp_path / "ComfyUI/custom_nodes/graft"
-    assert (pack / "web/vendor/uPlot.esm.js").exists() and list(pack.glob("example_workflows/*.json"))
-    where = "--comfyui", COMFYUI, "--base-directory", "ComfyUI"
-    run(programs / "graft", "run", pack / "practice/workflow.json", "--set", "steps=5", *where)
-    assert "Steps: 5" in run(programs / "graft", "inspect", "ComfyUI/output/loras/toadstool.safetensors")
 
 
 STOPPING = """

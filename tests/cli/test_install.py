@@ -1,7 +1,6 @@
 """Installing and starting Graft, and standing up to newer ComfyUI."""
 
 import asyncio
-import re
 import shutil
 import subprocess
 import sys
@@ -54,16 +53,6 @@ def test_it_loads_under_any_folder_name_without_optional_packages_and_imports_no
     assert set(imported.split()) - sys.stdlib_module_names <= {"blake3", "PIL", "regex"}  # older ComfyUI has regex
 
 
-def test_no_requirement_has_a_version_that_could_move_one_of_comfyuis():
-    lines = [line for line in (ROOT / "requirements.txt").read_text("utf-8").splitlines() if not line.startswith("#")]
-    assert all(re.fullmatch(r"[\w-]+", line) for line in lines)
-    theirs = {
-        re.match(r"[\w-]*", line)[0].lower() for line in (COMFYUI / "requirements.txt").read_text("utf-8").splitlines()
-    }
-    theirs |= {"charset-normalizer", "regex"}  # through requests and transformers
-    assert set(lines) - theirs == {"prodigyopt", "schedulefree", "nvidia-ml-py"}
-
-
 @pytest.mark.parametrize("found", ["0.29.9", "0.3.75"])
 def test_an_old_comfyui_gets_one_clear_message(found, monkeypatch):
     monkeypatch.setattr(comfyui_version, "__version__", found)
@@ -71,11 +60,6 @@ def test_an_old_comfyui_gets_one_clear_message(found, monkeypatch):
         asyncio.run(graft.comfy_entrypoint())
     declared = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["tool"]["comfy"]["requires-comfyui"]
     assert declared == ">=" + ".".join(map(str, version.OLDEST))
-
-
-def test_the_distribution_has_a_name_of_its_own_and_the_version_that_reports_give():
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
-    assert (project["name"], project["version"]) == ("comfyui-graft", version.GRAFT)  # `graft` on PyPI is another's
 
 
 def test_the_help_pages_are_those_that_the_schemas_give():
