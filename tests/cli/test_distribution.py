@@ -21,7 +21,7 @@ from graft.host import version
 
 PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
 ADDED_TO_COMFYUI = {"prodigyopt", "schedulefree", "nvidia-ml-py"}
-FOR_DEVELOPMENT = {"benchmarks", "scripts", "tests"}
+FOR_DEVELOPMENT = re.compile(r"(benchmarks|scripts|tests)/.*|(.*/)?\..*|.*\.ts")
 
 
 def requirements(folder):
@@ -142,8 +142,7 @@ def test_the_registrys_own_validation_passes_without_a_warning(comfy_node):
 
 @pytest.mark.slow
 def test_the_archive_and_the_wheel_hold_all_that_runs_and_nothing_for_development(archive, wheel, clone):
-    in_folders = {name for name in tracked_files(clone) if "/" in name and not name.endswith(".ts")}
-    in_folders = {name for name in in_folders if name.partition("/")[0] not in {*FOR_DEVELOPMENT, ".ci"}}
+    in_folders = {name for name in tracked_files(clone) if "/" in name and not FOR_DEVELOPMENT.fullmatch(name)}
     modules = {path.name for path in clone.glob("*.py")}
     beside = {"pyproject.toml", "requirements.txt", "README.md", "CHANGELOG.md", "LICENSE"}
     assert set(zipfile.ZipFile(archive).namelist()) == in_folders | modules | beside
