@@ -23,6 +23,14 @@ type Identity = dict[str, object]  # flat, with keys such as `optimizer.ema`
 # changes what is learnt needs a row here, or a change to it would go unnoticed in an older run.
 ADDED_SETTINGS: Identity = {
     "adapter.conv_alpha": 0,
+    "adapter.conv_1x1_as_linear": False,
+    "adapter.split_qkv": False,
+    "adapter.train_norms": False,
+    "adapter.lycoris_init": False,
+    "adapter.decompose_both": False,
+    "adapter.tucker": False,
+    "adapter.rank_dropout": 0,
+    "adapter.module_dropout": 0,
     "optimizer.arguments": "",
     "optimizer.max_weight_norm": 0,
     "optimizer.power": 1,

@@ -21,6 +21,7 @@ _SHAPING = {"algorithm", "rank", "trigger", "text", "optimizer.optimizer"}
 _SHAPING |= {"optimizer.arguments", "optimizer.joint_estimate"}
 _SHAPING |= {"text.encoders", "text.adapter", "text.rank", "text.token", "text.token_start"}
 _ADAPTER_SETTINGS_THAT_SHAPE_NOTHING = {"adapter.dropout", "adapter.helper", "adapter.constraint"}
+_ADAPTER_SETTINGS_THAT_SHAPE_NOTHING |= {"adapter.rank_dropout", "adapter.module_dropout"}
 _RATES = {"learning_rate", "optimizer.lora_plus", "text.adapter_learning_rate", "text.token_learning_rate"}
 
 

@@ -86,8 +86,9 @@ class Step:
             lambda e, s: torch.where(e.abs() < 0.7, e**2 / 2, 0.7 * (e.abs() - 0.35)),
         ),
         ({"min_snr_gamma": 0.2}, lambda e, s: min(((1 - s) / s) ** 2, 0.2) * (s * e) ** 2),
+        ({"debiased_estimation": True}, lambda e, s: ((1 - s) * e) ** 2 / ((1 - s) / s)),  # the noise's error / √SNR
     ],
-    ids=["L1", "Huber", "Min-SNR"],
+    ids=["L1", "Huber", "Min-SNR", "debiased"],
 )
 @pytest.mark.parametrize("family", RANKS)
 def test_penalties(family, settings, penalty):

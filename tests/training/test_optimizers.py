@@ -5,6 +5,7 @@ import importlib.util
 import kit
 import pytest
 import torch
+from torch.optim.lr_scheduler import CosineAnnealingLR
 from transformers import get_scheduler
 
 from graft.nodes.settings import OptimizerNode
@@ -50,6 +51,45 @@ def test_schedules_equal_those_of_transformers(schedule):
     # Its first step has a rate of zero, and ours is one step further on.
     expected = [theirs(done + (done < 10)) for done in range(100)]
     assert [schedule_factor(settings, done, 100) for done in range(100)] == pytest.approx(expected)
+
+
+def rates_under(make_scheduler, steps, peak):
+    """As shares of the peak, in the order of other trainers: the scheduler steps after the optimiser."""
+    optimizer = torch.optim.SGD([torch.zeros(1)], peak)
+    scheduler = make_scheduler(optimizer)
+    shares = []
+    for _ in range(steps):
+        shares.append(optimizer.param_groups[0]["lr"] / peak)
+        optimizer.step()
+        scheduler.step()
+    return shares
+
+
+@pytest.mark.parametrize(
+    ("settings", "make_scheduler"),
+    [
+        (
+            {"schedule": "polynomial", "power": 2.5, "min_lr_ratio": 1e-7 / 1e-4},
+            lambda optimizer: get_scheduler("polynomial", optimizer, 0, 100, {"power": 2.5}),
+        ),
+        (
+            {"schedule": "cosine", "min_lr_ratio": 0.2},
+            lambda optimizer: get_scheduler("cosine_with_min_lr", optimizer, 0, 100, {"min_lr_rate": 0.2}),
+        ),
+        (
+            {"schedule": "cosine annealing", "annealing_steps": 30},
+            lambda optimizer: CosineAnnealingLR(optimizer, T_max=30),
+        ),
+        (
+            {"schedule": "cosine annealing", "annealing_steps": 1000, "min_lr_ratio": 0.1},
+            lambda optimizer: CosineAnnealingLR(optimizer, T_max=1000, eta_min=1e-5),
+        ),
+    ],
+    ids=["polynomial", "cosine to a floor", "annealing down and up", "annealing to a floor"],
+)
+def test_schedules_with_a_power_a_period_or_a_floor_equal_their_libraries(settings, make_scheduler):
+    factors = [schedule_factor(OptimizerSettings(**settings), done, 100) for done in range(100)]
+    assert factors == pytest.approx(rates_under(make_scheduler, 100, 1e-4), abs=1e-9)
 
 
 def ups(file):
@@ -100,6 +140,13 @@ def test_accumulation_equals_a_larger_batch(flux):
 def test_epochs_set_the_length_and_can_be_raised(flux):
     runs = [kit.train(*flux, batch_size=3, optimizer=OptimizerSettings(epochs=epochs)) for epochs in (2, 3)]
     assert [(run.steps, run.run) for run in runs] == [(4, "my_lora"), (6, "my_lora")]
+
+
+def test_checkpoints_come_by_epoch_and_that_is_no_part_of_the_run(flux, base):
+    kit.train(*flux, batch_size=3, steps=5, save_every=3, save_every_epochs=1)  # an epoch is two steps
+    assert kit.train(*flux, batch_size=3, steps=9, save_every_epochs=2).run == "my_lora"
+    saved = sorted(base.glob("output/graft/my_lora/checkpoints/*.safetensors"))
+    assert [int(path.stem[-6:]) for path in saved] == [2, 4, 5, 8, 9]
 
 
 def test_a_missing_package_is_reported_when_the_graph_is_queued(flux, monkeypatch):
