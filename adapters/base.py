@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -32,7 +33,7 @@ class Adapter(nn.Module, ABC):
     uses: ClassVar[set[str]] = set()  # the Adapter Settings that only some algorithms have
     additive: ClassVar[bool] = True  # whether the loader's strength simply scales the change
 
-    up: nn.Parameter  # LoRA's up, or whichever factor starts at zero. Dropout, strength and LoRA+ act on it.
+    up: nn.Parameter  # LoRA's up, or the factor in its place. Dropout, strength and LoRA+ act on it.
     rank = 0  # above 0, the change is scaled by alpha / rank
     alpha: float
 
@@ -46,6 +47,9 @@ class Adapter(nn.Module, ABC):
         super().__init__()
         self.layer = layer
         self.multiplier: Tensor | float | None = None  # on the rows of `up`, while `Adapters.at_strength` holds
+        # These two are set while `rank_and_module_dropout` holds.
+        self.rank_mask: Tensor | None = None  # from `draw_rank_mask`
+        self.gate: Tensor | None = None  # 0 if the whole adapter sits out, and otherwise 1
         self.cast: Sequence[Tensor] = ()  # `matrices` in the compute dtype, while `Adapters.cast_together` holds
 
     @staticmethod
@@ -76,6 +80,15 @@ class Adapter(nn.Module, ABC):
         """What `forward` would cast to the compute dtype, and can take from `cast` instead."""
         return ()
 
+    @property
+    def exports_products(self) -> bool:
+        """Whether its file has some factors multiplied together, so that only resume state holds its parameters."""
+        return False
+
+    def draw_rank_mask(self, share: float, rng: np.random.Generator) -> np.ndarray:
+        """The factors by which `rank_dropout` acts in one step. As in LyCORIS, a 0 or a 1 for each output."""
+        return rng.random(self.layer.shape[0]) >= share
+
     def change_norm(self) -> Tensor:
         """The Frobenius norm of the change to the weight."""
         raise ValueError(f"{type(self).__name__} has no norm to limit. Set `max_weight_norm` to 0.")
@@ -94,9 +107,12 @@ class Adapter(nn.Module, ABC):
 
     def scaled_up(self, scale: float = 1) -> Tensor:
         """`up` as this step uses it."""
-        if self.multiplier is not None:
-            return self.up * (self.multiplier * scale)
-        return self.up if scale == 1 else self.up * scale
+        factor = self.gated(scale if self.multiplier is None else self.multiplier * scale)
+        return self.up * factor if isinstance(factor, Tensor) or factor != 1 else self.up
+
+    def gated[Value: Tensor | float](self, value: Value) -> Value | Tensor:
+        """Zero while this adapter sits out."""
+        return value if self.gate is None else self.gate * value
 
 
 def default_learning_rate(adapters: Collection[Adapter]) -> float:
@@ -110,6 +126,14 @@ def default_learning_rate(adapters: Collection[Adapter]) -> float:
 def parameter(tensor: Tensor, *shape: int) -> nn.Parameter:
     """An fp32 copy in this shape."""
     return nn.Parameter(tensor.reshape(shape).to(torch.float32, copy=True, memory_format=torch.contiguous_format))
+
+
+def optional_parameter(tensors: Tensors, name: str) -> nn.Parameter | None:
+    return parameter(tensors[name], *tensors[name].shape) if name in tensors else None
+
+
+def present(parameters: Mapping[str, nn.Parameter | None]) -> dict[str, nn.Parameter]:
+    return {key: value for key, value in parameters.items() if value is not None}
 
 
 def uniform(generator: torch.Generator, *shape: int, gain: float = 1) -> Tensor:

@@ -58,7 +58,7 @@ class BOFT(OFT, name="BOFT"):
             y = y + _butterfly(rotations, without_bias(self.layer, y))
         if self.magnitude is None:
             return y
-        return y + without_bias(self.layer, y) * by_channel(self.magnitude, y)
+        return y + without_bias(self.layer, y) * by_channel(self.gated(self.magnitude), y)
 
 
 def _butterfly(rotations: Tensor, values: Tensor) -> Tensor:

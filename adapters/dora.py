@@ -20,7 +20,7 @@ _EPSILON = torch.finfo(torch.float32).eps  # the loader's
 
 
 class DoRA(LoRA, name="DoRA"):
-    uses = {"alpha", "conv_alpha", "rank_stabilised"}
+    uses = {"alpha", "conv_alpha", "rank_stabilised", "tucker", "rank_dropout"}
     additive = False
 
     squared_norms: Tensor  # of W, for each channel that has a magnitude
@@ -71,7 +71,8 @@ class DoRA(LoRA, name="DoRA"):
     def forward(self, x: Tensor) -> Tensor:
         squared_norms = self.squared_norms if self.per_output else self._adapted_squared_norms(x.dtype)
         norms = squared_norms.clamp(min=1e-20).sqrt() + _EPSILON
-        change = by_channel(self._magnitude() / norms - 1, x)  # less one, which 16 bits would round a small change to
+        # Less one, which 16 bits would round a small change to.
+        change = by_channel(self.gated(self._magnitude() / norms - 1), x)
         if self.per_output:
             y = super().forward(x)
             return torch.addcmul(y, without_bias(self.layer, y), change)
@@ -82,8 +83,8 @@ class DoRA(LoRA, name="DoRA"):
 
     def _adapted_squared_norms(self, dtype: torch.dtype) -> Tensor:
         """‖W + up · down‖² for each input, from products that have only `rank` rows."""
-        up = self.scaled_up(self.alpha / self.rank)
-        down = self.down.flatten(1)  # [rank, in * kernel]
+        down, up = self._down_and_up()
+        down = down.flatten(1)  # [rank, in * kernel]
         terms = 2 * _times_base_weight(up.T.to(dtype), self.layer) + (up.T @ up) @ down
         return self.squared_norms + (terms * down).sum(0).view(len(self.squared_norms), -1).sum(1)
 

@@ -84,8 +84,10 @@ def _export_to_cpu(adapter: Adapter) -> Tensors:
 
 
 def for_comfyui(adapters: Adapters, found: Mapping[Part, Tensors], dtype: torch.dtype) -> dict[str, Tensor]:
-    """The entries in `found` under ComfyUI's keys, with all that a continued file held and training left alone."""
+    """The entries in `found` under ComfyUI's keys, with the trained norms and what a continued file carries over."""
     result = dict(adapters.untrainable)
+    for key, change in adapters.norms.named_parameters().items():
+        result[key] = change.detach().to("cpu", dtype, copy=True)
     for part, tensors in found.items():
         key = adapters.catalogue.keys[part]
         for name, value in tensors.items():

@@ -34,6 +34,8 @@ def inherit(adapters: Adapters, entries: Mapping[Part, Tensors]) -> Inherited:
     for part, adapter in adapters.items():
         stored = {other: entries[other] for other in by_layer.get(part.path, ())}
         try:
+            if stored and adapter.exports_products:
+                raise RuntimeError("only resume state has the factors that `tucker` and `decompose_both` train")
             if type(adapter) is LoRA and stored:
                 outputs = adapters.layers[part.path].shape[0]
                 _take_low_rank(adapter, _joined(stored, part.rows or range(outputs), outputs), truncation)

@@ -8,18 +8,21 @@ from torch import Tensor, nn
 
 from ..runtime.backends import backend_for
 from ..runtime.layers import FrozenLayer, FrozenLinear
-from .base import Adapter, Tensors, parameter, uniform
+from .base import Adapter, Tensors, optional_parameter, parameter, present, uniform
 from .lora import lora_forward
 from .settings import AdapterSettings
+from .tucker import absorb_core, takes_core
 
 
 class LoHa(Adapter, name="LoHa"):
-    uses = {"alpha", "conv_alpha", "rank_stabilised"}
+    uses = {"alpha", "conv_alpha", "rank_stabilised", "lycoris_init", "tucker", "rank_dropout"}
 
     def __init__(self, layer: FrozenLayer, tensors: Tensors) -> None:
         super().__init__(layer, tensors)
+        self.core1 = optional_parameter(tensors, "core1")
+        self.core2 = optional_parameter(tensors, "core2")
         outputs = layer.shape[0]
-        inputs = math.prod(layer.shape[1:])
+        inputs = math.prod(layer.shape[1:]) if self.core1 is None else layer.shape[1]
         self.rank = len(tensors["hada_w1_b"])
         self.alpha = tensors.get("alpha", self.rank)
         self.up = parameter(tensors["hada_w1_a"], outputs, self.rank)  # a1
@@ -31,48 +34,70 @@ class LoHa(Adapter, name="LoHa"):
     def initial_tensors(
         layer: FrozenLayer, rank: int, settings: AdapterSettings, generator: torch.Generator
     ) -> Tensors:
-        outputs = layer.shape[0]
-        inputs = math.prod(layer.shape[1:])
-        # The second product starts with entries of about one, so the first learns at a LoRA's pace.
-        return {
-            "hada_w1_a": torch.zeros(outputs, rank),
-            "hada_w1_b": uniform(generator, rank, inputs),
-            "hada_w2_a": uniform(generator, outputs, rank, gain=3 * rank**0.25),
-            "hada_w2_b": uniform(generator, rank, inputs, gain=inputs**0.5 / rank**0.25),
-            "alpha": settings.alpha_at(rank),
-        }
+        outputs, channels, *kernel = layer.shape
+        inputs = channels * math.prod(kernel)
+        cores = ["core1", "core2"] if takes_core(layer, settings) else []
+        columns = channels if cores else inputs
+        if settings.lycoris_init:
+            random = {
+                "hada_w1_b": torch.randn(rank, columns, generator=generator),
+                "hada_w2_a": 0.1 * torch.randn(outputs, rank, generator=generator),
+                "hada_w2_b": torch.randn(rank, columns, generator=generator),
+                **{core: 0.1 * torch.randn(rank, rank, *kernel, generator=generator) for core in cores},
+            }
+        else:  # The second product starts with entries of about one, so the first learns at a LoRA's pace.
+            random = {
+                "hada_w1_b": uniform(generator, rank, columns),
+                "hada_w2_a": uniform(generator, outputs, rank, gain=3 * rank**0.25),
+                "hada_w2_b": uniform(generator, rank, columns, gain=inputs**0.5 / rank**0.25),
+                **{core: uniform(generator, rank, rank, *kernel, gain=3**0.5) for core in cores},
+            }
+        return {"hada_w1_a": torch.zeros(outputs, rank), **random, "alpha": settings.alpha_at(rank)}
 
     @staticmethod
     def reads(tensors: Tensors) -> bool:
         return tensors.keys() - {"alpha"} == {"hada_w1_a", "hada_w1_b", "hada_w2_a", "hada_w2_b"}
 
     def export(self) -> Tensors:
-        factors = {"hada_w1_a": self.up, "hada_w1_b": self.b1, "hada_w2_a": self.a2, "hada_w2_b": self.b2}
-        return {**factors, "alpha": self.alpha}
+        b1, b2 = self._whole_downs()
+        return {"hada_w1_a": self.up, "hada_w1_b": b1, "hada_w2_a": self.a2, "hada_w2_b": b2, "alpha": self.alpha}
+
+    @property
+    def exports_products(self) -> bool:
+        return self.core1 is not None
 
     def stored_parameters(self) -> dict[str, nn.Parameter]:
-        return {"output_side": self.up, "b1": self.b1, "a2": self.a2, "b2": self.b2}
+        cores = present({"core1": self.core1, "core2": self.core2})
+        return {"output_side": self.up, "b1": self.b1, "a2": self.a2, "b2": self.b2} | cores
 
     def change_norm(self) -> Tensor:
-        return abs(self.alpha) / self.rank * _Hadamard.apply(self.up, self.b1, self.a2, self.b2).norm()
+        b1, b2 = self._whole_downs()
+        return abs(self.alpha) / self.rank * _Hadamard.apply(self.up, b1, self.a2, b2).norm()
+
+    def _whole_downs(self) -> tuple[Tensor, Tensor]:
+        """b1 and b2 as [rank, in * kernel]."""
+        return absorb_core(self.core1, self.b1).flatten(1), absorb_core(self.core2, self.b2).flatten(1)
 
     def forward(self, x: Tensor) -> Tensor:
         """In whichever of two forms takes fewer multiplications."""
         layer = self.layer
         a1 = self.scaled_up(self.alpha / self.rank)
+        if self.rank_mask is not None:
+            a1 = a1 * self.rank_mask[:, None]
+        b1, b2 = self._whole_downs()
         outputs = len(a1)
-        inputs = self.b1.shape[1]
+        inputs = b1.shape[1]
         merge = _can_merge(layer, x)
         lora_cost = 3 * self.rank**2 * (inputs + outputs)
         dense_cost = (1 if merge else 3) * inputs * outputs
 
         if lora_cost <= dense_cost:
             # A LoRA of rank², whose factors pair every row of one product's with every row of the other's.
-            down = (self.b1[:, None] * self.b2[None]).view(-1, *layer.shape[1:])
+            down = (b1[:, None] * b2[None]).view(-1, *layer.shape[1:])
             up = (a1[:, :, None] * self.a2[:, None]).flatten(1)
             return lora_forward(layer, x, down, up)
 
-        delta = _Hadamard.apply(a1, self.b1, self.a2, self.b2).view(layer.shape)
+        delta = _Hadamard.apply(a1, b1, self.a2, b2).view(layer.shape)
         if merge:
             return layer.add_base_loras(_MergedLinear.apply(x, delta, layer), x)
         return layer.frozen(x) + layer.with_weight(x, delta)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -10,54 +11,77 @@ from torch import Tensor, nn
 from ..runtime.backends import backend_for
 from ..runtime.layers import FrozenLayer, FrozenLinear
 from ..runtime.rerun import stops_after_saving
-from .base import Adapter, Tensors, parameter, product_norm, uniform
+from .base import Adapter, Tensors, optional_parameter, parameter, present, product_norm, uniform
 from .settings import AdapterSettings
+from .tucker import absorb_core, takes_core
 
 
 class LoRA(Adapter, name="LoRA"):
-    uses = {"alpha", "conv_alpha", "rank_stabilised", "reduce_to_rank", "for_diffusers"}
+    uses = {"alpha", "conv_alpha", "rank_stabilised", "tucker", "rank_dropout", "reduce_to_rank", "for_diffusers"}
 
     def __init__(self, layer: FrozenLayer, tensors: Tensors) -> None:
         super().__init__(layer, tensors)
         self.rank = len(tensors["lora_down.weight"])
         self.alpha = tensors.get("alpha", self.rank)
-        self.down = parameter(tensors["lora_down.weight"], self.rank, *layer.shape[1:])
+        self.core = optional_parameter(tensors, "core")
+        inputs = layer.shape[1:] if self.core is None else layer.shape[1:2]
+        self.down = parameter(tensors["lora_down.weight"], self.rank, *inputs)
         self.up = parameter(tensors["lora_up.weight"], layer.shape[0], self.rank)
 
     @staticmethod
     def initial_tensors(
         layer: FrozenLayer, rank: int, settings: AdapterSettings, generator: torch.Generator
     ) -> Tensors | None:
-        return {
-            "lora_down.weight": uniform(generator, rank, *layer.shape[1:]),
-            "lora_up.weight": torch.zeros(layer.shape[0], rank),
-            "alpha": settings.alpha_at(rank),
-        }
+        outputs, inputs, *kernel = layer.shape
+        if takes_core(layer, settings):
+            down = {
+                "lora_down.weight": uniform(generator, rank, inputs),
+                "core": uniform(generator, rank, rank, *kernel),
+            }
+        else:
+            down = {"lora_down.weight": uniform(generator, rank, inputs, *kernel)}
+        return {**down, "lora_up.weight": torch.zeros(outputs, rank), "alpha": settings.alpha_at(rank)}
 
     @staticmethod
     def reads(tensors: Tensors) -> bool:
         return tensors.keys() - {"alpha"} == {"lora_down.weight", "lora_up.weight"}
 
     def export(self) -> Tensors:
-        kernel = [1] * (self.down.ndim - 2)
+        down = self.whole_down()
+        kernel = [1] * (down.ndim - 2)
         up = self.up.view(*self.up.shape, *kernel)
-        return {"lora_down.weight": self.down, "lora_up.weight": up, "alpha": self.alpha}
+        return {"lora_down.weight": down, "lora_up.weight": up, "alpha": self.alpha}
+
+    @property
+    def exports_products(self) -> bool:
+        return self.core is not None
 
     def stored_parameters(self) -> dict[str, nn.Parameter]:
-        return {"down": self.down, "output_side": self.up}  # `output_side` is the stored format's word for up
+        # `output_side` is the stored format's word for up.
+        return present({"down": self.down, "output_side": self.up, "core": self.core})
 
-    def matrices(self) -> Sequence[Tensor]:
-        return self._factors()
+    def draw_rank_mask(self, share: float, rng: np.random.Generator) -> np.ndarray:
+        """As in kohya, one for each rank. Those that stay make up for the others."""
+        return (rng.random(self.rank) >= share) / (1 - share)
 
     def change_norm(self) -> Tensor:
-        return abs(self.alpha) / self.rank * product_norm(self.up, self.down.flatten(1))
+        return abs(self.alpha) / self.rank * product_norm(self.up, self.whole_down().flatten(1))
 
-    def _factors(self) -> tuple[Tensor, Tensor]:
-        return self.down, self.scaled_up(self.alpha / self.rank)
+    def whole_down(self) -> Tensor:
+        """[rank, in, *kernel]"""
+        return absorb_core(self.core, self.down)
+
+    def matrices(self) -> Sequence[Tensor]:
+        return self._down_and_up()
+
+    def _down_and_up(self) -> tuple[Tensor, Tensor]:
+        """As this step uses them."""
+        up = self.scaled_up(self.alpha / self.rank)
+        return self.whole_down(), up if self.rank_mask is None else up * self.rank_mask
 
     def forward(self, x: Tensor) -> Tensor:
         is_cast = bool(self.cast) and self.cast[0].dtype == x.dtype
-        down, up = self.cast if is_cast else self._factors()
+        down, up = self.cast if is_cast else self._down_and_up()
         return lora_forward(self.layer, x, down, up)
 
 

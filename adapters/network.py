@@ -10,8 +10,9 @@ from torch import Tensor, nn
 
 from ..runtime.layers import FrozenLayer
 from .base import ALGORITHMS, Adapter, Tensors
+from .norms import NormChanges
 from .settings import AdapterSettings
-from .targets import Catalogue, Part
+from .targets import Catalogue, Part, norms_beside
 
 
 class Adapters(dict[Part, Adapter]):
@@ -29,7 +30,8 @@ class Adapters(dict[Part, Adapter]):
         self.layers = layers
         self.catalogue = catalogue
         self.untrainable = dict(untrainable or {})
-        self._device = device
+        self.device = device
+        self.norms = NormChanges(catalogue.norms, device)
 
     def add_new(
         self, ranks: Mapping[Part, int], run_rank: int, algorithm: str, settings: AdapterSettings, seed: int
@@ -39,10 +41,14 @@ class Adapters(dict[Part, Adapter]):
         generator = torch.Generator().manual_seed(seed)
         for part, rank in ranks.items():
             layer = self._layer(part)
-            layer_settings = settings.for_layer(rank, run_rank, convolution=len(layer.shape) > 2)
+            layer_settings = settings.for_layer(rank, run_rank, convolution=settings.counts_as_convolution(layer.shape))
             tensors = adapter_class.initial_tensors(layer, rank, layer_settings, generator)
             if tensors:
                 self._attach(part, adapter_class(layer, tensors))
+
+        self.norms.start(norms_beside(ranks, self.catalogue) if settings.train_norms else ())
+        if self.norms and settings.for_diffusers and "for_diffusers" in adapter_class.uses:
+            raise ValueError("A file for diffusers cannot hold norms. Turn `for_diffusers` or `train_norms` off.")
 
     def add_from_file(self, entries: Mapping[Part, tuple[str, Tensors]], file_name: str) -> None:
         """`entries` has the file's key and tensors for each part."""
@@ -60,6 +66,10 @@ class Adapters(dict[Part, Adapter]):
     def remove(self, part: Part) -> None:
         self.pop(part).layer.adapter = None
 
+    def clear(self) -> None:
+        super().clear()
+        self.norms.clear()
+
     def restrict_to(self, keys: Collection[str], alphas: Mapping[str, float]) -> None:
         """For a run that continues: keeps only the adapters that have parameters among `keys`, with their alphas."""
         for part, adapter in list(self.items()):
@@ -70,11 +80,12 @@ class Adapters(dict[Part, Adapter]):
 
     def named_parameters(self) -> dict[str, nn.Parameter]:
         """By their keys in resume state, such as `blocks.0.attn.qkv[64:128].down`."""
-        return {
+        parameters = {
             f"{part}.{key}": parameter
             for part, adapter in self.items()
             for key, parameter in adapter.stored_parameters().items()
         }
+        return parameters | self.norms.named_parameters()
 
     def alphas(self) -> dict[str, float]:
         return {str(part): adapter.alpha for part, adapter in self.items() if adapter.rank}
@@ -90,8 +101,12 @@ class Adapters(dict[Part, Adapter]):
             for adapter, multiplier in zip(self.values(), multipliers, strict=True):
                 adapter.multiplier = multiplier
                 adapter.layer.adapter = adapter if strength else None
+            for change in self.norms.values():
+                change.strength = strength
             yield
         finally:
+            for change in self.norms.values():
+                change.strength = 1
             for adapter in self.values():
                 adapter.multiplier = None
                 adapter.layer.adapter = adapter
@@ -120,7 +135,7 @@ class Adapters(dict[Part, Adapter]):
         row_counts = [len(up) for up in ups]
         kept = np.random.default_rng(seed).random(sum(row_counts)) >= dropout
         factors = torch.from_numpy(kept) * (strength / (1 - dropout))
-        masks = factors.to(self._device).split(row_counts)
+        masks = factors.to(self.device).split(row_counts)
         return [mask.view(-1, *[1] * (up.ndim - 1)) for mask, up in zip(masks, ups, strict=True)]
 
     def _layer(self, part: Part) -> FrozenLayer:
@@ -128,7 +143,7 @@ class Adapters(dict[Part, Adapter]):
         return layer if part.rows is None else layer.slice_at(part.rows)
 
     def _attach(self, part: Part, adapter: Adapter) -> None:
-        self[part] = adapter.to(self._device)
+        self[part] = adapter.to(self.device)
         adapter.layer.adapter = adapter
 
 

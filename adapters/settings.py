@@ -1,6 +1,7 @@
 """What the user chooses about the adapter. Each field is a widget: its type, default, range and help."""
 
 import math
+from collections.abc import Sequence
 from typing import ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -152,6 +153,11 @@ class AdapterSettings(BaseModel):
         le=0.9,
         description="The share of the layers whose whole adapter sits out each step.",
     )
+
+    def counts_as_convolution(self, shape: Sequence[int]) -> bool:
+        """Whether a layer with this weight has `conv_rank` and `conv_alpha`."""
+        kernel = shape[2:]
+        return math.prod(kernel) > 1 if self.conv_1x1_as_linear else bool(kernel)
 
     def for_layer(self, layer_rank: int, run_rank: int, convolution: bool) -> Self:
         """A copy with the alpha that gives a layer of another rank the run's alpha / rank."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..runtime.layers import FrozenLayer
 from .settings import AdapterSettings
@@ -22,6 +22,9 @@ _ATTENTION = re.compile("attn|attention(?!s)", re.IGNORECASE)
 _PROJECTION = re.compile(r"(^|[._])w?(q|k|v|o|qk|kv|qkv|query|key|value|to_out)([._]|$)")
 # Names that mean attention's output projection only beside the other projections.
 _OUTPUT_PROJECTIONS = ("proj", "out_proj", "out")
+# The down, middle and up stages of a UNet. `input_blocks.0` is its input convolution.
+_UNET_STAGE = re.compile(r"(input_blocks\.[1-9]\d*|middle_block|output_blocks)\.")
+_UNET_RESNET = re.compile(r"\.(in_layers|emb_layers|out_layers|skip_connection)(\.|$)")
 
 _MAX_RANK = 1024
 
@@ -39,8 +42,17 @@ class Part(NamedTuple):
         return f"{self.path}[{self.rows.start}:{self.rows.stop}]"
 
 
+class Norm(NamedTuple):
+    """A norm with a scale of its own, which an adapter file can change."""
+
+    key: str  # for ComfyUI's loader
+    module: nn.LayerNorm | nn.GroupNorm
+
+
 # For each part, the names that a user's pattern can match.
 type Names = Mapping[Part, list[str]]
+# For each part, the shape of its layer's weight.
+type Shapes = Mapping[Part, tuple[int, ...]]
 
 
 @dataclass(frozen=True)
@@ -52,6 +64,7 @@ class Catalogue:
     diffusers: Mapping[Part, str] = field(default_factory=dict)
     # Where diffusers has a part's rows in another order. The same function converts in both directions.
     reorder: Mapping[Part, Callable[[Tensor], Tensor]] = field(default_factory=dict)
+    norms: Mapping[str, Norm] = field(default_factory=dict)  # by path
 
     def by_layer(self) -> dict[str, list[Part]]:
         """Each layer's parts: first the whole layer, and then its slices from the widest down."""
@@ -92,14 +105,14 @@ def choose(
     """The rank of each part to train, in the catalogue's order of layers.
 
     The settings choose among the smallest parts, such as the q, k and v of a fused layer. Parts that all end up with
-    the same rank are then joined, and get one adapter.
+    the same rank are then joined, and get one adapter, unless `split_qkv` keeps them apart.
     """
     parts_by_layer = {path: parts for path, parts in catalogue.by_layer().items() if layers[path].adaptable}
     candidates = [part for parts in parts_by_layer.values() for part in catalogue.smallest_parts(parts)]
     names = {part: catalogue.names(part) for part in candidates}
-    convolutions = {part for part in candidates if len(layers[part.path].shape) != 2}
+    shapes = {part: layers[part.path].shape for part in candidates}
 
-    chosen = _included(names, convolutions, blocks, settings)
+    chosen = _included(names, shapes, blocks, settings)
     chosen_blocks = numbered_blocks(settings.blocks, list(blocks))
     if chosen_blocks:
         chosen = {part for part in chosen if _path_in_block(part, chosen_blocks) is not None}
@@ -107,8 +120,14 @@ def choose(
         chosen -= _matching(pattern, names, "exclude")
 
     conv_rank = settings.conv_rank or rank
-    ranks = {part: conv_rank if part in convolutions else rank for part in chosen}
+    ranks = {part: conv_rank if settings.counts_as_convolution(shapes[part]) else rank for part in chosen}
     ranks |= _rank_overrides(settings.ranks, names, chosen)
+
+    if settings.train_norms and chosen and not norms_beside(chosen, catalogue):
+        raise ValueError("`train_norms` finds no layer norm or group norm with a weight among the chosen layers.")
+    if settings.split_qkv:
+        _check_is_split(chosen)
+        return {part: ranks[part] for part in candidates if part in ranks}
 
     joined: dict[Part, int] = {}
     for parts in parts_by_layer.values():
@@ -116,14 +135,30 @@ def choose(
     return joined
 
 
-def _included(names: Names, convolutions: set[Part], blocks: Collection[str], settings: AdapterSettings) -> set[Part]:
+def norms_beside(parts: Collection[Part], catalogue: Catalogue) -> list[str]:
+    """The paths of the norms whose parent module holds one of these parts, but for those at the network's ends."""
+    holders = {part.path[: dot.start()] for part in parts for dot in re.finditer(r"\.", part.path)}
+    inner_holders = {holder for holder in holders if "." in holder}
+    return [path for path in catalogue.norms if path.rpartition(".")[0] in inner_holders]
+
+
+def _check_is_split(parts: set[Part]) -> None:
+    fused = [part.path for part in parts if part.path.endswith("qkv")]
+    if fused and not any(part.rows for part in parts):
+        raise ValueError(f"ComfyUI has no names for the parts of {min(fused)} in this model. Turn `split_qkv` off.")
+
+
+def _included(names: Names, shapes: Shapes, blocks: Collection[str], settings: AdapterSettings) -> set[Part]:
     """The parts that `include` names, or else those of the preset in `layers`."""
     patterns = split_list(settings.include)
     if patterns:
         return {part for pattern in patterns for part in _matching(pattern, names, "include")}
     if settings.layers == "everything":
         return set(names)
+    if settings.layers == "whole blocks":
+        return _whole_blocks(shapes, blocks, with_convolutions=settings.conv_rank > 0)
 
+    convolutions = {part for part, shape in shapes.items() if len(shape) != 2}
     in_blocks = set()
     for part in names:
         path = _path_in_block(part, blocks)
@@ -136,6 +171,14 @@ def _included(names: Names, convolutions: set[Part], blocks: Collection[str], se
     if settings.conv_rank:
         chosen |= in_blocks & convolutions
     return chosen
+
+
+def _whole_blocks(shapes: Shapes, blocks: Collection[str], with_convolutions: bool) -> set[Part]:
+    """As kohya chooses. A UNet's ResNets, down to their linear layers, come only with the convolutions."""
+    in_blocks = {part for part in shapes if _UNET_STAGE.match(part.path) or _path_in_block(part, blocks) is not None}
+    if with_convolutions:
+        return in_blocks
+    return {part for part in in_blocks if math.prod(shapes[part][2:]) == 1 and not _UNET_RESNET.search(part.path)}
 
 
 def _path_in_block(part: Part, blocks: Collection[str]) -> str | None:

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
 from ..factors import DOWN, UP
+from ..tucker import absorb_core
 
 MID = "lora_mid.weight"
 
@@ -137,7 +137,7 @@ def simplified(entry: Mapping[str, Any]) -> dict[str, Any]:
         values["alpha"] = float(values["alpha"])
 
     if MID in values:
-        values[DOWN] = _absorb_core(values.pop(MID), values[DOWN].flatten(1))
+        values[DOWN] = absorb_core(values.pop(MID), values[DOWN].flatten(1))
 
     if "lokr_w1_a" in values:
         up = values.pop("lokr_w1_a")
@@ -149,11 +149,6 @@ def simplified(entry: Mapping[str, Any]) -> dict[str, Any]:
 
     for core, factors in _TUCKER_CORES.items():
         if core in values:
-            values[f"{factors}_b"] = _absorb_core(values.pop(core), values[f"{factors}_b"]).flatten(1)
+            values[f"{factors}_b"] = absorb_core(values.pop(core), values[f"{factors}_b"]).flatten(1)
             values[f"{factors}_a"] = values[f"{factors}_a"].T  # beside a core it is stored as [rank, out]
     return values
-
-
-def _absorb_core(core: Tensor, down: Tensor) -> Tensor:
-    """[rank, rank, *kernel] and [rank, in] to [rank, in, *kernel]."""
-    return torch.einsum("ab...,bi->ai...", core, down)

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 import comfy.lora
 import comfy.model_base
 import comfy.utils
-from torch import Tensor
+from torch import Tensor, nn
 
-from ...adapters.targets import Catalogue, Part
+from ...adapters.targets import Catalogue, Norm, Part
 from ..layers import plain_layers
 from ..protocols import DiffusionModel, ModelPatcher, TextModel
 
@@ -36,6 +36,7 @@ class KeyMap:
             self.prefix = ""
             self.targets = comfy.lora.model_lora_keys_clip(model, {})
         self._shapes = plain_layers(model, self.prefix)  # of each layer's weight, by path
+        self._norms = {} if self._is_text else dict(_plain_norms(model, self.prefix))
         # The loader lists Flux.1's diffusers names for Flux.2 too, ahead of Flux.2's own.
         self._prefer_last_diffusers_key = isinstance(model, comfy.model_base.Flux2)
 
@@ -66,7 +67,8 @@ class KeyMap:
     def catalogue(self) -> Catalogue:
         """Choose, from all the keys that the loader accepts, those that Graft writes."""
         diffusers_keys, reorder = self._diffusers_keys()
-        return Catalogue(self._comfyui_keys(), self._without_incomplete_layers(diffusers_keys), reorder)
+        norms = {path: Norm(self._generic_key(path), module) for path, module in self._norms.items()}
+        return Catalogue(self._comfyui_keys(), self._without_incomplete_layers(diffusers_keys), reorder, norms)
 
     def _named_parts(self) -> Iterator[tuple[str, Part, Reorder | None]]:
         for key, target in self.targets.items():
@@ -120,6 +122,16 @@ class KeyMap:
                 named_rows[part.path] += len(part.rows)
         complete = {path for path, rows in named_rows.items() if rows == self._shapes[path][0]}
         return {part: key for part, key in keys.items() if not part.rows or part.path in complete}
+
+
+def _plain_norms(model: DiffusionModel | TextModel, prefix: str) -> Iterator[tuple[str, nn.LayerNorm | nn.GroupNorm]]:
+    """The layer norms and group norms that have a weight, by path."""
+    for path, module in model.named_modules():
+        if not path.startswith(prefix) or not isinstance(module, nn.LayerNorm | nn.GroupNorm):
+            continue
+        is_stock = type(module).forward.__module__.startswith(("comfy.ops", "torch.")) and "forward" not in vars(module)
+        if is_stock and module.weight is not None:
+            yield path.removeprefix(prefix), module
 
 
 def _diffusers_unet_keys(model: DiffusionModel, prefix: str) -> dict[str, Target]:
