@@ -52,6 +52,7 @@ class DatasetItems(io.ComfyNode):
             node_id=ITEMS_NODE,
             display_name="Dataset Items (Graft)",
             category=CATEGORY,
+            search_aliases=["tagger", "wd14", "joycaption", "florence", "mask dataset"],
             description="Gives a dataset's pictures to any captioner or masker, whose results Update Dataset writes.",
             inputs=[
                 DATASET.Input("dataset", tooltip="From Load Dataset or Dataset From Images."),
@@ -176,6 +177,7 @@ class UpdateDataset(io.ComfyNode):
             node_id=UPDATE_NODE,
             display_name="Update Dataset (Graft)",
             category=CATEGORY,
+            search_aliases=["save captions", "save tags", "save masks"],
             description="Writes other nodes' captions and masks beside the pictures, and passes on the whole dataset.",
             is_input_list=True,
             is_output_node=True,
@@ -229,7 +231,7 @@ class UpdateRounds(io.ComfyNode):
             is_input_list=True,
             accept_all_inputs=True,
             inputs=[socket("job").Input("job", tooltip="From Update Dataset.")],
-            outputs=[DATASET.Output(display_name="dataset")],
+            outputs=[DATASET.Output(display_name="dataset", tooltip="With all that was written.")],
             hidden=list(_PASSED_ON),
         )
 

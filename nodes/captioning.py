@@ -22,6 +22,7 @@ class CaptionDataset(io.ComfyNode):
             node_id="GraftCaptionDataset",
             display_name="Caption Dataset (Graft)",
             category=CATEGORY,
+            search_aliases=["tagger", "captioner", "auto caption", "describe images", "vlm"],
             description="Writes the missing captions with a vision-language model, each beside its picture or clip.",
             is_output_node=True,
             inputs=[

@@ -14,8 +14,8 @@ _LEFT, _BOTTOM, _WIDTH, _HEIGHT = 40, 270, 600, 220  # of the plot
 _TICKS = {0: "0, clean", 0.25: "0.25", 0.5: "0.5", 0.75: "0.75", 1: "1, noise"}
 
 
-def noise_level_histogram(settings: LossSettings, schedule: Schedule | None) -> Image.Image:
-    latent_side = _SIDE // (schedule.stride if schedule else 8)
+def noise_level_histogram(settings: LossSettings, schedule: Schedule) -> Image.Image:
+    latent_side = _SIDE // schedule.stride
     cumulative, levels = SigmaDistribution(settings, schedule).cumulative_table(latent_side**2)
     shares = np.diff(np.interp(np.linspace(0, 1, _BARS + 1), levels, cumulative))
 
@@ -29,6 +29,6 @@ def noise_level_histogram(settings: LossSettings, schedule: Schedule | None) -> 
         draw.rectangle((left, top, left + bar_width - 2, _BOTTOM), "#4c9be8")
     for level, label in _TICKS.items():
         lettering.draw_centred(draw, _LEFT + _WIDTH * level, _BOTTOM + 10, label, "black")
-    model = f"{schedule.family_names[0]} at {_SIDE} px" if schedule else "a flow model with no shift of its own"
+    model = f"{schedule.family_names[0]} at {_SIDE} px"
     lettering.draw_centred(draw, image.width // 2, 14, f"How often each noise level is trained, for {model}", "black")
     return image

@@ -15,6 +15,7 @@ class CheckInstallation(io.ComfyNode):
             node_id="GraftCheckInstallation",
             display_name="Check Installation (Graft)",
             category=CATEGORY,
+            search_aliases=["self test", "diagnose", "troubleshoot", "bug report"],
             description="Tests that your model trains correctly on this computer, and writes a report to share.",
             is_output_node=True,
             inputs=[
@@ -26,7 +27,7 @@ class CheckInstallation(io.ComfyNode):
             ],
             outputs=[
                 io.String.Output(display_name="report", tooltip="It holds no path, caption or picture."),
-                io.Boolean.Output(display_name="passed"),
+                io.Boolean.Output(display_name="passed", tooltip="Whether every check passed."),
             ],
         )
 

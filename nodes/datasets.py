@@ -23,9 +23,13 @@ from ..host.encoding.prompts import Prompts
 from ..host.progress import log, progress_bar
 from ..host.protocols import CLIP, VAE, ClipVision, Conditioning, Latent
 from .distributed import DistributedNode
-from .widgets import CATEGORY, DATA, DATASET, as_image, clip_input, vae_input, widgets
+from .widgets import CATEGORY, DATA, DATASET, as_image, clip_input, data_output, vae_input, widgets
 
 CACHE_GB = 20
+
+
+def _dataset_output() -> io.Output:
+    return DATASET.Output(display_name="dataset", tooltip="Connect it to Encode Dataset, or to another Load Dataset.")
 
 
 def _chained_dataset() -> io.Input:
@@ -52,9 +56,10 @@ class LoadDataset(io.ComfyNode):
             node_id="GraftLoadDataset",
             display_name="Load Dataset (Graft)",
             category=CATEGORY,
+            search_aliases=["training images", "image folder", "dataset toml", "regularization images", "trigger word"],
             description="Finds the pictures, videos, audio, captions, masks and controls in a folder.",
             inputs=[folder, _chained_dataset(), *widgets(Options)],
-            outputs=[DATASET.Output(display_name="dataset")],
+            outputs=[_dataset_output()],
         )
 
     @classmethod
@@ -79,6 +84,7 @@ class DatasetFromImages(io.ComfyNode):
             node_id="GraftDatasetFromImages",
             display_name="Dataset From Images (Graft)",
             category=CATEGORY,
+            search_aliases=["images to dataset", "training images from nodes"],
             description="Makes a dataset of pictures and captions from any nodes.",
             is_input_list=True,
             inputs=[
@@ -90,7 +96,7 @@ class DatasetFromImages(io.ComfyNode):
                     Options, "trigger", "repeats", "resolution", "flip", "caption_dropout", "class_words", optional=True
                 ),
             ],
-            outputs=[DATASET.Output(display_name="dataset")],
+            outputs=[_dataset_output()],
         )
 
     @classmethod
@@ -112,6 +118,7 @@ class PreviewDataset(io.ComfyNode):
             node_id="GraftPreviewDataset",
             display_name="Preview Dataset (Graft)",
             category=CATEGORY,
+            search_aliases=["check dataset", "buckets", "find duplicates", "contact sheet"],
             description="Shows the crops, captions and masks that will be trained, and reports the dataset's problems.",
             is_output_node=True,
             inputs=[
@@ -121,7 +128,10 @@ class PreviewDataset(io.ComfyNode):
                 io.Clip.Input("clip", optional=True, tooltip="To find captions that are too long for it."),
                 _audio_vae(),
             ],
-            outputs=[io.Image.Output(display_name="sheet"), io.String.Output(display_name="report")],
+            outputs=[
+                io.Image.Output(display_name="sheet", tooltip="This page of samples, as one picture."),
+                io.String.Output(display_name="report", tooltip="The text under the node."),
+            ],
         )
 
     @classmethod
@@ -143,6 +153,7 @@ class EncodeDataset(DistributedNode):
             node_id="GraftEncodeDataset",
             display_name="Encode Dataset (Graft)",
             category=CATEGORY,
+            search_aliases=["cache latents", "cache text embeddings", "prepare dataset"],
             description="Encodes pictures, sound and captions once, and keeps them in a cache on disk.",
             has_intermediate_output=True,  # so that its report is shown again when the node is cached
             inputs=[
@@ -174,7 +185,7 @@ class EncodeDataset(DistributedNode):
                     **extra,
                 ),
             ],
-            outputs=[DATA.Output(display_name="data")],
+            outputs=[data_output()],
         )
 
     @classmethod
@@ -206,6 +217,7 @@ class DatasetFromLatents(io.ComfyNode):
             node_id="GraftDatasetFromLatents",
             display_name="Dataset From Latents (Graft)",
             category=CATEGORY,
+            search_aliases=["latents to dataset", "train on latents"],
             description="Trains on latents and conditioning from any nodes, such as a model's own.",
             is_input_list=True,
             inputs=[
@@ -217,7 +229,7 @@ class DatasetFromLatents(io.ComfyNode):
                     "negative", optional=True, tooltip="The same with an empty prompt, for a loss that keeps guidance."
                 ),
             ],
-            outputs=[DATA.Output(display_name="data")],
+            outputs=[data_output()],
         )
 
     @classmethod

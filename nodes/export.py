@@ -34,6 +34,15 @@ class ExportAdapter(io.ComfyNode):
             node_id="GraftExportAdapter",
             display_name="Export Adapter (Graft)",
             category=CATEGORY,
+            search_aliases=[
+                "resize lora",
+                "merge loras",
+                "convert lora",
+                "shrink lora",
+                "model card",
+                "civitai",
+                "hugging face",
+            ],
             description="Averages, resizes and converts checkpoints or any LoRA files, and writes a model card. "
             "It uploads nothing, and overwrites nothing.",
             is_output_node=True,

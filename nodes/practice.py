@@ -18,11 +18,12 @@ class PracticeModel(io.ComfyNode):
             node_id="GraftPracticeModel",
             display_name="Practice Model (Graft)",
             category=CATEGORY,
+            search_aliases=["demo model", "tutorial", "try training"],
             description='A tiny model that draws 64x64 pictures such as "a red star on navy", and trains in a minute.',
             outputs=[
-                io.Model.Output(),
-                io.Clip.Output(),
-                io.Vae.Output(),
+                io.Model.Output(tooltip="For Train LoRA and KSampler."),
+                io.Clip.Output(tooltip="Its text encoder."),
+                io.Vae.Output(tooltip="Its VAE."),
                 DATASET.Output(display_name="dataset", tooltip="Pictures of a toadstool, which it has never seen."),
             ],
         )

@@ -18,7 +18,7 @@ from ..sampling.class_images import ClassPrompts, class_images, encoded_prompt
 from ..sampling.settings import SamplerSettings
 from ..storage import digest
 from .distributed import DistributedNode
-from .widgets import CATEGORY, DATA, clip_input, vae_input, widgets
+from .widgets import CATEGORY, DATA, clip_input, data_output, vae_input, widgets
 
 _SHOWN = 4  # class images, under the node
 
@@ -30,7 +30,8 @@ class ClassImages(DistributedNode):
             node_id="GraftClassImages",
             display_name="Class Images (Graft)",
             category=CATEGORY,
-            description="Draws pictures with the base model and caches them, so that training keeps it able to.",
+            search_aliases=["dreambooth", "prior preservation", "regularization images", "regularisation images"],
+            description="Draws pictures with the base model to train on too, so that it does not forget what it knew.",
             inputs=[
                 io.Model.Input("model", tooltip="The model that you train on."),
                 clip_input(),
@@ -45,7 +46,7 @@ class ClassImages(DistributedNode):
                 ),
                 *widgets(SamplerSettings, optional=True),
             ],
-            outputs=[DATA.Output(display_name="data")],
+            outputs=[data_output()],
         )
 
     @classmethod
@@ -82,6 +83,7 @@ class SliderPrompts(io.ComfyNode):
             node_id="GraftSliderPrompts",
             display_name="Slider Prompts (Graft)",
             category=CATEGORY,
+            search_aliases=["concept slider", "slider lora", "leco"],
             description="Makes the run learn the direction between two prompts, on the data's pictures and captions.",
             inputs=[
                 DATA.Input("data", tooltip="Pictures of the subject with neutral captions, such as Class Images."),
@@ -97,7 +99,7 @@ class SliderPrompts(io.ComfyNode):
                     tooltip="Strength 1 moves this many times their gap.",
                 ),
             ],
-            outputs=[DATA.Output(display_name="data")],
+            outputs=[data_output()],
         )
 
     @classmethod

@@ -23,6 +23,7 @@ class PreviewNode(io.ComfyNode):
             node_id="GraftPreviewSettings",
             display_name="Preview Settings (Graft)",
             category=CATEGORY,
+            search_aliases=["sample prompts", "training samples", "validation prompts"],
             description=PreviewSettings.__doc__,
             is_input_list=True,
             inputs=[
@@ -57,7 +58,9 @@ class PreviewNode(io.ComfyNode):
                     "dataset", optional=True, tooltip="The training pictures. With `clip_vision`, previews are scored."
                 ),
             ],
-            outputs=[socket("previews").Output(display_name="previews")],
+            outputs=[
+                socket("previews").Output(display_name="previews", tooltip="For Train LoRA or Compare Checkpoints.")
+            ],
         )
 
     @classmethod

@@ -17,7 +17,12 @@ from ..runs.pairs import partners
 from ..sampling.automatic import Size
 from ..sampling.inputs import PreviewInputs
 from ..storage import file_metadata
+from .absent import Absent
 from .widgets import CATEGORY, as_image, socket
+
+_NO_CLIP = Absent(
+    "Load Run Checkpoint gives no CLIP, since its `clip` input is not connected. Connect your CLIP there."
+)
 
 # `run` and `checkpoint` are strings, so that typed and linked values pass. The editor shows them as lists.
 
@@ -47,6 +52,7 @@ class LoadCheckpoint(io.ComfyNode):
             node_id="GraftLoadCheckpoint",
             display_name="Load Run Checkpoint (Graft)",
             category=CATEGORY,
+            search_aliases=["load epoch", "test lora", "load trained lora"],
             description="Applies checkpoints of a run, finished or not, as Load LoRA would. With several, the nodes "
             "after it run once for each.",
             has_intermediate_output=True,  # so that its note is shown again when the node is cached
@@ -89,7 +95,7 @@ class LoadCheckpoint(io.ComfyNode):
         applied = {step: choosing.apply_checkpoint(model, clip, folder, file, strength) for step, file in files.items()}
         applied[choosing.MODEL_ALONE] = model, clip
         models = [applied[step][0] for step in steps]
-        clips = [applied[step][1] for step in steps]
+        clips = [applied[step][1] or _NO_CLIP for step in steps]
         labels = [choosing.checkpoint_label(folder, step) for step in steps]
 
         newer = choosing.newer_run_note(folder)
@@ -117,6 +123,7 @@ class CompareCheckpoints(io.ComfyNode):
             node_id="GraftCompareCheckpoints",
             display_name="Compare Checkpoints (Graft)",
             category=CATEGORY,
+            search_aliases=["xy plot", "lora grid", "compare epochs", "test lora"],
             description="Draws a labelled grid of a run's checkpoints against prompts and strengths, and plays "
             "their clips and sound.",
             is_output_node=True,
@@ -130,7 +137,7 @@ class CompareCheckpoints(io.ComfyNode):
                     "low_noise_model", optional=True, tooltip="For Wan 2.2: the low-noise expert, as in Train LoRA."
                 ),
             ],
-            outputs=[io.Image.Output(display_name="grid")],
+            outputs=[io.Image.Output(display_name="grid", tooltip="The whole comparison, as one picture.")],
         )
 
     @classmethod

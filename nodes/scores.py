@@ -24,6 +24,7 @@ class ScoreCheckpoints(io.ComfyNode):
             node_id="GraftScoreCheckpoints",
             display_name="Score Checkpoints (Graft)",
             category=CATEGORY,
+            search_aliases=["best epoch", "evaluate lora", "overfitting", "likeness"],
             description="Picks the best checkpoint by your own samples, and flags those that copy training pictures "
             "or have lost variety.",
             is_input_list=True,

@@ -1,16 +1,18 @@
 """The optional nodes that hold further settings for Train LoRA."""
 
+from collections.abc import Sequence
 from typing import ClassVar
 
 from comfy_api.latest import io, ui
 from pydantic import BaseModel
 
+from ..adapters import ALGORITHMS
 from ..adapters.settings import AdapterSettings
 from ..host.encoding.encoders import require_clip
 from ..host.protocols import CLIP, ModelPatcher
 from ..host.schedule import Schedule
 from ..runs.search.candidates import read_lists
-from ..training.optimizers import optimizer_problem
+from ..training.optimizers import OPTIMIZERS, optimizer_problem
 from ..training.optimizers.settings import OptimizerSettings
 from ..training.settings import LossSettings, PerformanceSettings, SearchSettings, TextSettings
 from ..training.text_encoder import TextTraining
@@ -24,6 +26,7 @@ class _SettingsNode(io.ComfyNode):
     title: ClassVar[str]  # it goes into the node's id, which saved workflows hold
     name: ClassVar[str]  # of the input of Train LoRA that takes it
     settings: ClassVar[type[BaseModel]]
+    aliases: ClassVar[Sequence[str]]  # what else people search for it by
 
     @classmethod
     def sockets(cls) -> list[io.Input]:
@@ -36,9 +39,12 @@ class _SettingsNode(io.ComfyNode):
             node_id=f"Graft{cls.title}Settings",
             display_name=f"{cls.title} Settings (Graft)",
             category=CATEGORY,
+            search_aliases=list(cls.aliases),
             description=cls.settings.__doc__,
             inputs=[*cls.sockets(), *widgets(cls.settings, optional=True)],
-            outputs=[socket(cls.name).Output(display_name=cls.name)],
+            outputs=[
+                socket(cls.name).Output(display_name=cls.name, tooltip=f"Connect it to Train LoRA's `{cls.name}`.")
+            ],
         )
 
     @classmethod
@@ -50,12 +56,14 @@ class AdapterNode(_SettingsNode):
     title = "Adapter"
     name = "adapter"
     settings = AdapterSettings
+    aliases = (*ALGORITHMS, "lycoris", "locon", "rslora", "network alpha", "target modules", "training adapter")
 
 
 class OptimizerNode(_SettingsNode):
     title = "Optimizer"
     name = "optimizer"
     settings = OptimizerSettings
+    aliases = (*OPTIMIZERS, "optimiser", "lr scheduler", "warmup", "epochs", "gradient accumulation", "ema", "lora+")
 
     @classmethod
     def validate_inputs(cls, optimizer: str | None = None) -> bool | str:
@@ -68,15 +76,19 @@ class LossNode(_SettingsNode):
     title = "Loss"
     name = "loss"
     settings = LossSettings
+    aliases = ("timestep sampling", "flow shift", "min snr", "noise offset", "multires noise", "huber", "masked loss")
 
     @classmethod
     def sockets(cls) -> list[io.Input]:
-        return [io.Model.Input("model", optional=True, tooltip="Only to draw this model's own noise levels.")]
+        tooltip = "Connect the model that you train, to see how often each noise level is trained. It changes nothing."
+        return [io.Model.Input("model", optional=True, tooltip=tooltip)]
 
     @classmethod
     def execute(cls, model: ModelPatcher | None = None, **values: object) -> io.NodeOutput:  # type: ignore[override]
         settings = LossSettings.model_validate(values)
-        histogram = noise_level_histogram(settings, None if model is None else Schedule(model))
+        if model is None:  # the curve depends on it
+            return io.NodeOutput(settings, ui={"images": []})
+        histogram = noise_level_histogram(settings, Schedule(model))
         return io.NodeOutput(settings, ui=ui.PreviewImage(as_image(histogram)))
 
 
@@ -84,6 +96,7 @@ class TextNode(_SettingsNode):
     title = "Text"
     name = "text"
     settings = TextSettings
+    aliases = ("textual inversion", "train embedding", "train text encoder", "pivotal tuning")
 
     @classmethod
     def sockets(cls) -> list[io.Input]:
@@ -99,12 +112,14 @@ class PerformanceNode(_SettingsNode):
     title = "Performance"
     name = "performance"
     settings = PerformanceSettings
+    aliases = ("low vram training", "block swap", "gradient checkpointing", "compile training", "out of memory")
 
 
 class SearchNode(_SettingsNode):
     title = "Search"
     name = "search"
     settings = SearchSettings
+    aliases = ("learning rate finder", "hyperparameter sweep", "auto tune", "early stopping")
 
     @classmethod
     def execute(cls, **values: object) -> io.NodeOutput:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from comfy_api.latest import io
 
+from ..adapters import ALGORITHMS
 from ..dataset.data import Data
 from ..host.lora.loader import apply
 from ..host.protocols import ModelPatcher
@@ -17,10 +18,21 @@ from ..sampling.inputs import PreviewInputs
 from ..sampling.settings import PreviewSettings
 from ..training.settings import TrainSettings
 from ..training.text_encoder import TextTraining
+from .absent import Absent
 from .distributed import DistributedNode
 from .settings import NODES as SETTINGS_NODES
 from .widgets import CATEGORY, DATA, socket, widgets
 from .written import WrittenFiles
+
+_OTHER_NAMES = ("lycoris", "locon", "dreambooth", "finetune", "fine-tune", "trainer", "kohya", "ai-toolkit", "musubi")
+_NO_CLIP = Absent(
+    "Train LoRA's `clip` output is empty, since no Text Settings are connected to it. Take the CLIP from its loader "
+    "instead. The adapter is saved."
+)
+_NO_EXPERT = Absent(
+    "Train LoRA's `low_noise_model` output is empty, since its input of that name is not connected. Use its `model` "
+    "output instead. The adapter is saved."
+)
 
 # By `name`. Before a node runs, a name that is linked is unknown, so None has the files of all.
 _WRITTEN: defaultdict[str | None, WrittenFiles] = defaultdict(WrittenFiles)
@@ -56,6 +68,7 @@ class TrainLora(DistributedNode):
             node_id="GraftTrainLora",
             display_name="Train LoRA (Graft)",
             category=CATEGORY,
+            search_aliases=[*ALGORITHMS, *_OTHER_NAMES],
             description="Trains an adapter on any model, and saves it where Load LoRA finds it.",
             is_output_node=True,
             hidden=[io.Hidden.prompt, io.Hidden.extra_pnginfo, io.Hidden.unique_id],
@@ -75,12 +88,12 @@ class TrainLora(DistributedNode):
             ],
             outputs=[
                 io.Model.Output(display_name="model", tooltip="With the new adapter applied."),
-                io.Custom("LORA_MODEL").Output(display_name="lora"),
-                io.Custom("LOSS_MAP").Output(display_name="loss"),
-                io.Int.Output(display_name="steps"),
+                io.Custom("LORA_MODEL").Output(display_name="lora", tooltip="The adapter itself, for Load LoRA Model."),
+                io.Custom("LOSS_MAP").Output(display_name="loss", tooltip="Each step's loss, for Plot Loss Graph."),
+                io.Int.Output(display_name="steps", tooltip="How many steps were trained."),
                 io.String.Output(display_name="run", tooltip="The run's name, for Compare Checkpoints."),
-                io.Clip.Output(display_name="clip", tooltip="With what Text Settings trained. Empty without them."),
-                io.Model.Output(display_name="low_noise_model", tooltip="With its own adapter. Empty without one."),
+                io.Clip.Output(display_name="clip", tooltip="With what Text Settings trained. Use it only with them."),
+                io.Model.Output(display_name="low_noise_model", tooltip="With its own adapter, if it was given."),
             ],
         )
 
@@ -103,7 +116,7 @@ class TrainLora(DistributedNode):
         if low_noise_model is None:
             result = train(model, data, settings, previews, text, cls.distributed, workflow=workflow)
             results = [result]
-            adapted_low = None
+            adapted_low: ModelPatcher | Absent = _NO_EXPERT
         else:
             result, low = train_experts(
                 model, low_noise_model, data, settings, previews, text, cls.distributed, workflow=workflow
@@ -116,7 +129,8 @@ class TrainLora(DistributedNode):
         adapted, clip = apply(model, text.clip if text else None, result.tensors, result.embedding)
         saved = {"text": [f"{file.parent.name}/{file.name}" for file in files]}
         losses = {"loss": result.losses}
-        return io.NodeOutput(adapted, result.tensors, losses, result.steps, result.run, clip, adapted_low, ui=saved)
+        outputs = adapted, result.tensors, losses, result.steps, result.run, clip or _NO_CLIP, adapted_low
+        return io.NodeOutput(*outputs, ui=saved)
 
 
 NODES = [TrainLora]

@@ -29,6 +29,10 @@ def vae_input() -> io.Input:
     return io.Vae.Input("vae", tooltip="The VAE that you generate with.")
 
 
+def data_output() -> io.Output:
+    return DATA.Output(display_name="data", tooltip="Connect it to Train LoRA's `data`.")
+
+
 def as_image(picture: Image.Image) -> torch.Tensor:
     """An IMAGE: [1, height, width, channels] in 0..1."""
     return torch.from_numpy(np.array(picture))[None] / 255

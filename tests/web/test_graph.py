@@ -1,9 +1,10 @@
-"""Runs in the editor's graph: lists, hidden inputs, and what the sidebar's buttons do. In a real browser."""
+"""The nodes in a real editor: their inputs, reports, search and help, and what the sidebar's buttons do to them."""
 
 import json
 import os
 import re
 import shutil
+from decimal import Decimal
 
 import editor
 import graphs
@@ -14,11 +15,16 @@ from harness import Server, node
 from PIL import Image
 from playwright.sync_api import expect
 
+from graft.host.schedule import Schedule
+from graft.nodes.charts import noise_level_histogram
+from graft.training.settings import LossSettings
+
 expect.set_options(timeout=30_000)
 
 TRAIN = "GraftTrainLora"
 LOAD = "GraftLoadCheckpoint"
 EXPORT = "GraftExportAdapter"
+DATASET = "GraftLoadDataset"
 HELPERS = """async () => {
     const script = (await app.api.getExtensions()).find((url) => url.endsWith("/graph/actions.js"));
     window.actions = await import(script);
@@ -84,9 +90,31 @@ class Editor:
         if self.vue:
             self.element(kind).get_by_role("combobox", name=name, exact=True).click()
             return self.page.get_by_role("option")
-        middle = "([type, name]) => app.canvasPosToClientPos([find(type).size[0] / 2, widget(type, name).y + 10])"
-        self.page.mouse.click(*self.page.evaluate(middle, [kind, name]), delay=20)
+        self.click_widget(kind, name)
         return self.page.locator(".litecontextmenu .litemenu-entry")
+
+    def click_widget(self, kind, name, across=0.5):
+        """On the canvas, after `show`."""
+        spot = "([type, name, x]) => app.canvasPosToClientPos([find(type).size[0] * x, widget(type, name).y + 10])"
+        self.page.mouse.click(*self.page.evaluate(spot, [kind, name, across]), delay=20)
+
+    def number_box(self, kind, name):
+        return self.element(kind).get_by_label(name, exact=True).get_by_role("spinbutton")
+
+    def type_number(self, kind, name, text):
+        self.show(kind)
+        if not self.vue:
+            self.click_widget(kind, name)
+        box = self.number_box(kind, name) if self.vue else self.page.locator(".graphdialog input")
+        box.fill(text)
+        box.press("Enter")
+
+    def expect_number(self, kind, name, text):
+        if self.vue:
+            expect(self.number_box(kind, name)).to_have_value(text)
+        else:
+            number = f"widget('{kind}', '{name}')"
+            self.page.wait_for_function(f"{number}.value.toFixed({number}.options.precision) === '{text}'")
 
     def pick(self, kind, name, entry):
         self.open_list(kind, name).filter(has_text=re.compile(rf"^\s*{re.escape(entry)}\s*$")).click()
@@ -408,3 +436,253 @@ def test_a_grid_names_its_run_and_a_newer_one(server):
     assert shown["comparison"][0]["notes"] == ["A newer run under the name sweep is sweep_3."]
     if folder := os.environ.get("SCREENSHOTS"):
         shutil.copy(*server.images(shown), f"{folder}/grid.png")
+
+
+def folded(ui, graph, *outside):
+    """Loads it with all but the nodes of these types in a subgraph, as in the templates. Returns its type."""
+    ui.load(graph)
+    return ui.page.evaluate(
+        """(outside) => {
+            const inside = app.graph.nodes.filter((node) => !outside.includes(node.type));
+            return app.graph.convertToSubgraph(new Set(inside)).node.type;
+        }""",
+        outside,
+    )
+
+
+def expose(ui, kind, name):
+    """Gives the subgraph's node a widget for this input."""
+    ui.page.evaluate(
+        """([type, name]) => {
+            const input = find(type).inputs.find((input) => input.name === name);
+            find(type).graph.addInput(name, input.type).connect(input, find(type));
+        }""",
+        [kind, name],
+    )
+
+
+def enter(ui, subgraph):
+    ui.page.evaluate("(type) => { app.canvas.openSubgraph(find(type).subgraph, find(type)) }", subgraph)
+    ui.page.wait_for_function("!app.canvas.graph.isRootGraph")
+
+
+def switch_tabs_and_back(ui):
+    title = ui.page.evaluate("app.extensionManager.workflow.activeWorkflow.filename")
+    ui.page.evaluate("() => app.extensionManager.command.execute('Comfy.NewBlankWorkflow')")
+    ui.page.wait_for_function("app.rootGraph.nodes.length === 0")
+    ui.page.locator(".workflow-tab").get_by_text(title, exact=True).click()
+    ui.page.wait_for_function("app.rootGraph.nodes.length > 0")
+
+
+def with_a_broken_picture(graph, server):
+    graph = graphs.with_mixed_folder(graph, server.base)
+    (server.base / "input/mixed/broken.png").write_bytes(b"not a picture")
+    return graph
+
+
+def test_inputs_are_hidden_inside_a_subgraph(ui):
+    graph = with_settings()
+    graph["train"]["inputs"]["text"] = ["text", 0]
+    subgraph = folded(ui, graph, TRAIN)
+    ui.set(TRAIN, "algorithm", "OFT")
+    enter(ui, subgraph)
+    ui.expect_inputs("GraftAdapterSettings", ["constraint"], ["factor", "alpha"])
+    ui.expect_inputs("GraftOptimizerSettings", ["momentum"], ["cycles"])
+    ui.expect_inputs("GraftLossSettings", ["spread"], ["huber_delta"])
+    ui.expect_inputs("GraftTextSettings", ["adapter_until"], ["token_start"])
+    ui.expect_inputs("GraftPreviewSettings", ["width"], ["lora_strength"])
+
+    ui.set("GraftOptimizerSettings", "epochs", 2)
+    ui.page.wait_for_function(f"widget('{TRAIN}', 'steps').disabled")
+    expose(ui, "GraftLossSettings", "loss")
+    ui.set(subgraph, "loss", "Huber")
+    ui.expect_inputs("GraftLossSettings", ["huber_delta"])
+
+
+def test_a_datasets_problems_come_out_of_a_subgraph_and_stay_after_a_switch_of_tabs(ui, server):
+    graph = with_a_broken_picture(graphs.training(f"folded_{ui.vue}", steps=1), server)
+    subgraph = folded(ui, graph, TRAIN, DATASET)
+    ui.show(DATASET)
+    ui.page.get_by_test_id("queue-button").click()
+    ui.expect_toast("The report is on Load Dataset")
+    verdict = ui.page.locator(".graft-verdict")
+    expect(verdict).to_contain_text("Problems: skipped 1")
+    expect(ui.page.locator(".graft-panel")).to_contain_text("Finished")
+    ui.screenshot("verdict")
+
+    switch_tabs_and_back(ui)
+    verdict.get_by_text("Read the report").click()
+    expect(ui.page.locator(".graft-dialog")).to_contain_text("broken.png")
+    ui.screenshot("report")
+    ui.page.keyboard.press("Escape")
+    enter(ui, subgraph)
+    expect(ui.page.locator(".graft-dataset-report")).to_have_value(re.compile("^Problems: skipped 1"))
+
+
+@pytest.mark.slow
+def test_dataset_reports_are_readable_with_problems_first_and_stay_after_a_switch_of_tabs(ui, server):
+    graph = with_a_broken_picture(graphs.training(f"reported_{ui.vue}", steps=1), server)
+    ui.load(graph | {"look": node("GraftPreviewDataset", dataset=["load", 0], vae=["practice", 2], page=1)})
+    ui.page.get_by_test_id("queue-button").click()
+    reports = ui.page.locator(".graft-dataset-report")
+    expect(reports).to_have_count(2)
+    graphs.until(lambda: server.get("/prompt")["exec_info"]["queue_remaining"] == 0)
+
+    switch_tabs_and_back(ui)
+    expect(reports).to_have_count(2)
+    for kind in ("GraftEncodeDataset", "GraftPreviewDataset"):
+        ui.show(kind)
+        ui.screenshot(kind)
+        shown = ui.page.evaluate_handle("(type) => widget(type, 'report').element", kind)
+        assert re.match(
+            r"[^\n]*Problems: skipped 1.*?\n\nSkipped \(1\)\n[^\n]*broken.png", shown.input_value(), re.DOTALL
+        )
+        ui.page.wait_for_function("(box) => box.clientWidth > 380 && box.clientHeight > 6 * 17", arg=shown)
+    expect(ui.page.locator(".graft-verdict")).to_have_count(0)
+
+
+@pytest.mark.slow
+def test_the_sidebars_buttons_reach_into_and_out_of_a_subgraph(ui, server):
+    graph = with_a_broken_picture(graphs.training("face", optimizer=["optimizer", 0]), server)
+    subgraph = folded(ui, graph | {"optimizer": node("GraftOptimizerSettings", epochs=2)}, TRAIN, DATASET)
+    saved = saved_workflow() | {"workflow": ui.page.evaluate("app.rootGraph.serialize()")}
+    before = ui.prompt()
+    ui.act("useCheckpoint", "face", 4)
+    ui.expect_toast("Connect its MODEL to a sampler.")
+    assert ui.sent(LOAD)["model"] == ui.sent(TRAIN)["model"] == before["train"]["inputs"]["model"]
+
+    enter(ui, subgraph)
+    ui.act("useDataset", "other")
+    assert ui.sent(DATASET)["folder"] == "other"
+    assert ui.page.evaluate("app.canvas.graph.isRootGraph")
+
+    ui.load({})
+    ui.act("continueFrom", "face", 4, saved)
+    ui.expect_toast("`epochs` has to reach beyond that step.")
+    assert (ui.sent(TRAIN)["branch_from"], ui.sent("GraftOptimizerSettings")["epochs"]) == ("face:4", 2)
+
+    subgraph = folded(ui, with_checkpoints("latest"), "SaveImage")
+    expose(ui, LOAD, "checkpoint")
+    ui.act("useCheckpoint", "face", 2)
+    assert ui.value(subgraph, "checkpoint") == ui.sent(LOAD)["checkpoint"] == "2"
+
+
+def test_numbers_are_shown_and_kept_as_typed(ui):
+    typed = [
+        ("GraftOptimizerSettings", "momentum", "0.999"),
+        ("GraftLossSettings", "shift", "3.1582"),
+        ("GraftLossSettings", "noise_offset", "0.00357"),
+        (TRAIN, "learning_rate", "4e-7"),
+        (TRAIN, "learning_rate", "2.5e-8"),
+    ]
+    ui.load(with_settings())
+    for kind, name, text in typed:
+        ui.type_number(kind, name, text)
+        ui.expect_number(kind, name, f"{Decimal(text):f}")
+        assert ui.sent(kind)[name] == float(text)
+    ui.screenshot("decimals")
+
+    before = ui.prompt()
+    ui.load(before)
+    ui.expect_number("GraftLossSettings", "shift", "3.1582")
+    assert ui.prompt() == before
+
+
+@pytest.mark.slow
+def test_arrows_and_a_subgraphs_widget_keep_a_numbers_digits(ui):
+    loss = "GraftLossSettings"
+    ui.load({"loss": node(loss, shift=3.1582)})
+    ui.show(loss)
+    if ui.vue:
+        ui.element(loss).get_by_label("shift", exact=True).get_by_test_id("increment").click()
+    else:
+        ui.click_widget(loss, "shift", 0.93)
+    ui.expect_number(loss, "shift", "3.1682")
+    assert ui.sent(loss)["shift"] == 3.1682
+
+    subgraph = folded(ui, {"loss": node(loss)})
+    expose(ui, loss, "shift")
+    ui.type_number(subgraph, "shift", "3.1582")
+    ui.expect_number(subgraph, "shift", "3.1582")
+    assert ui.sent(loss)["shift"] == 3.1582
+
+
+SEARCHES = {
+    "Train LoRA": ["lokr", "loha", "dora", "oft", "lycoris", "dreambooth", "finetune", "kohya"],
+    "Adapter Settings": ["lycoris", "locon"],
+    "Optimizer Settings": ["prodigy", "warmup"],
+    "Loss Settings": ["min snr"],
+    "Text Settings": ["textual inversion"],
+    "Performance Settings": ["block swap"],
+    "Class Images": ["dreambooth", "regularization"],
+    "Caption Dataset": ["tagger"],
+    "Dataset Items": ["wd14"],
+    "Compare Checkpoints": ["xy plot"],
+    "Export Adapter": ["resize", "resize lora", "merge", "merge lora", "civitai"],
+}
+
+
+@pytest.mark.parametrize(
+    "searches", [{"Train LoRA": ["lokr"]}, pytest.param(SEARCHES, marks=pytest.mark.slow)], ids=["one", "all"]
+)
+def test_search_finds_nodes_by_the_words_that_people_use(searches, ui):
+    ui.page.evaluate("() => app.extensionManager.command.execute('Workspace.SearchBox.Toggle')")
+    box = ui.page.get_by_role("dialog").get_by_role("combobox").first
+    for title, words in searches.items():
+        for word in words:
+            box.fill("no such node at all")
+            expect(ui.page.get_by_role("option")).to_have_count(0)
+            box.fill(word)
+            expect(ui.page.get_by_role("option").filter(has_text=f"{title} (Graft)"), word).to_have_count(1)
+    ui.screenshot("search")
+    box.press("Escape")
+
+
+@pytest.mark.slow
+def test_every_help_page_fits_the_side_panel(ui, server):
+    page = ui.page.locator(".node-help-content")
+    ui.load({"train": node(TRAIN)})
+    ui.show(TRAIN)
+    ui.page.evaluate(f"app.canvas.selectItems([find('{TRAIN}')])")
+    ui.page.get_by_test_id("info-button").click()
+    expect(page).to_contain_text("Default: 1,500. From 1 up.")
+    ui.screenshot("help")
+
+    for kind, about in server.get("/object_info").items():
+        if not kind.startswith("Graft"):
+            continue
+        ui.page.evaluate("(type) => app.canvas.selectItems([app.graph.add(LiteGraph.createNode(type))])", kind)
+        expect(page).to_contain_text(about["description"].replace("`", ""))
+        assert page.evaluate("(page) => page.clientWidth <= 346 && page.scrollWidth <= page.clientWidth"), kind
+        expect(page.locator("table")).to_have_count(0)
+        text = page.inner_text()
+        assert not re.search(r"\de\+\d|\\|\*\*", text), kind
+        assert all(tooltip.replace("`", "") in text for tooltip in about["output_tooltips"]), kind
+    ui.page.evaluate("() => app.extensionManager.setting.set('Comfy.RightSidePanel.IsOpen', false)")
+
+
+def test_an_empty_output_is_harmless_and_names_its_cause_to_a_node_that_uses_it(server):
+    graph = graphs.training("face", steps=6, save_every=2, learning_rate=0.01) | graphs.generation()
+    graph["empty"]["inputs"]["batch_size"] = 1
+    graph["load"] = with_checkpoints("2")["load"]
+    for key, name, link, cause in [
+        ("prompt", "clip", ["train", 5], "no Text Settings are connected"),
+        ("prompt", "clip", ["load", 1], "its `clip` input is not connected"),
+        ("sample_before", "model", ["train", 6], "`low_noise_model` output is empty"),
+    ]:
+        with pytest.raises(RuntimeError, match=cause):
+            server.run(graph | {key: node(graph[key]["class_type"], **graph[key]["inputs"] | {name: link})})
+    assert server.run(graph)["before"]["images"]
+
+
+def test_loss_settings_draws_the_models_own_noise_levels_or_none(server):
+    graph = graphs.training("face", steps=6, save_every=2, learning_rate=0.01, loss=["loss", 0])
+    assert server.run(graph | {"loss": node("GraftLossSettings")})["loss"]["images"] == []
+    assert len(server.run(graph | {"loss": node("GraftLossSettings", model=["practice", 0])})["loss"]["images"]) == 1
+
+    def bar_heights(family):
+        chart = np.array(noise_level_histogram(LossSettings(), Schedule(kit.model(family))))
+        return set((chart == (0x4C, 0x9B, 0xE8)).all(axis=2).sum(axis=0)) - {0}
+
+    assert max(bar_heights("sdxl")) - min(bar_heights("sdxl")) <= 1  # it trains every level alike
+    assert max(bar_heights("flux")) - min(bar_heights("flux")) > 200

@@ -3,7 +3,7 @@
 /** @import { Place } from "../host/flat-graph.js" */
 /** @import { ApiGraph, EditorGraph, GraphNode } from "../host/types.js" */
 import { addNode, isSelected, openNodes, setValue, show, toast, undoable } from "../host/canvas.js";
-import { executionId, isActive, knownValue, placesOfType, sourceOf } from "../host/flat-graph.js";
+import { executionId, isActive, knownValue, placeOf, placesOfType, sourceOf } from "../host/flat-graph.js";
 import { cancelRunningJob, openInNewTab, queueNext } from "../host/workflows.js";
 import { isRunOf } from "./run-names.js";
 import { wireIn } from "./wiring.js";
@@ -31,8 +31,7 @@ export async function useCheckpoint(run, step) {
     const wiring = await undoable(() => {
       const existing = reusable("GraftLoadCheckpoint");
       const node = existing ?? addNode("GraftLoadCheckpoint");
-      setOwnInputs(node, { run, checkpoint: String(step) });
-      show({ node });
+      setAndShow(node, { run, checkpoint: String(step) });
       return existing ? "kept" : wireIn(node);
     });
     toast("success", `Using ${label(run, step)}`, WIRING[wiring]);
@@ -48,8 +47,7 @@ export async function useDataset(folder) {
     const existing = reusable("GraftLoadDataset");
     await undoable(() => {
       const node = existing ?? addNode("GraftLoadDataset");
-      setOwnInputs(node, { folder });
-      show({ node });
+      setAndShow(node, { folder });
     });
     const next = existing ? "It is set on the Load Dataset that was there." : "Connect it to Encode Dataset.";
     toast("success", `Using ${folder}`, next);
@@ -65,8 +63,7 @@ export async function exportCheckpoint(run, step) {
   await reportingErrors("Export Adapter was not added", async () => {
     await undoable(() => {
       const node = addNode("GraftExportAdapter");
-      setOwnInputs(node, { run, checkpoints: String(step) });
-      show({ node });
+      setAndShow(node, { run, checkpoints: String(step) });
     });
     toast("success", `Ready to export ${label(run, step)}`, "Choose how to save it in Export Adapter, and press Run.");
   });
@@ -146,10 +143,35 @@ function only(items) {
   return items.length === 1 ? items[0] : undefined;
 }
 
-/** @param {string} type */
+/**
+ * The selected node of this type, or the only one in the open graph, or else the only one in the whole workflow.
+ * @param {string} type
+ */
 function reusable(type) {
-  const nodes = openNodes().filter((node) => node.comfyClass === type && isActive(node));
-  return only(nodes.filter(isSelected)) ?? only(nodes);
+  const everywhere = placesOfType(type)
+    .map(({ node }) => node)
+    .filter(isActive);
+  const open = openNodes().filter((node) => everywhere.includes(node));
+  return only(open.filter(isSelected)) ?? only(open) ?? only(everywhere);
+}
+
+/**
+ * An input that a subgraph's node has a widget for is set there, and that node is the one that is shown.
+ * @param {GraphNode} node
+ * @param {Record<string, string>} values
+ */
+function setAndShow(node, values) {
+  let shown = node;
+  for (const [name, value] of Object.entries(values)) {
+    const origin = sourceOf(placeOf(node), name);
+    if (origin?.widget && origin.place.node.isSubgraphNode()) {
+      shown = origin.place.node;
+      setValue(shown, origin.widget, value);
+    } else {
+      setOwnInputs(node, { [name]: value });
+    }
+  }
+  show({ node: shown });
 }
 
 /**

@@ -94,6 +94,7 @@ function update(shown) {
   const values = [...(list.several ? [SEVERAL] : []), ...typed, ...offered, TYPE];
   if (JSON.stringify(values) !== JSON.stringify(widget.options.values)) {
     setWidgetOptions(widget, { values, getOptionLabel: (entry) => COMMANDS.get(entry ?? "") ?? (entry || empty) });
+    shown.owner.setDirtyCanvas(true);
   }
 
   // An advanced input that is set must not act out of sight.

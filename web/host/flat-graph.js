@@ -29,6 +29,15 @@ export function placesOfType(type) {
 }
 
 /**
+ * The first of a node's places.
+ * @param {GraphNode} node
+ * @returns {Place}
+ */
+export function placeOf(node) {
+  return allPlaces().find((place) => place.node === node) ?? { node, parent: null };
+}
+
+/**
  * @param {Graph} graph
  * @param {Place | null} parent
  * @returns {Place[]}

@@ -19,14 +19,6 @@ export function forNodeType(type, setUp) {
 }
 
 /**
- * @param {GraphNode} node
- * @param {string} name
- */
-export function widgetValue(node, name) {
-  return node.widgets?.find((widget) => widget.name === name)?.value;
-}
-
-/**
  * Whether an input takes its value from another node. Its widget's value then means nothing.
  * @param {GraphNode} node
  * @param {string} name
@@ -101,6 +93,7 @@ export function addDisplayWidget(node, element, { name, type, minWidth, minHeigh
   });
   widget.serialize = false; // not in the workflow
   resizeToFit(node, minWidth);
+  node.setDirtyCanvas(true, true); // the element has no place until the canvas is drawn
 }
 
 /**
@@ -182,6 +175,14 @@ export function onOutput(node, listener) {
   addCallback(node, "onExecuted", tell);
   // After a switch of workflow tabs the node is created again, and the editor restores its outputs just afterwards.
   addCallback(node, "onGraphConfigured", () => {
-    setTimeout(() => tell(app.nodeOutputs[node.id]), RESTORE_DELAY_MS);
+    setTimeout(() => tell(app.nodeOutputs[outputKey(node)]), RESTORE_DELAY_MS);
   });
+}
+
+/**
+ * The editor keeps the outputs of a subgraph's nodes under that subgraph's id.
+ * @param {GraphNode} node
+ */
+function outputKey({ graph, id }) {
+  return graph && !graph.isRootGraph ? `${graph.id}:${id}` : String(id);
 }

@@ -1,6 +1,7 @@
 // Shows the report of each node that reads or changes a dataset, once it has run.
 
 /** @import { GraphNode } from "../host/types.js" */
+import { showVerdictOutside } from "../datasets/verdict.js";
 import { app } from "../host/comfyui.js";
 import { addDisplayWidget, forNodeType, onOutputText } from "../host/nodes.js";
 import { element } from "../views/dom.js";
@@ -19,6 +20,11 @@ for (const [type, minHeight] of Object.entries(MIN_HEIGHTS)) {
     nodeCreated: forNodeType(type, (node) => addReport(node, minHeight)),
   });
 }
+
+app.registerExtension({
+  name: "graft.verdict",
+  nodeCreated: forNodeType("GraftEncodeDataset", showVerdictOutside),
+});
 
 /**
  * @param {GraphNode} node

@@ -9,7 +9,7 @@ import { upload } from "../datasets/upload.js";
 import { openGallery } from "../gallery/gallery.js";
 import { setValue, undoable } from "../host/canvas.js";
 import { app } from "../host/comfyui.js";
-import { placesOfType, sourceOf } from "../host/flat-graph.js";
+import { placeOf, sourceOf } from "../host/flat-graph.js";
 import { addButton, forNodeType, takeDrops } from "../host/nodes.js";
 import { fetchTarget } from "../host/upload-routes.js";
 
@@ -52,9 +52,4 @@ function showGallery(node) {
   const folder = folderOf(place);
   if (folder) openGallery({ folder, options: optionsOf(place) });
   else pickFiles("files", (source) => uploadTo(node, source));
-}
-
-/** @param {GraphNode} node */
-function placeOf(node) {
-  return placesOfType(LOAD_DATASET).find((place) => place.node === node) ?? { node, parent: null };
 }

@@ -4,7 +4,8 @@
 /** @import { GraphNode } from "../host/types.js" */
 import { branchInstead } from "../graph/actions.js";
 import { app } from "../host/comfyui.js";
-import { addCallback, addDisplayWidget, forNodeType, isInputLinked, widgetValue } from "../host/nodes.js";
+import { executionId, knownValue, placeOf, sourceOf } from "../host/flat-graph.js";
+import { addCallback, addDisplayWidget, forNodeType } from "../host/nodes.js";
 import { isExecuting, watchQueue } from "../host/queue.js";
 import { loadStylesheets } from "../host/styles.js";
 import { RunPanel } from "../panel/panel.js";
@@ -23,7 +24,7 @@ app.registerExtension({
 function addPanel(node) {
   const panel = new RunPanel({
     query: () => runQuery(node),
-    hasExperts: () => isInputLinked(node, "low_noise_model"),
+    hasExperts: () => sourceOf(placeOf(node), "low_noise_model") !== null,
     isExecuting: () => isExecuting(node),
     branchInstead: (run, step) => branchInstead(node, run, step),
     showInSidebar,
@@ -38,7 +39,8 @@ function addPanel(node) {
  * @returns {RunQuery}
  */
 function runQuery(node) {
-  // A name that comes from another node is known only to the server.
-  if (isInputLinked(node, "name")) return { node: String(node.id) };
-  return { name: String(widgetValue(node, "name")) };
+  const place = placeOf(node);
+  const name = knownValue(place, "name");
+  // A name that another node works out is known only to the server.
+  return name === undefined ? { node: executionId(place) } : { name: String(name) };
 }
