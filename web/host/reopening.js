@@ -3,11 +3,17 @@
 /** @import { EditorGraph } from "./types.js" */
 import { app } from "./comfyui.js";
 
-/** The editor then fits the graph to the window, and looks for missing model files. */
+/** The editor then looks for missing model files, and the graph is fitted to the window. */
 export async function reopenAsTemplate() {
-  const { workflow } = /** @type {{ workflow: { activeWorkflow: never } }} */ (
-    /** @type {unknown} */ (app.extensionManager)
+  const { workflow } = /** @type {typeof app.extensionManager & { workflow: { activeWorkflow: never } }} */ (
+    app.extensionManager
   );
   const saved = /** @type {EditorGraph} */ (/** @type {unknown} */ (app.rootGraph.serialize()));
-  await app.loadGraphData(saved, true, true, workflow.activeWorkflow, { openSource: "template" });
+  await app.loadGraphData({ ...saved, id: undefined }, true, true, workflow.activeWorkflow);
+
+  const nodes = app.rootGraph.nodes;
+  const right = Math.max(...nodes.map(({ pos, size }) => pos[0] + size[0]));
+  const bottom = Math.max(...nodes.map(({ pos, size }) => pos[1] + size[1]));
+  app.canvas.ds.fitToBounds([0, 0, right, bottom]);
+  app.canvas.setDirty(true, true);
 }

@@ -2,10 +2,13 @@
 
 /** @import { GraphNode } from "../host/types.js" */
 
-const WIDTH = 440;
+// Together these have to fit a window of 1440 px at a zoom above 60%, where the canvas starts to draw text.
+const WIDTH = 380;
+/** @type {Record<string, number>} */
+const OTHER_WIDTHS = { MarkdownNote: 340, GraftLoadDataset: 320, PrimitiveString: 320, GraftTrainLora: 460 };
 const GAP = 40;
 const TITLE_HEIGHT = 30;
-const NOTE_HEIGHT = 360;
+const NOTE_HEIGHTS = { least: 300, most: 880, perCharacter: 1.1 };
 const PICTURE_HEIGHT = 340;
 const PICTURE_NODES = ["SaveImage", "GraftCompareCheckpoints", "GraftClassImages"];
 // In the Vue renderer, whose rows are the higher ones.
@@ -18,13 +21,16 @@ const REPORT_HEIGHT = 260; // what one of Graft's nodes may show after a run
 /** @param {GraphNode[][]} columns */
 export function arrangeInColumns(columns) {
   const filled = columns.filter((nodes) => nodes.length);
-  for (const [index, nodes] of filled.entries()) {
+  let left = 0;
+  for (const nodes of filled) {
+    const width = Math.max(...nodes.map((node) => Math.max(OTHER_WIDTHS[node.type] ?? WIDTH, node.computeSize()[0])));
     let top = 0;
     for (const node of nodes) {
-      node.setSize([WIDTH, heightOf(node)]);
-      node.setPos(index * (WIDTH + GAP), top);
+      node.setSize([width, heightOf(node)]);
+      node.setPos(left, top);
       top += greatestHeightOf(node) + GAP + TITLE_HEIGHT;
     }
+    left += width + GAP;
   }
 }
 
@@ -47,7 +53,10 @@ export function byDepth(nodes) {
 
 /** @param {GraphNode} node */
 function heightOf(node) {
-  if (node.type === "MarkdownNote") return NOTE_HEIGHT;
+  if (node.type === "MarkdownNote") {
+    const { least, most, perCharacter } = NOTE_HEIGHTS;
+    return Math.min(Math.max(least, Math.round(String(node.widgets?.[0]?.value).length * perCharacter)), most);
+  }
   const textBoxes = node.widgets?.filter(({ type }) => type === "customtext").length ?? 0;
   return node.computeSize()[1] + textBoxes * TEXT_BOX_HEIGHT + (PICTURE_NODES.includes(node.type) ? PICTURE_HEIGHT : 0);
 }

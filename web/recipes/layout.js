@@ -13,6 +13,9 @@ import { arrangeInColumns, byDepth } from "./columns.js";
  * @typedef {{ name: string, url: string, directory: string }} Download
  */
 
+/** The property that marks the note. */
+export const IS_READ_ME = "graft_read_me";
+
 const DATASETS = ["GraftLoadDataset"];
 const RESULTS = ["GraftTrainLora", "GraftCompareCheckpoints", "SaveImage"];
 const MODEL_FILE = /\.(safetensors|sft|ckpt|pt|pth|gguf)$/i;
@@ -28,7 +31,9 @@ export async function openGraph(graph, { title, note, downloads = [] }) {
   const nodes = /** @type {GraphNode[]} */ ([...app.rootGraph.nodes]);
   for (const node of nodes) offerDownloads(node, downloads);
 
-  const datasets = nodes.filter((node) => DATASETS.includes(node.type));
+  // With whatever gives them their values.
+  const datasets = nodes.filter((node) => nodes.some((other) => DATASETS.includes(other.type) && leadsTo(node, other)));
+  datasets.sort((a, b) => Number(DATASETS.includes(a.type)) - Number(DATASETS.includes(b.type)));
   const results = nodes.filter((node) => RESULTS.includes(node.type));
   const others = nodes.filter((node) => !datasets.includes(node) && !results.includes(node));
   const [first, ...later] = results;
@@ -37,10 +42,7 @@ export async function openGraph(graph, { title, note, downloads = [] }) {
 
   const recipe = foldAway(before, "Model and settings", numbered);
   const sampling = foldAway(after, "Sampling", numbered);
-  const columns = [[addNote(note), ...datasets], [...recipe, ...sampling], first ? [first] : [], later];
-  // With no dataset there is room under the note.
-  if (!datasets.length) columns.splice(0, 2, columns.slice(0, 2).flat());
-  arrangeInColumns(columns);
+  arrangeInColumns([[addNote(note)], datasets, [...recipe, ...sampling], first ? [first] : [], later]);
 
   await reopenAsTemplate();
 }
@@ -78,7 +80,7 @@ function offerDownloads(node, downloads) {
  */
 function leadsTo(node, target) {
   const next = /** @type {GraphNode[]} */ (node.outputs.flatMap((_, slot) => node.getOutputNodes(slot) ?? []));
-  return next.some((other) => other === target || leadsTo(other, target));
+  return node === target || next.some((other) => leadsTo(other, target));
 }
 
 /**
@@ -118,9 +120,9 @@ function exposedOf(nodes, graph) {
   /** @type {Exposed[]} */
   const exposed = [];
   for (const targets of groups) {
-    const label = targets[0]?.label ?? "";
+    const { label = "", value = "" } = targets[0] ?? {};
     const repeats = exposed.filter((other) => other.label === label).length;
-    exposed.push({ name: repeats ? `${label}_${repeats}` : label, label, targets });
+    exposed.push({ name: repeats ? `${label}_${repeats}` : label, label, value, targets });
   }
   return exposed;
 }
@@ -129,6 +131,7 @@ function exposedOf(nodes, graph) {
 function addNote(text) {
   const note = /** @type {GraphNode} */ (window.LiteGraph.createNode("MarkdownNote"));
   note.title = "Read me";
+  note.properties[IS_READ_ME] = true;
   app.rootGraph.add(note);
   for (const widget of note.widgets ?? []) widget.value = text;
   return note;
