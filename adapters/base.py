@@ -94,7 +94,7 @@ class Adapter(nn.Module, ABC):
         raise ValueError(f"{type(self).__name__} has no norm to limit. Set `max_weight_norm` to 0.")
 
     def factors(self) -> Sequence[Tensor]:
-        """The parameters to each of which `change_norm` is proportional."""
+        """The parameters that `limit_norm` shrinks. `change_norm` is proportional to each."""
         return list(self.parameters())
 
     @torch.no_grad()

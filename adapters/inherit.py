@@ -97,7 +97,8 @@ def _take_same_shape(adapter: Adapter, tensors: Tensors) -> None:
     if not adapter.reads(tensors):
         raise RuntimeError("it has another algorithm")
     source = type(adapter)(adapter.layer, tensors)
-    own = list(adapter.stored_parameters().values())
+    # Files have LoHa's shrinkage multiplied in, so it starts at one again.
+    own = [parameter for key, parameter in adapter.stored_parameters().items() if key != "shrinkage"]
     given = list(source.stored_parameters().values())
     if _shapes(own) != _shapes(given):
         raise RuntimeError("only a LoRA can change its rank or shape")

@@ -1,6 +1,7 @@
 """LoHa: ΔW = (a1 · b1) ⊙ (a2 · b2)."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -29,6 +30,10 @@ class LoHa(Adapter, name="LoHa"):
         self.b1 = parameter(tensors["hada_w1_b"], self.rank, inputs)
         self.a2 = parameter(tensors["hada_w2_a"], outputs, self.rank)
         self.b2 = parameter(tensors["hada_w2_b"], self.rank, inputs)
+        # With `lycoris_init`, `limit_norm` lowers this factor on the change, and leaves the matrices as they are.
+        self.shrinkage = optional_parameter(tensors, "shrinkage")
+        if self.shrinkage is not None:
+            self.shrinkage.requires_grad_(False)
 
     @staticmethod
     def initial_tensors(
@@ -39,20 +44,21 @@ class LoHa(Adapter, name="LoHa"):
         cores = ["core1", "core2"] if takes_core(layer, settings) else []
         columns = channels if cores else inputs
         if settings.lycoris_init:
-            random = {
+            others = {
+                "shrinkage": torch.ones(1),
                 "hada_w1_b": torch.randn(rank, columns, generator=generator),
                 "hada_w2_a": 0.1 * torch.randn(outputs, rank, generator=generator),
                 "hada_w2_b": torch.randn(rank, columns, generator=generator),
                 **{core: 0.1 * torch.randn(rank, rank, *kernel, generator=generator) for core in cores},
             }
         else:  # The second product starts with entries of about one, so the first learns at a LoRA's pace.
-            random = {
+            others = {
                 "hada_w1_b": uniform(generator, rank, columns),
                 "hada_w2_a": uniform(generator, outputs, rank, gain=3 * rank**0.25),
                 "hada_w2_b": uniform(generator, rank, columns, gain=inputs**0.5 / rank**0.25),
                 **{core: uniform(generator, rank, rank, *kernel, gain=3**0.5) for core in cores},
             }
-        return {"hada_w1_a": torch.zeros(outputs, rank), **random, "alpha": settings.alpha_at(rank)}
+        return {"hada_w1_a": torch.zeros(outputs, rank), **others, "alpha": settings.alpha_at(rank)}
 
     @staticmethod
     def reads(tensors: Tensors) -> bool:
@@ -60,19 +66,26 @@ class LoHa(Adapter, name="LoHa"):
 
     def export(self) -> Tensors:
         b1, b2 = self._whole_downs()
-        return {"hada_w1_a": self.up, "hada_w1_b": b1, "hada_w2_a": self.a2, "hada_w2_b": b2, "alpha": self.alpha}
+        a1 = self._shrunk(self.up)
+        return {"hada_w1_a": a1, "hada_w1_b": b1, "hada_w2_a": self.a2, "hada_w2_b": b2, "alpha": self.alpha}
 
     @property
     def exports_products(self) -> bool:
         return self.core1 is not None
 
     def stored_parameters(self) -> dict[str, nn.Parameter]:
-        cores = present({"core1": self.core1, "core2": self.core2})
-        return {"output_side": self.up, "b1": self.b1, "a2": self.a2, "b2": self.b2} | cores
+        optional = present({"core1": self.core1, "core2": self.core2, "shrinkage": self.shrinkage})
+        return {"output_side": self.up, "b1": self.b1, "a2": self.a2, "b2": self.b2} | optional
 
     def change_norm(self) -> Tensor:
         b1, b2 = self._whole_downs()
-        return abs(self.alpha) / self.rank * _Hadamard.apply(self.up, b1, self.a2, b2).norm()
+        return abs(self.alpha) / self.rank * _Hadamard.apply(self._shrunk(self.up), b1, self.a2, b2).norm()
+
+    def factors(self) -> Sequence[Tensor]:
+        return super().factors() if self.shrinkage is None else [self.shrinkage]
+
+    def _shrunk(self, a1: Tensor) -> Tensor:
+        return a1 if self.shrinkage is None else a1 * self.shrinkage
 
     def _whole_downs(self) -> tuple[Tensor, Tensor]:
         """b1 and b2 as [rank, in * kernel]."""
@@ -81,7 +94,7 @@ class LoHa(Adapter, name="LoHa"):
     def forward(self, x: Tensor) -> Tensor:
         """In whichever of two forms takes fewer multiplications."""
         layer = self.layer
-        a1 = self.scaled_up(self.alpha / self.rank)
+        a1 = self._shrunk(self.scaled_up(self.alpha / self.rank))
         if self.rank_mask is not None:
             a1 = a1 * self.rank_mask[:, None]
         b1, b2 = self._whole_downs()
