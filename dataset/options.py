@@ -80,6 +80,16 @@ class Options(BaseModel):
     seconds: Annotated[
         float, advanced("The longest excerpt to take from an audio file. 0 is the model's own limit.", ge=0, le=600)
     ] = 0
+    tag_dropout: Annotated[
+        float, advanced("The chance that each tag after `keep_tags` is left out of a caption.", ge=0, le=1)
+    ] = 0
+    trainer_keys: Annotated[
+        str,
+        advanced(
+            "Another trainer's dataset keys, such as kohya: {enable_bucket: true, bucket_reso_steps: 32}.",
+            max_length=limits.CAPTION_BYTES,
+        ),
+    ] = ""
 
     @field_validator("more_resolutions")
     @classmethod
@@ -100,7 +110,12 @@ class Options(BaseModel):
         return self.model_dump(exclude_defaults=True)
 
     def with_defaults(self, where: str, defaults: Mapping[str, object]) -> Self:
-        """With another trainer's defaults in the fields that the user has left alone."""
+        """With another trainer's defaults in the fields that the user has left alone.
+
+        Beside `trainer_keys`, all count as chosen: an imported recipe may ask for what is also Graft's default.
+        """
+        if self.trainer_keys.strip():
+            return self
         return self.changed(where, **{**defaults, **self.chosen()})
 
     def held_out(self) -> Self:

@@ -1,11 +1,13 @@
 """The texts that an item is trained on. All are encoded beforehand, and each step draws one of them."""
 
 import math
+from dataclasses import replace
 from itertools import cycle, islice
 from random import Random
 
 from .. import limits
 from ..items import Item
+from ..rules import CaptionRules, TagDropout
 from . import wildcards
 from .lines import normalise
 from .tags import Tags
@@ -58,7 +60,7 @@ def _forms(caption: str, item: Item) -> list[str]:
     texts = _expansions(caption, item)
     if _tags_vary(caption, item):
         rng = Random(_finished(caption, item))  # the same draws every time, so that they are found in the cache
-        if len(texts) == 1 and not item.rules.captions.dropout.rate:
+        if len(texts) == 1 and not _tag_rules(item).dropout.rate:
             texts = _distinct_orders(_tags(texts[0], item), rng)
         else:
             rounds = math.ceil(_DRAWS / len(texts))
@@ -79,14 +81,22 @@ def _expansions(caption: str, item: Item) -> list[str]:
 
 def _tags_vary(caption: str, item: Item) -> bool:
     """kohya leaves a caption of several lines as it is."""
-    rules = item.rules.captions
+    rules = _tag_rules(item)
     if rules.block_separator and "\n" in caption:
         return False
     return item.options.shuffle_tags or rules.dropout.rate > 0
 
 
 def _tags(text: str, item: Item) -> Tags:
-    return Tags.of(text, item.options.keep_tags, item.rules.captions)
+    return Tags.of(text, item.options.keep_tags, _tag_rules(item))
+
+
+def _tag_rules(item: Item) -> CaptionRules:
+    """A settings file's own tag dropout wins over Load Dataset's."""
+    rules = item.rules.captions
+    if rules.dropout.rate or not item.options.tag_dropout:
+        return rules
+    return replace(rules, dropout=TagDropout(item.options.tag_dropout))
 
 
 def _distinct_orders(tags: Tags, rng: Random) -> list[str]:

@@ -7,6 +7,7 @@ from ...storage import digest
 from ..items import Dataset, Item, Request, nothing_usable
 from ..options import Options
 from ..stamps import stamp
+from .configs import trainer_keys
 from .configs.read import read_settings
 from .folders import scan_folder, scan_table
 from .layout import Layout
@@ -42,9 +43,9 @@ def read_all(path: Path, options: Options, ledger: Ledger) -> Dataset:
     """Also the removed items. Their marks are read, but not applied."""
     layout = Layout(controls=control_folders(options, ledger.roots, beside=path.parent))
     if path.is_dir():
-        items = scan_folder(path, options, layout, ledger)
+        items = scan_folder(path, *trainer_keys.applied(path, options, layout, ledger), ledger)
     elif path.suffix.lower() in (".jsonl", ".csv"):
-        items = scan_table(path, options, layout, ledger)
+        items = scan_table(path, *trainer_keys.applied(path.parent, options, layout, ledger), ledger)
     elif path.suffix.lower() in LIST_SUFFIXES:
         items = read_settings(path, options, layout, ledger)
     else:

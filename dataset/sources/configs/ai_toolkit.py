@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ... import limits
 from ...items import Item
+from ...options import Options
 from ...rules import CaptionRules, Clipping, Colour, Framing, MaskRules, Rules, SoundRules, TagDropout
 from ..folders import scan_folder, scan_table
 from ..layout import BARE, Layout
@@ -12,7 +13,7 @@ from ..samples import MissingControl
 from .section import Section
 
 _DEFAULTS = {"caption_dropout": 0, "keep_tags": 0, "resolution": 512}
-_OPTION_FOR_KEY = {
+OPTION_FOR_KEY = {
     "default_caption": "class_words",
     "caption_dropout_rate": "caption_dropout",
     "shuffle_tokens": "shuffle_tags",
@@ -21,7 +22,7 @@ _OPTION_FOR_KEY = {
     "alpha_mask": "alpha_mask",
     "do_i2v": "first_frame",
 }
-_PASSED_OVER = (
+PASSED_OVER = (
     *("cache_latents", "cache_latents_to_disk", "cache_tensors_to_disk", "cache_clip_vision_to_disk"),
     *("cache_text_embeddings", "load_image_when_caching_latents", "cache_latents_num_workers", "fast_image_size"),
     *("num_workers", "prefetch_factor", "pin_memory", "batch_load_threads", "debug"),
@@ -30,7 +31,7 @@ _PASSED_OVER = (
     *("clip_image_shuffle_augmentations", "diff_output_preservation_class", "guidance_type"),
     "audio_preserve_pitch",  # Graft never stretches sound
 )
-_REFUSED = {
+REFUSED = {
     **dict.fromkeys(("random_scale", "random_crop", "flip_y", "augments", "augmentations", "standardize_images")),
     **dict.fromkeys(("random_triggers", "replacements", "use_short_captions", "extra_values", "poi", "prior_reg")),
     **dict.fromkeys(("inpaint_path", "unconditional_path", "control_from_same_folder")),
@@ -60,20 +61,11 @@ def read(document: Section) -> list[Item]:
 
 
 def _read_dataset(dataset: Section, job_trigger: str) -> list[Item]:
-    dataset.refuse(_REFUSED)
-    dataset.pass_over(_PASSED_OVER)
-    dataset.pass_over_batch_size()
     written = dataset.take_list("dataset_path", str) or dataset.take_list("folder_path", str)
     dataset.pass_over(["folder_path"])
     sources = [dataset.path("folder_path", path, is_folder=None) for path in written]
-    given = _given_options(dataset, job_trigger)
-    # It adds a mirrored copy of each picture.
-    repeats = dataset.take_repeats("num_repeats") * (2 if given.get("flip") else 1)
-    resolutions = dataset.take_list("resolution", int)
-    layout = _layout(dataset)
-    step = dataset.take_count("bucket_tolerance", 1, limits.RESOLUTION)
-    background = _control_background(dataset)
-    is_square = [dataset.take("square_crop", bool, False), not dataset.take("buckets", bool, True)]
+    resolutions = [{"resolution": side} for side in dataset.take_list("resolution", int)]
+    copies = [take_settings(dataset, job_trigger, resolution) for resolution in resolutions or [{}]]
     dataset.finish()
     if not any(sources):
         raise dataset.error("a dataset has no folder_path.")
@@ -83,12 +75,9 @@ def _read_dataset(dataset: Section, job_trigger: str) -> list[Item]:
     items = []
     for source in filter(None, sources):
         scan = scan_folder if source.is_dir() else scan_table
-        for resolution in [{"resolution": side} for side in resolutions] or [{}]:
-            options = dataset.options(_DEFAULTS, given | resolution, repeats)
-            shapes = ((options.resolution, options.resolution),) if any(is_square) else ()
-            rules = replace(layout.rules, framing=Framing(shapes, step, control_background=background))
+        for options, layout in copies:
             try:
-                found = scan(source, options, replace(layout, rules=rules), dataset.ledger)
+                found = scan(source, options, layout, dataset.ledger)
             except MissingControl as error:
                 raise dataset.error(str(error)) from None
             dataset.warn_if_empty(found, source)
@@ -96,8 +85,29 @@ def _read_dataset(dataset: Section, job_trigger: str) -> list[Item]:
     return items
 
 
+def take_settings(
+    dataset: Section, job_trigger: str = "", resolution: dict[str, int] | None = None
+) -> tuple[Options, Layout]:
+    """All of a dataset but where its files are, at one resolution."""
+    dataset.refuse(REFUSED)
+    dataset.pass_over(PASSED_OVER)
+    dataset.pass_over_batch_size()
+    given = _given_options(dataset, job_trigger)
+    # It adds a mirrored copy of each picture.
+    repeats = dataset.take_repeats("num_repeats") * (2 if given.get("flip") else 1)
+    options = dataset.options(_DEFAULTS, given | (resolution or {}), repeats)
+    return options, _layout(dataset, _framing(dataset, options.resolution))
+
+
+def _framing(dataset: Section, resolution: int) -> Framing:
+    step = dataset.take_count("bucket_tolerance", 1, limits.RESOLUTION)
+    is_square = [dataset.take("square_crop", bool, False), not dataset.take("buckets", bool, True)]
+    shapes = ((resolution, resolution),) if any(is_square) else ()
+    return Framing(shapes, step, control_background=_control_background(dataset))
+
+
 def _given_options(dataset: Section, job_trigger: str) -> dict[str, object]:
-    given = dataset.take_options(_OPTION_FOR_KEY)
+    given = dataset.take_options(OPTION_FOR_KEY)
     if not given.get("class_words"):  # its editor writes an empty one
         given.pop("class_words", None)
     trigger = dataset.take("trigger_word", str, "")
@@ -111,7 +121,7 @@ def _given_options(dataset: Section, job_trigger: str) -> dict[str, object]:
     return given
 
 
-def _layout(dataset: Section) -> Layout:
+def _layout(dataset: Section, framing: Framing) -> Layout:
     generated = [kind.strip() for kind in dataset.take_list("controls", str) if kind.strip()]
     if "inpaint" in generated:
         raise dataset.unsupported("inpaint among the controls")
@@ -129,7 +139,7 @@ def _layout(dataset: Section) -> Layout:
     return replace(
         BARE,
         reader="ai-toolkit",
-        rules=Rules(captions, clipping=clipping, masks=masks, sound=sound),
+        rules=Rules(captions, framing, clipping, masks, sound=sound),
         videos=clipping is not None,
         audio=True,
         caption_suffixes=dataset.take_caption_suffix("caption_type", suffixes),  # its earlier name

@@ -8,6 +8,7 @@ from random import Random
 from ... import limits
 from ...items import Item
 from ...media.buckets import Size
+from ...options import Options
 from ...rules import CaptionRules, Framing, MaskRules, Rules, TagDropout
 from .. import kohya_folders
 from ..folders import scan_folder, scan_table
@@ -16,7 +17,7 @@ from ..metadata import TableRules
 from . import musubi
 from .section import Section, side_of_square
 
-_OPTION_FOR_KEY = {
+OPTION_FOR_KEY = {
     "class_tokens": "class_words",
     "shuffle_caption": "shuffle_tags",
     "keep_tokens": "keep_tags",
@@ -25,8 +26,8 @@ _OPTION_FOR_KEY = {
     "alpha_mask": "alpha_mask",
     "target_fps": "fps",
 }
-_PASSED_OVER = ("cache_info", "cache_directory", "debug_dataset", "token_warmup_min")
-_REFUSED = {
+PASSED_OVER = ("cache_info", "cache_directory", "debug_dataset", "token_warmup_min")
+REFUSED = {
     "color_aug": False,
     "random_crop": False,
     "face_crop_aug_range": None,
@@ -39,14 +40,14 @@ _REFUSED = {
 }
 
 
-def read(document: Section) -> list[Item]:
-    """The items of every subset. Keys are inherited from [general] through [[datasets]] to [[datasets.subsets]]."""
+def read(document: Section, command_line: Section) -> list[Item]:
+    """The items of every subset. Keys are inherited from the command line, [general] and [[datasets]] in turn."""
     general = document.section("general")
     items = []
     for dataset in document.sections("datasets"):
         seen: set[Path] = set()
         for subset in dataset.sections("subsets") or [replace(dataset, keys={})]:  # musubi-tuner has no subsets
-            items += _read_subset(subset.inheriting(document, general, dataset), seen)
+            items += _read_subset(subset.inheriting(command_line, document, general, dataset), seen)
     return items
 
 
@@ -54,10 +55,6 @@ def _read_subset(subset: Section, seen: set[Path]) -> list[Item]:
     if not any(key in subset for key in ("image_dir", "metadata_file", *musubi.SOURCE_KEYS)):
         raise subset.error("a dataset has no image_dir, image_directory or video_directory.")
     is_musubi = any(key in subset for key in musubi.SOURCE_KEYS)
-    subset.refuse(_REFUSED)
-    subset.pass_over(_PASSED_OVER)
-    subset.pass_over_batch_size()
-
     folders = [subset.take_folder(key) for key in ("image_dir", "image_directory", "video_directory")]
     tables = [subset.take_file(key) for key in ("metadata_file", "image_jsonl_file", "video_jsonl_file")]
     folder = next(filter(None, folders), None)
@@ -65,14 +62,7 @@ def _read_subset(subset: Section, seen: set[Path]) -> list[Item]:
     repeats = subset.take("num_repeats", int, 1)
     split = subset.take_share("validation_split")
     seed = subset.take("validation_seed", int, 0)
-    given = _given_options(subset)
-    size = subset.take_size("resolution")
-    if size is None and is_musubi and "resolution" not in subset.base.chosen():
-        size = musubi.RESOLUTION
-    if size:
-        given["resolution"] = side_of_square(size)
-    options = subset.options(kohya_folders.DEFAULTS | (musubi.DEFAULTS if is_musubi else {}), given, repeats or 1)
-    layout = _layout(subset, is_musubi, size or (options.resolution, options.resolution))
+    options, layout = take_settings(subset, is_musubi, repeats or 1)
     subset.finish()
 
     source = table or folder
@@ -100,8 +90,23 @@ def _read_subset(subset: Section, seen: set[Path]) -> list[Item]:
     return _split_off(items, split, seed) if items and split and options.role == "train" else items
 
 
+def take_settings(subset: Section, is_musubi: bool = False, repeats: int = 1) -> tuple[Options, Layout]:
+    """All of a subset but where its files are."""
+    subset.refuse(REFUSED)
+    subset.pass_over(PASSED_OVER)
+    subset.pass_over_batch_size()
+    given = _given_options(subset)
+    size = subset.take_size("resolution")
+    if size is None and is_musubi and "resolution" not in subset.base.chosen():
+        size = musubi.RESOLUTION
+    if size:
+        given["resolution"] = side_of_square(size)
+    options = subset.options(kohya_folders.DEFAULTS | (musubi.DEFAULTS if is_musubi else {}), given, repeats)
+    return options, _layout(subset, is_musubi, size or (options.resolution, options.resolution))
+
+
 def _given_options(subset: Section) -> dict[str, object]:
-    given = subset.take_options(_OPTION_FOR_KEY)
+    given = subset.take_options(OPTION_FOR_KEY)
     if subset.take("is_reg", bool, False):
         given |= {"role": "regularisation", "trigger": ""}
     if subset.take("enable_multiline_caption", bool, False):
