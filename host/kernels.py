@@ -85,7 +85,12 @@ def _op_overrides() -> dict[str, Kernel]:
     """By name. An op takes the same arguments as its eager twin, which the public function around it need not."""
     ops = torch.ops.comfy_kitchen
     names = [name for name in _OPS_WITHOUT_BACKWARD if hasattr(ops, name)]
-    return {name: partial(_by_grad_mode, getattr(ops, name), getattr(eager_kernels, name)) for name in names}
+    overrides: dict[str, Kernel] = {}
+    for name in names:
+        overrides[name] = partial(_by_grad_mode, getattr(ops, name), getattr(eager_kernels, name))
+        # Importing the compiler asks all that is in `torch.ops` for its overloads, by either name. This has none.
+        vars(overrides[name]).update(overloads=list, op_overloads=list)
+    return overrides
 
 
 def _by_grad_mode(fused: Kernel, differentiable: Kernel, *args: object, **kwargs: object) -> object:

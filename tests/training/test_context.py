@@ -129,3 +129,9 @@ def test_latents_and_conditioning_that_cannot_be_paired_are_refused(change, mess
     latents = [{"samples": zoo.latent("flux", seed)} for seed in range(3)]
     with pytest.raises(ValueError, match=message):
         examples_from_latents(*change(latents, [zoo.conditioning("flux", seed) for seed in range(3)]), "train")
+
+
+def test_the_compiler_can_first_be_imported_during_a_run():
+    """Its import lists the decompositions of all ops, among which ComfyUI's are overridden meanwhile."""
+    with kit.trainable(kit.model("flux")):
+        assert torch.ops.aten.silu.default in {**torch._decomp.core_aten_decompositions()}
