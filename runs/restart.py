@@ -15,7 +15,8 @@ _FALSE_START = 0.1  # a run that has got no further than this share of the furth
 # Keys of an identity. A choice of layers may take only a part of a fused one.
 _MAY_RESHAPE = {"rank", "text.rank"}
 _MAY_RESHAPE |= {f"adapter.{name}" for name in ("ranks", "conv_rank", "factor", "full_matrix", "block_size")}
-_MAY_RESHAPE |= {f"adapter.{name}" for name in ("layers", "include", "exclude")}
+_MAY_RESHAPE |= {f"adapter.{name}" for name in ("layers", "include", "exclude", "conv_1x1_as_linear", "split_qkv")}
+_MAY_RESHAPE |= {f"adapter.{name}" for name in ("lycoris_init", "decompose_both", "tucker")}
 
 
 class Offer(TypedDict):

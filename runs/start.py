@@ -140,7 +140,8 @@ def _take_adapters(trainer: Trainer, file: LoraFile) -> Iterator[str]:
     for network in trainer.model.networks:
         contents = file.take(network.keys)
         results.append(inherit(network.adapters, {part: tensors for part, (_, tensors) in contents.entries.items()}))
-        dropped += len(contents.untrainable.keys() - network.adapters.untrainable.keys())
+        taken_norms = network.adapters.norms.load(contents.untrainable)
+        dropped += len(contents.untrainable.keys() - network.adapters.untrainable.keys() - taken_norms)
     dropped += len(file.remaining)
 
     if not any(result.taken for result in results):

@@ -8,6 +8,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from ..adapters.dropout import rank_and_module_dropout
 from ..adapters.targets import Part, choose, main_blocks
 from ..dataset.data import Data
 from ..offload.plan import Keep
@@ -132,7 +133,9 @@ class TrainableModel:
     def _adapters_at(self, strength: float, dropout_seed: Sequence[int]) -> Iterator[None]:
         dropout = self.settings.adapter.dropout if dropout_seed else 0
         text_side = self.text_encoder.network.adapters.at_strength(strength) if self.text_encoder else nullcontext()
-        with self.network.adapters.at_strength(strength, dropout, dropout_seed), text_side:
+        all_adapters = [network.adapters for network in self.networks]
+        sitting_out = rank_and_module_dropout(all_adapters, self.settings.adapter, dropout_seed)
+        with self.network.adapters.at_strength(strength, dropout, dropout_seed), text_side, sitting_out:
             yield
 
     def named_parameters(self) -> dict[str, nn.Parameter]:

@@ -15,6 +15,7 @@ from .optimizers import OPTIMIZERS
 WITHOUT_TEXT_SETTINGS = {"text.adapter": False}
 WITHOUT_SEARCH_SETTINGS = {"search.ranks": "", "search.algorithms": "", "search.others": ""}
 
+_FOR_A_FILES_ALGORITHM = {*AdapterSettings.SAVING, "rank_dropout"}  # these act on a continued file's adapters too
 _OF_ONE_SCHEDULE = {"cycles": "cosine with restarts", "power": "polynomial", "annealing_steps": "cosine annealing"}
 
 
@@ -101,11 +102,12 @@ def _continuing() -> Iterator[Rule]:
     reason = "the file in `continue_from` decides it"
     continuing = _is_not("adapter.continue_from", NO_FILE)
     choice_of_layers = _in_adapter("layers", "blocks", "include", "exclude", "ranks", "conv_rank", "conv_alpha")
+    choice_of_layers += _in_adapter("conv_1x1_as_linear", "split_qkv")
     yield Rule(choice_of_layers, reason, [continuing])
 
     # If the file has no adapter for the text encoder, a new one is made from these.
-    shaping = _in_adapter(*(name for name in _algorithm_settings() if name not in AdapterSettings.SAVING))
-    yield Rule(["algorithm", "rank", *shaping], reason, [continuing, _is("text.adapter", False)])
+    shaping = _in_adapter(*(name for name in _algorithm_settings() if name not in _FOR_A_FILES_ALGORITHM))
+    yield Rule(["algorithm", "rank", "adapter.train_norms", *shaping], reason, [continuing, _is("text.adapter", False)])
     yield Rule(["rank"], reason, [continuing, _is_not("text.rank", 0), _is("adapter.alpha", 0)])
 
 
@@ -113,9 +115,12 @@ def _algorithms() -> Iterator[Rule]:
     for name in _algorithm_settings():
         users = _algorithms_using(name)
         conditions = [_is("algorithm", *(title for title in ALGORITHMS if title not in users))]
-        if name in AdapterSettings.SAVING:  # which follow a continued file's own algorithm
+        if name in _FOR_A_FILES_ALGORITHM:
             conditions.append(_is("adapter.continue_from", NO_FILE))
         yield Rule(_in_adapter(name), _only(users), conditions)
+
+    whole = [_is("algorithm", *_algorithms_using("full_matrix")), _is("adapter.full_matrix", True)]
+    yield Rule(_in_adapter("decompose_both", "tucker"), "`full_matrix` splits no matrix", whole)
 
 
 def _ranks() -> Iterator[Rule]:
@@ -143,8 +148,11 @@ def _layers() -> Iterator[Rule]:
     names_a_layer = Condition("adapter.include", pattern="[A-Za-z0-9*]")  # separators alone name none
     yield Rule(["adapter.layers"], "`include` names the layers", [names_a_layer])
 
-    linear_only = [_is("adapter.conv_rank", 0), _is("adapter.include", ""), _is_not("adapter.layers", "everything")]
-    yield Rule(["adapter.conv_alpha"], "no convolution is trained", linear_only)
+    no_conv_rank = _is("adapter.conv_rank", 0)
+    linear_only = [no_conv_rank, _is("adapter.include", ""), _is("adapter.layers", "attention and MLP", "attention")]
+    yield Rule(_in_adapter("conv_alpha", "tucker"), "no convolution is trained", linear_only)
+    no_own_values = [no_conv_rank, _is("adapter.conv_alpha", 0)]
+    yield Rule(["adapter.conv_1x1_as_linear"], "`conv_rank` and `conv_alpha` are 0", no_own_values)
 
 
 def _optimizers() -> Iterator[Rule]:

@@ -145,7 +145,7 @@ def kohyas_change(library, **arguments):
         ),
         (
             "DAdaptAdam",
-            "weight_decay=0.2 betas=0.9,0.99 d0=1e-3",
+            "weight_decay=0.2 betas=0.9,0.99 d0=1e-3 use_bias_correction=False",
             dadaptation.DAdaptAdam,
             {"lr": 1, "decouple": True, "weight_decay": 0.2, "betas": (0.9, 0.99), "d0": 1e-3},
         ),

@@ -33,6 +33,13 @@ OTHER_VALUES = {
     "adapter.full_matrix": True,
     "adapter.block_size": 8,
     "adapter.constraint": 1e-6,
+    "adapter.conv_1x1_as_linear": True,
+    "adapter.split_qkv": True,
+    "adapter.train_norms": True,
+    "adapter.lycoris_init": True,
+    "adapter.decompose_both": True,
+    "adapter.tucker": True,
+    "adapter.rank_dropout": 0.5,
     "adapter.reduce_to_rank": 1,
     "adapter.for_diffusers": True,
     "optimizer.momentum": 0.9,
@@ -73,6 +80,7 @@ CASES = {
     "butterfly blocks": {"algorithm": "BOFT", "adapter.block_size": 4},
     "full matrix": {"algorithm": "LoKr", "adapter.full_matrix": True},
     "full matrix, scaled": {"algorithm": "LoKr", "adapter.full_matrix": True, "adapter.alpha": 1},
+    "full matrix, as LyCORIS": {"algorithm": "LoKr", "adapter.full_matrix": True, "adapter.lycoris_init": True},
     "include": {"adapter.include": "img_attn"},
     "epochs": {"optimizer.epochs": 2, "optimizer.schedule": "cosine", "loss.distribution": "weighted"},
     "saving by epoch, with no average": {"save_every_epochs": 1, "optimizer.ema": 0},
@@ -128,16 +136,27 @@ def weights(loras):
     (loras / "start.safetensors").unlink(missing_ok=True)
 
 
+def in_groups(changes, values):
+    """A change may bring another of them into use, as `conv_alpha` does LoKr's `rank`. Those two are made apart."""
+    groups = []
+    for key, value in changes.items():
+        for group in groups:
+            if unused_settings(values | group | {key: value}).keys() >= {key, *group}:
+                group[key] = value
+                break
+        else:
+            groups.append({key: value})
+    return groups
+
+
 @pytest.mark.parametrize("case", kit.slow_but(list(QUICK), CASES))
 def test_changing_all_the_unused_settings_changes_no_weight(case, weights):
     values = complete(CASES[case])
     if problem := OPTIMIZERS[values["optimizer.optimizer"]].missing_requirement():
         pytest.skip(problem)
     changes = {key: OTHER_VALUES[key] for key in unused_settings(values)}
-    # A change may bring another of them into use, as `conv_alpha` does LoKr's `rank`. Then each is changed alone.
-    together = unused_settings(values | changes).keys() >= changes.keys()
     expected = weights(values)
-    for change in [changes] if together else [{key: value} for key, value in changes.items()]:
+    for change in in_groups(changes, values):
         assert kit.same_tensors(weights(values | change), expected), change
 
 
@@ -150,6 +169,10 @@ def test_changing_all_the_unused_settings_changes_no_weight(case, weights):
             {"optimizer.optimizer": "Muon", "adapter.conv_rank": 2}, "optimizer.momentum", "sdxl", marks=kit.needs_muon
         ),
         ({"optimizer.schedule": "cosine with restarts"}, "optimizer.cycles", "flux"),
+        (CONTINUED | {"algorithm": "OFT"}, "adapter.rank_dropout", "flux"),
+        ({"adapter.layers": "whole blocks"}, "adapter.conv_alpha", "sd15"),
+        ({"loss.noise_offset": 0.01}, "loss.adaptive_noise_scale", "flux"),
+        ({"loss.expert": "low noise"}, "loss.squeeze_levels", "flux"),
         ({"loss.loss": "Huber"}, "loss.huber_delta", "flux"),
         ({"adapter.include": " , "}, "adapter.layers", "flux"),
         ({"adapter.layers": "everything"}, "adapter.conv_alpha", "sdxl"),

@@ -47,4 +47,5 @@ class DAdaptAdam(_RateEstimating, name="DAdaptAdam"):
         return dadaptation.DAdaptAdam
 
     def options(self, hyper: Hyperparameters) -> dict[str, object]:
-        return {"weight_decay": hyper.weight_decay, "decouple": True}
+        # Without bias correction its first steps are many times too large, and a short run diverges.
+        return {"weight_decay": hyper.weight_decay, "decouple": True, "use_bias_correction": True}
