@@ -98,8 +98,11 @@ class Editor:
         spot = "([type, name, x]) => app.canvasPosToClientPos([find(type).size[0] * x, widget(type, name).y + 10])"
         self.page.mouse.click(*self.page.evaluate(spot, [kind, name, across]), delay=20)
 
+    def row(self, kind, name):
+        return self.element(kind).locator(".lg-node-widget", has=self.page.get_by_text(name, exact=True))
+
     def number_box(self, kind, name):
-        return self.element(kind).get_by_label(name, exact=True).get_by_role("spinbutton")
+        return self.row(kind, name).get_by_role("spinbutton")
 
     def type_number(self, kind, name, text):
         self.show(kind)
@@ -594,7 +597,7 @@ def test_arrows_and_a_subgraphs_widget_keep_a_numbers_digits(ui):
     ui.load({"loss": node(loss, shift=3.1582)})
     ui.show(loss)
     if ui.vue:
-        ui.element(loss).get_by_label("shift", exact=True).get_by_test_id("increment").click()
+        ui.row(loss, "shift").get_by_test_id("increment").click()
     else:
         ui.click_widget(loss, "shift", 0.93)
     ui.expect_number(loss, "shift", "3.1682")
@@ -633,7 +636,11 @@ def test_search_finds_nodes_by_the_words_that_people_use(searches, ui):
             box.fill("no such node at all")
             expect(ui.page.get_by_role("option")).to_have_count(0)
             box.fill(word)
-            expect(ui.page.get_by_role("option").filter(has_text=f"{title} (Graft)"), word).to_have_count(1)
+            found = ui.page.get_by_role("option").filter(has_text=f"{title} (Graft)")
+            # Some 40 of ComfyUI's own nodes merge, and newer editors draw only the rows in view.
+            for _ in range(40 if word == "merge" else 0):
+                box.press("ArrowDown")
+            expect(found, word).to_have_count(1)
     ui.screenshot("search")
     box.press("Escape")
 
