@@ -1,6 +1,7 @@
 """Other trainers' choices of layers, trained norms, and whole runs with the settings of their recipes."""
 
 import shutil
+from functools import partial
 
 import comfy.lora
 import comfy.sd
@@ -20,7 +21,7 @@ from graft.adapters.settings import AdapterSettings
 from graft.runtime.backends.cpu import CPUBackend
 from graft.training.optimizers import optimizer_problem
 from graft.training.optimizers.settings import OptimizerSettings
-from graft.training.settings import PerformanceSettings
+from graft.training.settings import PerformanceSettings, SearchSettings
 
 WITH_CONVOLUTIONS = {"conv_rank": 2, "conv_alpha": 0.5, "conv_1x1_as_linear": True}
 EVERYTHING_NEW = AdapterSettings(
@@ -34,6 +35,7 @@ EVERYTHING_NEW = AdapterSettings(
     rank_dropout=0.2,
     module_dropout=0.2,
 )
+STARTS_AT_ZERO = {"LoRA": "lora_up.weight", "DoRA": "lora_up.weight", "LoHa": "hada_w1_a", "LoKr": "lokr_w2_b"}
 
 
 def loaded(model, tensors):
@@ -180,14 +182,17 @@ def test_an_adapter_that_sits_out_gets_no_gradient():
         assert 0.3 < sum(kept) / len(kept) < 0.7
 
 
-@pytest.mark.parametrize("algorithm", kit.slow_but(["LoKr"], ["LoRA", "DoRA", "LoHa"]))
-def test_a_run_with_all_these_settings_is_the_same_when_resumed_with_recomputation(algorithm):
-    inputs = kit.model("sd15"), kit.data("sd15")
+@pytest.mark.parametrize(
+    ("family", "algorithm"),
+    [("wan21", "LoKr"), *(pytest.param("sd15", name, marks=pytest.mark.slow) for name in STARTS_AT_ZERO)],
+)
+def test_a_run_with_all_these_settings_is_the_same_when_resumed_with_recomputation(family, algorithm):
+    inputs = kit.model(family), kit.data(family)
     common = {"algorithm": algorithm, "rank": 1, "adapter": EVERYTHING_NEW, "learning_rate": 1e-3}
     common["optimizer"] = OptimizerSettings(max_weight_norm=1e-3)
     whole = kit.train(*inputs, name="whole", steps=2, **common)
     first = kit.train(*inputs, steps=1, **common)
-    moved = [bool(tensor.any()) for key, tensor in first.tensors.items() if key.endswith("w_norm")]
+    moved = [bool(tensor.any()) for key, tensor in first.tensors.items() if key.endswith(STARTS_AT_ZERO[algorithm])]
     assert 0.5 < sum(moved) / len(moved) < 1
     resumed = kit.train(*inputs, steps=2, performance=PerformanceSettings(recompute="every block"), **common)
     assert kit.same_tensors(resumed.tensors, whole.tensors)
@@ -282,10 +287,21 @@ def test_every_optimiser_resumes_exactly_with_adapters_that_sat_out(optimizer):
     common["optimizer"] = OptimizerSettings(optimizer=optimizer)
     whole = kit.train(*inputs, name="whole", steps=3, **common).tensors
     with pytest.raises(OSError, match="cut off"):
-        kit.train(*inputs, [cut_off], steps=3, save_every=1, **common)
+        kit.train(*inputs, [partial(cut_off, 1)], steps=3, save_every=1, **common)
     assert kit.same_tensors(kit.train(*inputs, steps=3, **common).tensors, whole)
 
 
-def cut_off(step):
-    if step == 1:
+@pytest.mark.slow
+def test_a_search_among_these_settings_resumes_exactly():
+    inputs = kit.model("wan21"), kit.data("wan21", 12)
+    search = SearchSettings(others="train_norms = on, off\nlycoris_init = on, off", budget=0.9)
+    common = {"steps": 80, "algorithm": "LoHa", "rank": 1, "adapter": EVERYTHING_NEW, "search": search}
+    whole = kit.train(*inputs, name="whole", **common).tensors
+    with pytest.raises(OSError, match="cut off"):
+        kit.train(*inputs, [partial(cut_off, 20)], save_every=1, **common)
+    assert kit.same_tensors(kit.train(*inputs, **common).tensors, whole)
+
+
+def cut_off(last_step, step):
+    if step == last_step:
         raise OSError("cut off")
