@@ -6,7 +6,9 @@ from contextlib import ExitStack, contextmanager
 import numpy as np
 import torch
 
+from .base import Adapter
 from .network import Adapters
+from .norms import NormChange
 from .settings import AdapterSettings
 
 # Added to the step's seed, from which `dropout` draws.
@@ -49,7 +51,7 @@ def _dropping_ranks(adapters: Adapters, share: float, rng: np.random.Generator) 
 @contextmanager
 def _dropping_modules(adapters: Adapters, share: float, rng: np.random.Generator) -> Iterator[None]:
     """A dropped adapter runs at a gate of zero, so that one compiled graph serves every step."""
-    modules = [*adapters.values(), *adapters.norms.values()]
+    modules: list[Adapter | NormChange] = [*adapters.values(), *adapters.norms.values()]
     kept = rng.random(len(modules)) >= share
     gates = torch.from_numpy(kept).to(adapters.device, torch.float32)
     try:
