@@ -483,6 +483,7 @@ def with_a_broken_picture(graph, server):
     return graph
 
 
+@pytest.mark.slow
 def test_inputs_are_hidden_inside_a_subgraph(ui):
     graph = with_settings()
     graph["train"]["inputs"]["text"] = ["text", 0]

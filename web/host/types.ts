@@ -28,7 +28,7 @@ declare global {
 export type NodeOutput = ComfyApp["nodeOutputs"][string];
 
 export type Widget = BaseWidget & {
-  options: { advanced?: boolean };
+  options: { advanced?: boolean; round?: number };
   /** The reactive state that the Vue renderer draws from. */
   _state?: Pick<BaseWidget, "options">;
   /** What the canvas calls for a click on it. */
