@@ -113,11 +113,12 @@ def _rebind(pairs: Iterable[tuple[Kernel, Kernel]]) -> None:
 
     Models import kernels by name, and many do not pass on the options that would override them.
     """
-    replacements = {id(old): new for old, new in pairs}
+    identity = object.__hash__  # `id` would call every audit hook, such as filelock's, for each value
+    replacements = {identity(old): new for old, new in pairs}
     for module in list(sys.modules.values()):
         members = getattr(module, "__dict__", {})
-        if replacements.keys().isdisjoint(map(id, members.values())):  # as for all but a few of thousands
+        if replacements.keys().isdisjoint(map(identity, members.values())):  # as for all but a few of thousands
             continue
         for name, value in list(members.items()):
-            if id(value) in replacements:
-                setattr(module, name, replacements[id(value)])
+            if identity(value) in replacements:
+                setattr(module, name, replacements[identity(value)])
