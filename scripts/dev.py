@@ -4,6 +4,7 @@ import argparse
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from bootstrap import ROOT
@@ -21,7 +22,7 @@ COMMANDS = {
     "demo": "train the practice model on a real ComfyUI server, and write a before-and-after picture",
     "serve": "start ComfyUI with Graft, and open the editor",
     "lint": "check the format, lint and types of the Python and the JavaScript, and the order of imports",
-    "test": "`lint`, then the tests; --all adds the slow sweeps, and other arguments go to pytest",
+    "test": "`lint` and the tests; --all adds the slow sweeps, and other arguments go to pytest",
     "bench": "time Graft beside other trainers; see `bench --help`",
     "gpu": "the tests and benchmarks that need a GPU, most important first; see `gpu --help`",
     "generate": "make the help pages, the templates and the table of families again, or those named",
@@ -39,8 +40,7 @@ def main() -> None:
         case "lint":
             lint(python)
         case "test":
-            lint(python)
-            test(python, arguments.rest)
+            lint_and_test(python, arguments.rest)
         case "bench" | "gpu":
             run(python, f"benchmarks/{arguments.command}.py", *arguments.rest)
         case "pretrain":
@@ -68,13 +68,31 @@ def set_up(command: str) -> Path:
 
 
 def lint(python: Path) -> None:
+    lint_quickly(python)
+    check_python_types(python)
+
+
+def lint_and_test(python: Path, arguments: list[str]) -> None:
+    """mypy's first run takes a minute on one core, so it goes beside the tests. Either failure is the command's."""
+    lint_quickly(python)
+    with ThreadPoolExecutor() as pool:
+        types = pool.submit(check_python_types, python)
+        test(python, arguments)
+        if types.exception():
+            print("The tests have passed, but mypy has not. Its errors are above, or run `lint`.", file=sys.stderr)
+        types.result()
+
+
+def lint_quickly(python: Path) -> None:
     run(python, "-m", "ruff", "check")
     run(python, "-m", "ruff", "format", "--check")
     lint_javascript()
-    # A checkout's folder need not be a valid package name, so tools that want a package get a link named `graft`.
-    custom_nodes = install_pack(DEV / "workspace")
-    check_import_order(python, custom_nodes)
-    check_python_types(python, custom_nodes)
+    check_import_order(python)
+
+
+def parent_of_package() -> Path:
+    """A checkout's folder need not be a valid package name, so tools that want a package get a link named `graft`."""
+    return install_pack(DEV / "workspace")
 
 
 def lint_javascript() -> None:
@@ -84,13 +102,13 @@ def lint_javascript() -> None:
     run(npm, "run", "--silent", "lint")
 
 
-def check_import_order(python: Path, custom_nodes: Path) -> None:
+def check_import_order(python: Path) -> None:
     """Runs `lint-imports` on the contracts in pyproject.toml. import-linter cannot be run with `python -m`."""
     code = "from importlinter.cli import lint_imports_command; lint_imports_command()"
-    run(python, "-c", code, "--no-cache", "--no-logo", import_path=custom_nodes)
+    run(python, "-c", code, "--no-cache", "--no-logo", import_path=parent_of_package())
 
 
-def check_python_types(python: Path, custom_nodes: Path) -> None:
+def check_python_types(python: Path) -> None:
     # `--package=graft` would also take in tests/, and all else in the checkout. `--package` includes subpackages.
     packages = [f"--package=graft.{path.parent.name}" for path in ROOT.glob("*/__init__.py")]
     packages.append("--package=modelled")
@@ -100,21 +118,24 @@ def check_python_types(python: Path, custom_nodes: Path) -> None:
     modules += [path.stem for path in ROOT.glob("benchmarks/*.py")]
     targets = packages + [f"--module={name}" for name in modules]
 
-    os.environ["MYPYPATH"] = os.pathsep.join([str(custom_nodes), str(ROOT / "scripts")])
+    search_path = os.pathsep.join([str(parent_of_package()), str(ROOT / "scripts")])
+    options = "--config-file", ROOT / "pyproject.toml"
     # mypy also searches the folder that it runs in. In the root, it would take Graft's nodes/ for ComfyUI's nodes.py.
-    run(python, "-m", "mypy", "--config-file", ROOT / "pyproject.toml", *targets, folder=ROOT / "benchmarks")
+    run(python, "-m", "mypy", *options, *targets, folder=ROOT / "benchmarks", MYPYPATH=search_path)
 
 
 def test(python: Path, arguments: list[str]) -> None:
     selection = [] if "--all" in arguments else ["-m", "not slow"]
     pytest_arguments = [argument for argument in arguments if argument != "--all"]
-    os.environ.setdefault("OMP_NUM_THREADS", "1")  # for each of the two workers
-    run(python, "-m", "pytest", "-q", "-n", "2", "--dist", "loadfile", *selection, *pytest_arguments)
+    # Three workers keep two cores busy while tests wait for servers and disks. tests/conftest.py orders the files.
+    workers = "-n", "3", "--dist", "loadfile", "--no-loadscope-reorder"
+    threads = os.environ.get("OMP_NUM_THREADS", "1")
+    run(python, "-m", "pytest", "-q", *workers, *selection, *pytest_arguments, OMP_NUM_THREADS=threads)
 
 
-def run(*command: str | Path, folder: Path = ROOT, import_path: Path = ROOT / "scripts") -> None:
-    """Runs a program, and exits with its status if it fails."""
-    status = subprocess.run(command, cwd=folder, env=with_import_path(import_path)).returncode
+def run(*command: str | Path, folder: Path = ROOT, import_path: Path = ROOT / "scripts", **variables: str) -> None:
+    """Runs a program with these environment variables added, and exits with its status if it fails."""
+    status = subprocess.run(command, cwd=folder, env=with_import_path(import_path) | variables).returncode
     if status != 0:
         sys.exit(status)
 

@@ -18,6 +18,11 @@ if standin.POSSIBLE:
     standin.register()
 
 
+def pytest_collection_modifyitems(items):
+    """The dataset's many short files go last, so that parallel workers end together."""
+    items.sort(key=lambda item: item.path.parent.name == "dataset")
+
+
 def pytest_collection_finish():
     gc.freeze()  # or each full collection walks through all that has been imported
 

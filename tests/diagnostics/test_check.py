@@ -39,7 +39,7 @@ def test_with_nothing_connected_it_tests_the_practice_model_and_leaves_no_file(b
     assert not list(base.glob("output/*"))
 
 
-@kit.every_family
+@kit.every_family_with_four_quick
 def test_every_family_passes_in_bf16(family, device, monkeypatch):
     if dynamic.is_enabled():  # ComfyUI cannot sample under it without paging
         sample = selftest.denoise_model
@@ -49,7 +49,7 @@ def test_every_family_passes_in_bf16(family, device, monkeypatch):
     assert passed and "Gradients in bfloat16" in verdicts(report), report
 
 
-@pytest.mark.parametrize("name", ["plain fp8", "scaled fp8", "rotated int8", "nvfp4", "int4"])
+@pytest.mark.parametrize("name", ["scaled fp8", "int4", *kit.slow("plain fp8", "rotated int8", "nvfp4")])
 def test_a_quantised_file_passes_although_the_loader_rounds_what_it_merges(name, device):
     report, passed = check(formats.load(name, device)[0], data=formats.data())
     assert passed, report

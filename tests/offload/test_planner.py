@@ -220,7 +220,7 @@ def test_each_level_of_keeping_takes_less_memory(gpu):
     assert peaks[Keep.INPUTS] < 0.5 * peaks[Keep.EVERYTHING]
 
 
-@pytest.mark.parametrize("swapped", [0, 1, 4, 100])
+@pytest.mark.parametrize("swapped", [0, *kit.slow(1), 4, 100])
 def test_overrides_are_followed_and_every_adapter_trains(swapped, gpu, plans):
     model, examples = kit.sized("flux", gpu.device)
     result = afresh(model, examples, performance=limited(0, blocks_to_swap=swapped, recompute="every block"))

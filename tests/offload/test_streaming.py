@@ -42,10 +42,7 @@ def gradient_of(model, examples):
         return kit.gradients(trainable, kit.batch(trainable, examples))[1]
 
 
-COMMON = "bf16", "plain fp8", "scaled fp8", "GGUF"
-
-
-@pytest.mark.parametrize("name", kit.slow_but(COMMON, formats.NAMES))
+@pytest.mark.parametrize("name", kit.slow_but(["scaled fp8", "GGUF"], formats.NAMES))
 def test_every_format_gives_the_gradients_of_its_dense_values_in_every_plan(name, gpu):
     model, dense = formats.load(name, gpu.device)
     examples = formats.data()
@@ -79,7 +76,7 @@ def test_every_algorithm_gives_the_same_gradients_in_every_plan(algorithm, gpu):
     check_every_plan(formats.load("scaled fp8", gpu.device)[0], formats.data(), algorithm)
 
 
-@kit.every_family
+@kit.every_family_with_four_quick
 def test_any_architecture_streams_over_several_micro_batches(family, gpu):
     examples = kit.data(family, 2, mixed=True)
     with kit.trainable(kit.model(family, gpu.device)) as trainable:

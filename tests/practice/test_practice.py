@@ -15,7 +15,9 @@ def test_the_practice_model_is_at_most_8_megabytes():
     assert practice.WEIGHTS.stat().st_size <= 8_000_000
 
 
-@pytest.mark.parametrize(("colour", "background"), [("red", "navy"), ("yellow", "black"), ("blue", "mint")])
+@pytest.mark.parametrize(
+    ("colour", "background"), [("red", "navy"), *kit.slow_cases(("yellow", "black"), ("blue", "mint"))]
+)
 def test_it_draws_what_it_is_told_through_the_stock_sampler(colour, background):
     drawn = practice_kit.draw(practice_kit.parts()[0], f"a large {colour} square on {background}", 2) * 255
     assert drawn.shape == (2, 64, 64, 3)

@@ -63,7 +63,7 @@ def each_run(*names):
 
 def each_finished_run():
     """These hold little that the stopped runs do not, so only some are among the quick tests."""
-    quick = ("lora", "loha", "lokr_low_rank", "lokr_full", "dora", "oft", "boft", "text", "validation_previews")
+    quick = ("lora", "lokr_low_rank", "oft", "text", "validation_previews")
     cases = [pytest.param(run, marks=[] if run.name in quick else pytest.mark.slow) for run in RUNS]
     return pytest.mark.parametrize("run", cases, ids=str)
 

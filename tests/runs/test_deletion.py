@@ -140,8 +140,14 @@ def test_a_run_whose_folder_is_deleted_puts_back_all_that_it_needs_to_go_on(base
     assert kit.same_tensors(continued.tensors, whole.tensors)
 
 
-@pytest.mark.parametrize("deleted", ["loras/cached.safetensors", "graft/cached/settings.json"])
-@pytest.mark.parametrize("name", ["cached", None], ids=["typed", "linked"])
+@pytest.mark.parametrize(
+    ("deleted", "name"),
+    [
+        ("loras/cached.safetensors", "cached"),
+        ("graft/cached/settings.json", None),  # the name comes through a link
+        *kit.slow_cases(("loras/cached.safetensors", None), ("graft/cached/settings.json", "cached")),
+    ],
+)
 @torch.inference_mode()
 def test_comfyui_runs_the_node_again_only_once_its_adapter_or_run_is_deleted(deleted, name, base):
     def execute():

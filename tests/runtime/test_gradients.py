@@ -77,7 +77,7 @@ def test_without_the_protection_the_run_stops_or_the_check_fails(family, recompu
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
-@kit.every_family
+@kit.every_family_with_four_quick
 def test_gradients_in_16_bits_are_those_in_fp32_to_within_the_dtypes_rounding(family, dtype, device):
     """Both runs have the same weights. 400 roundings of up to eps / 2, at random, add up to sqrt(400) of them."""
     model, experts, gradients = kit.model(family, device, dtype=dtype), kit.SameExperts(), []

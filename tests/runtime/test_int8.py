@@ -102,7 +102,7 @@ def test_a_rotated_int8_file_is_multiplied_as_it_is_and_as_comfyui_multiplies_it
     assert torch.equal(y, expected)
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("algorithm", kit.slow_but(["LoRA", "DoRA", "OFT"], ALGORITHMS))
 def test_every_algorithm_trains_in_8_bits_by_default_and_the_panel_says_so(algorithm, faster, base):
     inputs = kit.model("flux"), examples()
     rounded = kit.train(*inputs, algorithm=algorithm)

@@ -43,21 +43,31 @@ def slow(*values):
     return [pytest.param(value, marks=pytest.mark.slow) for value in values]
 
 
+def slow_cases(*cases):
+    """The same, for several parameters at once."""
+    return [pytest.param(*case, marks=pytest.mark.slow) for case in cases]
+
+
 def slow_but(quick, values):
     return [*quick, *slow(*(value for value in values if value not in quick))]
 
 
-def every_family(test):
+def every_family(test, quick_families=zoo.CORE):
     """Runs a test on each family, loaded for the plain patcher and for dynamic VRAM.
 
-    Among the quick tests, the core families take those two ways in turn.
+    Among the quick tests, the quick families take those two ways in turn.
     """
     patchers = "plain", "dynamic"
-    quick = set(zip(itertools.cycle(patchers), zoo.CORE))
+    quick = set(zip(itertools.cycle(patchers), quick_families))
     pairs = itertools.product(patchers, zoo.FAMILIES)
     cases = [pytest.param(*pair, marks=[] if pair in quick else pytest.mark.slow) for pair in pairs]
     parametrize = pytest.mark.parametrize(("patcher", "family"), cases, indirect=["patcher"])
     return pytest.mark.usefixtures("patcher")(parametrize(test))
+
+
+def every_family_with_four_quick(test):
+    """The quick ones are a UNet, and transformers for pictures, video and sound."""
+    return every_family(test, ["sd15", "flux", "wan21", "stable_audio"])
 
 
 def model(family, device="cpu", **options):

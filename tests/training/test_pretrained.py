@@ -83,7 +83,7 @@ def held_out_losses(server, name):
     return [record["validation"] for record in map(json.loads, lines) if "validation" in record]
 
 
-@pytest.mark.parametrize("algorithm", kit.slow_but(["LoRA", "OFT"], ALGORITHMS))
+@pytest.mark.parametrize("algorithm", kit.slow_but(["LoRA"], ALGORITHMS))
 def test_each_algorithm_lowers_the_loss_and_the_stock_loader_gives_what_was_trained(algorithm):
     model = ddpm.load()
     pixels = torch.tensor(np.stack([ddpm.face(0), ddpm.face(1)]))[:, None].expand(-1, 3, -1, -1)

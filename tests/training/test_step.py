@@ -181,7 +181,7 @@ DTYPES = [torch.float32, torch.float16, torch.bfloat16]
 
 
 @pytest.mark.parametrize("compute", DTYPES, ids=str)
-@pytest.mark.parametrize("stored", [*DTYPES, torch.float8_e4m3fn], ids=str)
+@pytest.mark.parametrize("stored", kit.slow_but([torch.float16, torch.float8_e4m3fn], DTYPES), ids=str)
 @pytest.mark.parametrize("family", [*kit.slow("sd15"), "flux"])
 def test_every_pairing_of_model_compute_and_file_dtype_trains(family, stored, compute, device):
     model, examples = kit.model(family, device, dtype=stored), kit.data(family, 1)
@@ -214,7 +214,7 @@ def test_every_value_moves_under_bf16_at_a_small_learning_rate(algorithm, device
             assert (values | idle).all()
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("algorithm", kit.slow_but(["LoRA", "LoKr"], ALGORITHMS))
 def test_the_same_seed_gives_the_same_file_and_alpha_is_not_trained(algorithm):
     model, examples = kit.model("flux"), kit.data("flux", 3, mixed=True)
     state = torch.get_rng_state()

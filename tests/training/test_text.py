@@ -46,7 +46,9 @@ def test_gradients_reach_the_token_and_the_adapters_exactly_and_each_sample_keep
     assert gpu.held() == 0
 
 
-@pytest.mark.parametrize(("family", "encoders"), [("flux", "all"), ("flux", "automatic"), ("sdxl", "automatic")])
+@pytest.mark.parametrize(
+    ("family", "encoders"), [("flux", "all"), ("sdxl", "automatic"), *kit.slow_cases(("flux", "automatic"))]
+)
 def test_the_stock_loader_and_embedding_syntax_give_the_text_that_was_trained(family, encoders, caplog):
     setup, seen = TextSetup(family), []
     text = setup.text(encoders=encoders, adapter_learning_rate=0.01, token_start="big cat")
