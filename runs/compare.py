@@ -91,6 +91,7 @@ def compare_checkpoints(
         stages = [_Stage(model, high, loras[0]), _Stage(low_noise_model, low, loras[1])]
         columns = choose_pairs(high, low, choice)
 
+    previews = previews.with_trigger(folder.settings().get("triggers", []))
     scenes = previews.scenes(model)
     base = _Variant((0,) * len(stages), 0)
     variants = [base, *(_Variant(steps, strength) for steps in columns for strength in strengths)]

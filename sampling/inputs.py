@@ -1,6 +1,6 @@
 """What the Preview Settings node gives, and the way from that to previews for a model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Self
 
@@ -19,6 +19,7 @@ from ..host.sampling import beyond_the_view
 from ..storage import digest
 from .automatic import Size, commonest_size, left_automatic, suited
 from .experts import Expert, handover_step
+from .own_samples import own_samples, with_trigger
 from .previews import Decoder, Previews
 from .scenes import Scene, SceneMaker
 from .scoring.reference import Reference
@@ -41,7 +42,8 @@ class PreviewInputs:
 
     def __post_init__(self) -> None:
         require_clip(self.clip)
-        pair(self.settings, self.sockets)
+        if not self._is_left_to_the_data:
+            pair(self.settings, self.sockets)
         if self.audio_vae:
             check_audio_vae(self.audio_vae)
 
@@ -49,14 +51,26 @@ class PreviewInputs:
     def decoder(self) -> Decoder:
         return Decoder(self.vae, self.audio_vae)
 
+    @property
+    def _is_left_to_the_data(self) -> bool:
+        return not (self.settings.prompt_lines or self.sockets.connected())
+
     def following(self, data: Data) -> Self:
         """Previews have the size and the kind of edit that are trained, unless Preview Settings says otherwise."""
-        sized = replace(self, trained_size=commonest_size(data))
-        if not (data.edit_choices and self.sockets.controls):
+        triggers = [example.options.trigger for example in data.with_role("train") if example.options]
+        sized = replace(self.with_trigger(triggers), trained_size=commonest_size(data))
+        if self._is_left_to_the_data:
+            prompts, sockets = own_samples(data)
+            sized = replace(sized, settings=sized.settings.model_copy(update={"prompts": prompts}), sockets=sockets)
+        if not (data.edit_choices and sized.sockets.controls):
             return sized
         choices = asdict(data.edit_choices)
         unset = {name: choice for name, choice in choices.items() if getattr(self.settings, name) == "automatic"}
-        return replace(sized, settings=self.settings.model_copy(update=unset))
+        return replace(sized, settings=sized.settings.model_copy(update=unset))
+
+    def with_trigger(self, triggers: Iterable[str]) -> Self:
+        prompts = with_trigger(self.settings.prompts, triggers)
+        return replace(self, settings=self.settings.model_copy(update={"prompts": prompts}))
 
     def settings_for(self, model: ModelPatcher) -> PreviewSettings:
         return suited(self.settings, model, self.trained_size, self.settings.lora)
