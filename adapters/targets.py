@@ -22,6 +22,7 @@ _ATTENTION = re.compile("attn|attention(?!s)", re.IGNORECASE)
 _PROJECTION = re.compile(r"(^|[._])w?(q|k|v|o|qk|kv|qkv|query|key|value|to_out)([._]|$)")
 # Names that mean attention's output projection only beside the other projections.
 _OUTPUT_PROJECTIONS = ("proj", "out_proj", "out")
+_NETWORK = re.compile(r"^(transformer|unet|(model\.)?diffusion_model)\.")
 # The down, middle and up stages of a UNet. `input_blocks.0` is its input convolution.
 _UNET_STAGE = re.compile(r"(input_blocks\.[1-9]\d*|middle_block|output_blocks)\.")
 _UNET_RESNET = re.compile(r"\.(in_layers|emb_layers|out_layers|skip_connection)(\.|$)")
@@ -261,8 +262,10 @@ def split_list(text: str) -> list[str]:
 
 def _matching(pattern: str, names: Names, setting: str) -> set[Part]:
     """The parts that a pattern names. It matches whole dot-separated words anywhere in a name, and * is anything."""
-    words = ".*".join(re.escape(piece) for piece in pattern.split("*"))
-    regex = re.compile(rf"(^|\.){words}(\.|$)", re.IGNORECASE)
+    words = pattern.rstrip(".")
+    # Other trainers begin a name with the network's, which is no part of the layer's.
+    choices = (".*".join(map(re.escape, text.split("*"))) for text in (words, _NETWORK.sub("", words)))
+    regex = re.compile(rf"(^|\.)({'|'.join(choices)})(\.|$)", re.IGNORECASE)
     found = {part for part in names if any(regex.search(name) for name in names[part])}
     if not found:
         nearest = ", ".join(_nearest_names(pattern, names))
