@@ -38,6 +38,18 @@ def open_editor(chromium: Browser, server: Server, vue: bool = False, size: tupl
     return page
 
 
+def close_all_tabs(page: Page) -> None:
+    """But for a new, blank one. Many tabs slow the editor down."""
+    page.evaluate(
+        """async () => {
+            const { workflow, command } = app.extensionManager;
+            const old = [...workflow.openWorkflows];
+            await command.execute("Comfy.NewBlankWorkflow");
+            for (const tab of old) await workflow.closeWorkflow(tab);
+        }"""
+    )
+
+
 def show_side_by_side(page: Page, graph: Graph, left: str, right: str, margin: int) -> None:
     """Loads the graph with the nodes of these two types in view at full size, and all others out of the way."""
     page.evaluate("(graph) => app.loadApiJson(graph, 'graph')", graph)

@@ -16,8 +16,9 @@ import torch
 import zoo
 from comfy_extras.nodes_lt import LTXVImgToVideoInplace
 from files import counting, encode, load, picture, samples, write
-from models import SETUPS, moving, pixels, tone, write_media
+from models import moving, pixels, tone, write_media
 from PIL import Image
+from setups import SETUPS
 
 from graft.dataset.released.changes import describe_changes
 from graft.host.conditioning.table import NEED_THEIR_OWN_NODES, WORKFLOWS

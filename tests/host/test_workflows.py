@@ -15,8 +15,9 @@ import pytest
 import torch
 from comfy.ldm.minimax.model import time_shift_sigma
 from files import load, picture, write
-from models import SETUPS, moving, pixels, tone, write_media
+from models import moving, pixels, tone, write_media
 from PIL import Image
+from setups import SETUPS
 from stock_templates import Supplies, sampler_inputs
 
 CAPTION = "a cup of coffee, turning"

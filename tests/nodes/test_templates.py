@@ -1,117 +1,96 @@
-"""Every template opens in the real editor, and runs with small models swapped in."""
+"""The templates' files: they hold their recipes, offer their downloads, and are described in the manual."""
 
-import itertools
 import json
-import shutil
+import re
+from dataclasses import asdict
+from importlib.resources import files
 
-import editor
-import kit
+import nodes
 import pytest
-import small_models
 from bootstrap import ROOT
-from harness import Server, node
-from recipes import TEMPLATES
-from templates import _numbered
+from template_graphs import TEMPLATES
+from template_kit import saved
 
-from graft import practice
+from graft.recipes.downloads import DOWNLOADS, downloads_of
+from graft.recipes.models import MODELS
 
-pytestmark = pytest.mark.skipif(not editor.CHROMIUM, reason="needs Chromium on the PATH, or in CHROMIUM")
-FAMILIES = {"v1-5": "sd15", "sd_xl": "sdxl", "flux1": "flux", "flux-2": "flux2", "qwen": "qwen_image", "krea2": "krea2"}
-FAMILIES |= {"z_image": "z_image", "wan": "wan21"}
-SMALL = {"steps": 2, "resolution": 64, "width": 64, "height": 64, "count": 2, "more_resolutions": "", "helper": "none"}
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    small_models.install(base := tmp_path_factory.mktemp("templates"))
-    for name in ("my_subject", "my_edit/before", "my_edit/after"):
-        (base / "datasets" / name).mkdir(parents=True)
-        for path in practice.DATASET.glob("0[01].*"):
-            shutil.copy(path, base / "datasets" / name)
-    with Server(base) as running:
-        yield running
+# No template of ComfyUI's links these. They are on the pages of their makers, or of Comfy Org.
+FROM_THEIR_PUBLISHERS = {
+    "v1-5-pruned-emaonly-fp16.safetensors",
+    "Illustrious-XL-v2.0.safetensors",
+    "krea2_raw_fp8_scaled.safetensors",
+    "lumina_2_model_bf16.safetensors",
+    "gemma_2_2b_fp16.safetensors",
+    "krea2_turbo_training_adapter_v1.safetensors",
+    "zimage_turbo_training_adapter_v2.safetensors",
+    "minimax_h3_training_adapter_v3.safetensors",
+}
 
 
-@pytest.fixture(scope="module")
-def opened(server):
-    """Each template's nodes and API graph, as the editor has them."""
-    look = """async (workflow) => {
-        await app.loadGraphData(workflow);
-        await new Promise((resolve) => setTimeout(resolve, 350));
-        const known = LiteGraph.registered_node_types;
-        const nodes = app.graph.nodes.map((node) => [node.type, node.type in known, [...node.getBounding()]]);
-        return [nodes, (await app.graphToPrompt()).output];
-    }"""
-    with editor.browser() as chromium:
-        page = editor.open_editor(chromium, server)
-        files = {title: (ROOT / "example_workflows" / f"{title}.json").read_text("utf-8") for title in TEMPLATES}
-        return {title: page.evaluate(look, json.loads(text)) for title, text in files.items()}
+def saved_nodes(title):
+    workflow = saved(title)
+    return [node for graph in (workflow, *workflow["definitions"]["subgraphs"]) for node in graph["nodes"]]
 
 
-def test_the_editor_lists_them_with_thumbnails(server):
-    assert sorted(server.get("/workflow_templates")["graft"]) == sorted(TEMPLATES)
-    assert all(server.http.get(f"{server.url}/api/workflow_templates/graft/{title}.jpg").ok for title in TEMPLATES)
+def test_each_has_a_file_and_a_thumbnail_and_there_are_no_others():
+    wanted = {f"{title}{suffix}" for title in TEMPLATES for suffix in (".json", ".jpg")}
+    assert {path.name for path in (ROOT / "example_workflows").iterdir()} == wanted
+
+
+def test_the_links_are_those_of_comfyuis_own_templates():
+    folder = files("comfyui_workflow_templates_json") / "templates"
+    text = "".join(path.read_text("utf-8") for path in folder.iterdir() if not path.name.startswith(("api_", "index")))
+    links = set(re.findall(r'https://huggingface\.co/[^"\s?)]+', text))
+    assert {name for name, download in DOWNLOADS.items() if download.url not in links} == FROM_THEIR_PUBLISHERS
+
+
+def test_every_file_of_every_model_can_be_downloaded():
+    for model in MODELS.values():
+        values = [value for loader in model.loaders.values() for value in loader["inputs"].values()]
+        assert {value for value in [*values, model.helper or ""] if value.endswith(".safetensors")} <= DOWNLOADS.keys()
 
 
 @pytest.mark.parametrize("title", TEMPLATES)
-def test_it_opens_tidily_with_each_value_on_its_input(title, opened, server):
-    nodes, graph = opened[title]
-    assert all(known for _, known, _ in nodes)
-    for (first, _, (x, y, w, h)), (second, _, (u, v, s, t)) in itertools.combinations(nodes, 2):
-        assert x + w <= u or u + s <= x or y + h <= v or v + t <= y, f"{first} overlaps {second}"
-    for key, wanted in _numbered(TEMPLATES[title].graph).items():
-        inputs = server.get(f"/object_info/{wanted['class_type']}")[wanted["class_type"]]["input"]
-        specs = inputs.get("required", {}) | inputs.get("optional", {})
-        defaults = {name: spec[1]["default"] for name, spec in specs.items() if "default" in [*spec, {}][1]}
-        assert graph[key]["class_type"] == wanted["class_type"]
-        assert graph[key]["inputs"].items() >= (defaults | wanted["inputs"]).items()
+def test_each_loader_offers_its_download(title):
+    offered = [model for node in saved_nodes(title) for model in node["properties"].get("models", [])]
+    named = set(re.findall(r'[^"/]+\.safetensors', json.dumps(TEMPLATES[title].graph)))
+    assert {model["name"] for model in offered} == named
+    assert all(model in map(asdict, downloads_of(TEMPLATES[title].graph)) for model in offered)
 
 
-def shrunk(graph):
-    graph, slots = json.loads(json.dumps(graph)), {"CLIPLoader": 1, "DualCLIPLoader": 1, "VAELoader": 2}
-    files = {
-        key: name
-        for key, own in graph.items()
-        if (name := own["inputs"].get("unet_name") or own["inputs"].get("ckpt_name"))
-    }
-    moved = {
-        key: [next(iter(files)), slots[own["class_type"]]] for key, own in graph.items() if own["class_type"] in slots
-    }
-    for own in graph.values():
-        for name, value in own["inputs"].items():
-            own["inputs"][name] = moved.get(value[0], value) if isinstance(value, list) else SMALL.get(name, value)
-    small = {
-        key: node("SmallModel", family=next(f for start, f in FAMILIES.items() if name.startswith(start)), seed=seed)
-        for seed, (key, name) in enumerate(files.items())
-    }
-    for key, own in list(graph.items()):
-        if own["class_type"] == "LoadBackgroundRemovalModel":
-            small[key] = node("SmallRemover")
-        if own["class_type"] == "GraftCaptionDataset":
-            own["inputs"] |= {"clip": ["captioner", 0], "max_length": 4}
-            graph["captioner"] = node("SmallCaptioner")
-    return {key: small.get(key, own) for key, own in graph.items() if key not in moved}
+@pytest.mark.parametrize("title", TEMPLATES)
+def test_the_note_is_the_recipes_and_has_no_code_spans(title):
+    (note,) = (node["widgets_values"][0] for node in saved_nodes(title) if node["type"] == "MarkdownNote")
+    assert note == TEMPLATES[title].note
+    assert "`" not in note
 
 
-@pytest.mark.parametrize("title", kit.slow_but(["Practice"], TEMPLATES))
-def test_it_queues_and_finishes_with_small_models(title, opened, server):
-    if title == "Compare checkpoints":
-        shutil.rmtree(server.base / "output")
-        server.run(shrunk(opened["SDXL"][1]))
-    outputs = server.run(shrunk(opened[title][1]))
-    assert any(own.get("images") or (server.base / "output" / own["text"][0]).is_file() for own in outputs.values())
-    assert "preview failed" not in server.log.read_text("utf-8")
+@pytest.mark.parametrize("title", TEMPLATES)
+def test_no_seed_changes_between_runs(title):
+    assert not [node["type"] for node in saved_nodes(title) if "randomize" in (node.get("widgets_values") or [])]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(("title", "made"), [("Caption and train", "*.txt"), ("Mask and train", "*-masklabel.png")])
-def test_bare_pictures_are_prepared_and_then_trained_on(title, made, opened, server):
-    (folder := server.base / "datasets" / title).mkdir()
-    for path in practice.DATASET.glob("0[234].png"):
-        shutil.copy(path, folder)
-    graph = shrunk(opened[title][1])
-    ids = {own["class_type"]: key for key, own in graph.items()}
-    graph[ids["GraftLoadDataset"]]["inputs"]["folder"] = title
-    saved = server.run(graph)[ids["GraftTrainLora"]]["text"]
-    assert len(list(folder.glob(made))) == 3
-    assert server.run(graph)[ids["GraftTrainLora"]]["text"] == saved  # the first run had seen all that was made
+@pytest.mark.parametrize("title", [title for title, template in TEMPLATES.items() if "train" in template.graph])
+def test_it_has_previews_and_the_manual_gives_its_rank_and_steps(title):
+    inputs = TEMPLATES[title].graph["train"]["inputs"]
+    assert inputs["previews"] == ["previews", 0]
+    manual = (ROOT / "docs/templates.md").read_text("utf-8")
+    assert f"| {title} | {inputs['rank']} | {inputs['steps']:,}" in manual
+
+
+@pytest.mark.parametrize("title", [title for title in TEMPLATES if "Turbo" in title])
+def test_a_turbo_model_trains_with_its_training_adapter(title):
+    """Plain training would cost it its few-step sampling."""
+    (adapter,) = (node for node in saved_nodes(title) if node["type"] == "GraftAdapterSettings")
+    (helper,) = (model["name"] for model in adapter["properties"]["models"])
+    assert "turbo_training_adapter" in helper
+    assert helper in adapter["widgets_values"]
+    assert adapter["outputs"][0]["links"]
+
+
+def test_comfyui_knows_each_kind_of_text_encoder():
+    for model in MODELS.values():
+        loader = model.loaders.get("clip", {"inputs": {}})
+        if "type" in loader["inputs"]:
+            kinds, *_ = nodes.NODE_CLASS_MAPPINGS[loader["class_type"]].INPUT_TYPES()["required"]["type"]
+            assert loader["inputs"]["type"] in kinds

@@ -55,6 +55,20 @@ def wan22_vae():
 
 
 @cache
+@torch.inference_mode()
+def hunyuan15_vae():
+    """ComfyUI tells it by the channels of one layer, and builds it from a configuration of its own."""
+    sizes = {"block_out_channels": [32] * 5, "num_res_blocks": 1}
+    weights = {"decoder.conv_in.conv.weight": torch.zeros(32, 32, 3, 3, 3)}
+    with ExitStack() as stack:
+        for part in ("Encoder", "Decoder"):
+            _shrunk(stack, f"comfy.ldm.hunyuan_video.vae_refiner.{part}", **sizes)
+        vae = comfy.sd.VAE(weights, dtype=torch.float32)
+    zoo.fill(vae.first_stage_model, seed=0)
+    return vae
+
+
+@cache
 def ltx_vae():
     blocks = [["res_x", 1], ["compress_all", 1], ["compress_all", 1], ["compress_all", 1], ["res_x", 1]]
     config = {"dims": 3, "latent_channels": 128, "blocks": blocks, "patch_size": 4, "norm_layer": "pixel_norm"}

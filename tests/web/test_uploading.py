@@ -56,7 +56,7 @@ def page(open_page, datasets):
 
 
 def template_node():
-    template = json.loads((ROOT / "example_workflows/SDXL.json").read_text("utf-8"))
+    template = json.loads((ROOT / "example_workflows/SDXL - train a LoRA.json").read_text("utf-8"))
     return next(node for node in template["nodes"] if node["type"] == "GraftLoadDataset")
 
 

@@ -27,7 +27,9 @@ export function showVerdictOutside(node) {
   addCallback(node, "onExecuted", ({ text }) => {
     const report = String(text?.[0] ?? "");
     const place = placeOf(node);
-    if (!place.parent || !hasProblems(report) || report === announced) return;
+    // The practice pictures are alike on purpose, and cannot be edited.
+    const isPractice = sourceOf(place, "dataset")?.place.node.type === "GraftPracticeModel";
+    if (!place.parent || isPractice || !hasProblems(report) || report === announced) return;
     announced = report;
     const where = sourceOutside(place)?.title ?? `${node.title}, in ${place.parent.node.title}`;
     toast("warn", "Check the dataset", `${report.split("\n")[0]} The report is on ${where}.`);

@@ -42,7 +42,9 @@ export async function openGraph(graph, { title, note, downloads = [] }) {
 
   const recipe = foldAway(before, "Model and settings", numbered);
   const sampling = foldAway(after, "Sampling", numbered);
-  arrangeInColumns([[addNote(note)], datasets, [...recipe, ...sampling], first ? [first] : [], later]);
+  const readMe = addNote(note);
+  const inputs = datasets.length ? [[readMe], datasets, recipe] : [[readMe, ...recipe]];
+  arrangeInColumns([...inputs, first ? [first] : [], sampling, later]);
 
   await reopenAsTemplate();
 }
