@@ -61,6 +61,14 @@ class SamplerSettings(Settings):
 class PreviewSettings(SamplerSettings):
     """Pictures, clips or sound to make during training, with the same seed each time. Step 0 is the baseline."""
 
+    prompts: Annotated[
+        str,
+        Field(
+            description="One prompt to a line, in which [trigger] stands for the trigger. With none, two of the "
+            "dataset's own samples are previewed.",
+            json_schema_extra={"multiline": True},
+        ),
+    ] = ""
     every: Annotated[
         int, Field(ge=0, le=10_000_000, description="Steps between previews. 0 is at each checkpoint.")
     ] = 0

@@ -29,7 +29,10 @@ export async function openGraph(graph, { title, note, downloads = [] }) {
   const numbered = withNumbersAsKeys(graph);
   await openInNewTab(title, null, numbered);
   const nodes = /** @type {GraphNode[]} */ ([...app.rootGraph.nodes]);
-  for (const node of nodes) offerDownloads(node, downloads);
+  for (const node of nodes) {
+    offerDownloads(node, downloads);
+    fixSeed(node);
+  }
 
   // With whatever gives them their values.
   const datasets = nodes.filter((node) => nodes.some((other) => DATASETS.includes(other.type) && leadsTo(node, other)));
@@ -73,6 +76,11 @@ function withNumbersAsKeys(graph) {
 function offerDownloads(node, downloads) {
   const models = downloads.filter(({ name }) => node.widgets?.some((widget) => widget.value === name));
   if (models.length) node.properties.models = models;
+}
+
+/** @param {GraphNode} node The editor would change a KSampler's after each run. */
+function fixSeed(node) {
+  for (const widget of node.widgets ?? []) if (widget.name === "control_after_generate") widget.value = "fixed";
 }
 
 /**
