@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import ValidationError
 
 from ..runs.sharing.settings import ExportSettings
+from .folders import add_folder_flags, find_folders
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
     from ..adapters.editing.naming import Layout
     from ..runs.sharing.sources import Checkpoints
 
-_COMFYUI_FOLDERS = ("base-directory", "output-directory", "extra-model-paths-config")
 _TYPES = {"string": str, "integer": int, "number": float}
 
 
@@ -29,8 +29,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", type=Path, help="the checkpoint or diffusion model that the adapter is for")
     parser.add_argument("--clip", type=Path, action="append", default=[], help="a text encoder that --model lacks")
     parser.add_argument("--clip-type", help="as in Load CLIP, such as flux. The default is stable_diffusion.")
-    for name in _COMFYUI_FOLDERS:
-        parser.add_argument(f"--{name}", type=Path, help="as for ComfyUI")
+    add_folder_flags(parser)
 
 
 def _kind_of_flag(field: dict[str, Any]) -> dict[str, Any]:
@@ -51,9 +50,12 @@ def _kind_of_flag(field: dict[str, Any]) -> dict[str, Any]:
 def export(arguments: argparse.Namespace, comfyui: Path) -> int:
     """Prints the new files, with the notes on standard error. Returns the exit code."""
     settings = _settings(arguments)
-    _find_folders(arguments, comfyui)
+    find_folders(arguments, comfyui)
+    from ..host import folders
     from ..runs.sharing import export as sharing
 
+    folders.output().mkdir(parents=True, exist_ok=True)
+    folders.list_trained_embeddings()
     files = [(name, _adapter_file(name)) for name in arguments.files]
     checkpoints = _checkpoints(arguments.run, arguments.checkpoints)
     pictures = [_picture(path) for path in arguments.image]
@@ -76,21 +78,6 @@ def _settings(arguments: argparse.Namespace) -> ExportSettings:
         first = error.errors()[0]
         flag = str(first["loc"][0]).replace("_", "-")
         raise ValueError(f"--{flag} cannot be {first['input']}. {first['msg']}.") from None
-
-
-def _find_folders(arguments: argparse.Namespace, comfyui: Path) -> None:
-    from ..host.headless import run_main
-
-    flags = ["--cpu", "--verbose", "ERROR"]
-    for name in _COMFYUI_FOLDERS:
-        path = getattr(arguments, name.replace("-", "_"))
-        if path:
-            flags += [f"--{name}", str(path)]
-    run_main(comfyui, flags, only_folders=True)
-    from ..host import folders
-
-    folders.output().mkdir(parents=True, exist_ok=True)
-    folders.list_trained_embeddings()
 
 
 def _adapter_file(name: str) -> Path:

@@ -6,7 +6,7 @@ import os
 import sys
 from pathlib import Path
 
-from .export import add_flags, export
+from . import export, importing
 
 PACK = Path(__file__).absolute().parents[1]
 _EXIT_CODES = "Exit codes: 0 done, 1 failed, 2 bad command or workflow, 129, 130 or 143 stopped by a signal."
@@ -42,7 +42,7 @@ def _parser() -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=description, description=description, allow_abbrev=False)
         if name in _STARTS_COMFYUI:
             command.epilog = "Other flags go to ComfyUI, such as --cpu or --output-directory."
-        if name in (*_STARTS_COMFYUI, "export"):
+        if name in (*_STARTS_COMFYUI, "export", "import"):
             command.add_argument("--comfyui", type=Path, help="ComfyUI's folder; by default COMFYUI_DIR, or this one")
         return command
 
@@ -57,7 +57,9 @@ def _parser() -> argparse.ArgumentParser:
     check = add_command("check", "Test a model on this device, and print a report to share.")
     check.add_argument("--workflow", type=Path, help="test the MODEL that this trains, and not the practice model")
 
-    add_flags(add_command("export", "Average, resize or convert checkpoints and LoRA files, and write a model card."))
+    description = "Average, resize or convert checkpoints and LoRA files, and write a model card."
+    export.add_flags(add_command("export", description))
+    importing.add_flags(add_command("import", "Turn a recipe of kohya's trainers or ai-toolkit into a workflow."))
 
     link = add_command("link", "Make this installation one of a ComfyUI's custom nodes.")
     link.add_argument("comfyui", type=Path)
@@ -84,7 +86,9 @@ def _dispatch(arguments: argparse.Namespace, comfyui_flags: list[str]) -> int:
         return 0
 
     if arguments.command == "export":
-        return export(arguments, comfyui)
+        return export.export(arguments, comfyui)
+    if arguments.command == "import":
+        return importing.import_file(arguments, comfyui)
 
     from .run import check, run
 

@@ -1,5 +1,6 @@
 """The HTTP routes behind the panel and the sidebar. docs/browsing.md lists them."""
 
-from . import browsing, catalogue, downloads, gallery, uploads, watching
+from . import browsing, catalogue, downloads, gallery, importing, uploads, watching
 
-routes = [*watching.routes, *browsing.routes, *downloads.routes, *gallery.routes, *catalogue.routes, *uploads.routes]
+_MODULES = watching, browsing, downloads, gallery, catalogue, uploads, importing
+routes = [route for module in _MODULES for route in module.routes]
