@@ -43,6 +43,8 @@ class LatentFormat(Protocol):
     latent_dimensions: int  # 1 for audio, 2 for pictures, 3 for video and for pictures held as one frame
     spacial_downscale_ratio: int  # pixels per latent position, along one side
 
+    def process_in(self, latent: Tensor) -> Tensor: ...
+
 
 class ModelSampling(Protocol):
     """A model's noise schedule, and what its network predicts: noise, velocity or the clean sample."""

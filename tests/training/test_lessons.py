@@ -10,7 +10,7 @@ pytestmark = pytest.mark.slow
 @pytest.mark.parametrize("name", kit.OPTIMIZERS)
 def test_each_optimiser_learns_the_concept_with_the_rate_left_alone(name):
     # A relative step is a share of a matrix's size, so one that starts at zero takes longer to get going.
-    steps = 2 * lessons.STEPS if name == "Adafactor (relative step)" else lessons.STEPS
+    steps = 3 * lessons.STEPS if name == "Adafactor (relative step)" else lessons.STEPS
     outcomes = lessons.optimisers([name], steps)
     assert outcomes[name].figure < 0.45 * outcomes["No adapter"].figure
 

@@ -3,9 +3,13 @@
 PyTorch's and transformers' differ in the size of a step. kohya and ai-toolkit train with the second.
 """
 
+from collections.abc import Mapping
+from typing import ClassVar
+
 import torch
 from torch.optim import Optimizer
 
+from .arguments import Value
 from .base import Hyperparameters, OptimizerRecipe
 
 
@@ -25,7 +29,7 @@ class TransformersAdafactor(OptimizerRecipe, name="Adafactor (transformers)"):
     state_size = 0.2
     package = "transformers"
     uses = set()
-    fixed = {"relative_step": False}
+    fixed: ClassVar[Mapping[str, Value]] = {"relative_step": False}
     advice = {"relative_step": "For that, choose the optimiser Adafactor (relative step)."}
 
     def library(self) -> type[Optimizer]:
