@@ -53,6 +53,7 @@ NEEDS: dict[Feature, dict[str, list[str]]] = {
             "weight_adapter.adapters",
         ],
         "comfy.lora_convert": ["convert_lora(sd)"],
+        "comfy.latent_formats": ["LatentFormat.process_in(self, latent)"],
         "comfy.model_base": [
             "BaseModel.apply_model(self, x, t, transformer_options=)",
             "BaseModel.get_dtype(self)",
@@ -87,6 +88,7 @@ NEEDS: dict[Feature, dict[str, list[str]]] = {
             "IMG_TO_IMG",
             "IMG_TO_IMG_FLOW",
             "ModelSamplingDiscrete",
+            "V_PREDICTION",
             "V_PREDICTION_DDPM",
             "reshape_sigma(sigma, noise_dim)",
         ],

@@ -34,7 +34,7 @@ _PUBLIC_KEYS = {
 # In Graft's files, these hold the run's name and counts. In others', they hold the names of files and folders.
 _PUBLIC_IN_OWN_FILES = {"graft_version", "ss_output_name", "modelspec.title", "ss_dataset_dirs"}
 # Widgets whose text says what the pictures show, or where they are.
-_PRIVATE_SETTINGS = {"class_words", "control_folder", "token_start", "branch_from"}
+_PRIVATE_SETTINGS = {"class_words", "control_folder", "token_start", "branch_from", "trainer_keys"}
 
 
 def public_metadata(metadata: dict[str, str]) -> dict[str, str]:

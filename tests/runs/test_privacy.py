@@ -95,3 +95,9 @@ def test_layers_of_several_ranks_are_called_dynamic():
     tensors = {"a.lora_down.weight": torch.ones(2, 4), "b.lora_down.weight": torch.ones(3, 4)}
     tensors |= {"a.alpha": torch.tensor(0.5), "b.alpha": torch.tensor(0.5)}
     assert with_true_rank(tensors, {}).metadata == {"ss_network_dim": "Dynamic", "ss_network_alpha": "0.5"}
+
+
+def test_another_trainers_keys_may_hold_captions_and_stay_private():
+    settings = {"adapter": {}, "datasets": [{"repeats": 2, "trainer_keys": "kohya: {caption_prefix: my sister}"}]}
+    public = public_metadata({"graft_settings": json.dumps(settings)})
+    assert json.loads(public["graft_settings"])["datasets"] == [{"repeats": 2}]
