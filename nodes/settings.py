@@ -66,9 +66,9 @@ class OptimizerNode(_SettingsNode):
     aliases = (*OPTIMIZERS, "optimiser", "lr scheduler", "warmup", "epochs", "gradient accumulation", "ema", "lora+")
 
     @classmethod
-    def validate_inputs(cls, optimizer: str | None = None) -> bool | str:
+    def validate_inputs(cls, optimizer: str | None = None, arguments: str | None = None) -> bool | str:
         """Runs when the graph is queued, before any node. A linked input arrives as None."""
-        problem = optimizer_problem(optimizer) if optimizer else None
+        problem = optimizer_problem(optimizer, arguments or "") if optimizer else None
         return problem or True
 
 

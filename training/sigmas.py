@@ -24,16 +24,15 @@ _IMAGE_TO_VIDEO_BOUNDARY = 0.9
 
 
 class SigmaDistribution:
-    def __init__(self, settings: LossSettings, schedule: Schedule | None, family: Family | None = None) -> None:
-        """Without a schedule, it is that of a flow model with no shift."""
+    def __init__(self, settings: LossSettings, schedule: Schedule, family: Family | None = None) -> None:
         self._settings = settings
         self._schedule = schedule
-        self._family = family or family_of(schedule.family_names if schedule else ())
-        self._kind = schedule.kind if schedule else "flow"
+        self._family = family or family_of(schedule.family_names)
+        self._kind = schedule.kind
 
         self._lowest = settings.lowest
         self._highest = settings.highest
-        boundary = _IMAGE_TO_VIDEO_BOUNDARY if schedule and schedule.is_image_to_video else _TEXT_TO_VIDEO_BOUNDARY
+        boundary = _IMAGE_TO_VIDEO_BOUNDARY if schedule.is_image_to_video else _TEXT_TO_VIDEO_BOUNDARY
         if settings.expert == "high noise":
             self._lowest = max(self._lowest, boundary)
         elif settings.expert == "low noise":
@@ -43,7 +42,6 @@ class SigmaDistribution:
 
     def sigma_at(self, quantile: float, latent_size: int) -> float:
         """`latent_size` is frames * height * width of the latent, on which some families' shift depends."""
-        assert self._schedule
         level = float(np.interp(quantile, *self.cumulative_table(latent_size)))
         sigmas = self._schedule.sigmas
         if self._kind == "flow":
@@ -77,7 +75,7 @@ class SigmaDistribution:
         """The user's, or else a Model Sampling node's, the family's, or the model's own."""
         if self._settings.shift:
             return math.log(self._settings.shift)
-        if self._schedule is None or self._kind != "flow":
+        if self._kind != "flow":
             return 0
         log_shift = self._family.log_shift(latent_size)
         if log_shift is None or self._schedule.has_sampling_node:

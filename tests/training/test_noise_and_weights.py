@@ -98,5 +98,5 @@ def test_a_range_squeezes_or_cuts_a_shifted_sigmoid_as_musubi_does(squeeze):
         distribution="logit-normal", shift=3, spread=1.3, lowest=0.2, highest=0.7, squeeze_levels=squeeze
     )
     quantiles = [0.01, 0.2, 0.5, 0.8, 0.99]
-    levels = np.interp(quantiles, *SigmaDistribution(settings, None).cumulative_table(256))
+    levels = np.interp(quantiles, *SigmaDistribution(settings, Schedule(kit.model("wan21"))).cumulative_table(256))
     assert levels == pytest.approx(np.quantile(drawn, quantiles), abs=1e-3)

@@ -151,6 +151,7 @@ def test_checkpoints_come_by_epoch_and_that_is_no_part_of_the_run(flux, base):
 
 def test_a_missing_package_is_reported_when_the_graph_is_queued(flux, monkeypatch):
     assert OptimizerNode.validate_inputs("AdamW8bit") is True
+    assert "Did you mean `betas`?" in OptimizerNode.validate_inputs("AdamW", "beta=0.9,0.99")
     find = importlib.util.find_spec
     monkeypatch.setattr(
         importlib.util, "find_spec", lambda name, *a: None if name == "bitsandbytes" else find(name, *a)
