@@ -48,7 +48,7 @@ def take_optimizer(keys: Keys, name: str, optimizer: Optimizer | None, given: Ke
         keys.map(name, {"optimizer.arguments": format_arguments(arguments)})
 
     uses = OPTIMIZERS[optimizer.name].uses
-    if "momentum" in uses:
+    if "momentum" in uses and "betas" not in arguments:
         keys.map("", {"optimizer.momentum": 0.9})
     if "joint_estimate" in uses:
         keys.map("", {"optimizer.joint_estimate": True})

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 import comfy.lora
 import files
 import kit
+import nodes
 import numpy as np
 import pytest
 import torch
@@ -23,7 +24,7 @@ from diffusers import DDPMScheduler
 from executing import Executor
 from harness import node
 from peers import diffusers_flux, diffusers_flux_loss
-from recipe_kit import EXAMPLES, EXTRA_NODES, PRESETS, SAMPLES, from_file, with_trainers
+from recipe_kit import EXAMPLES, EXTRA_NODES, PRESETS, SAMPLES, from_file, from_keys, with_trainers
 from safetensors.torch import load_file
 from small_models import SmallModel
 from transformers import get_scheduler
@@ -263,6 +264,23 @@ def test_a_file_of_kohya_ss_trains_as_sd_scripts_would(path, base, monkeypatch):
     assert_same_update(run.last, reference.tensors, min(moves))
     assert bool(capped) == bool(preset.get("scale_weight_norms"))
     assert all(torch.equal(run.saved[key], tensor) for key, tensor in run.last.items())  # so there is no EMA
+
+
+@pytest.mark.slow
+def test_clip_skip_acts_alike_whether_or_not_the_text_encoder_trains(base):
+    files.write(base / "datasets/set", {"a.png": 1, "a.txt": "a red tower"})
+
+    def first_loss(name, layer, trains_text):
+        keys = {"train_data_dir": "set", "resolution": 64, "max_train_steps": 1, "learning_rate": 0.01}
+        graph = from_keys(clip_skip=2, output_name=name, network_train_unet_only=not trains_text, **keys).graph
+        graph["model"] = node("SmallModel", family="sd15")
+        graph["clip_skip"]["inputs"]["stop_at_clip_layer"] = layer
+        Executor(SmallModel=SmallModel, CLIPSetLastLayer=nodes.CLIPSetLastLayer).run(graph)
+        return next(record["loss"] for record in kit.records(base, name) if record.get("loss"))
+
+    cached, trained = first_loss("a", -1, False), first_loss("b", -1, True)
+    assert trained == pytest.approx(cached, rel=1e-4)
+    assert first_loss("c", -2, False) != pytest.approx(cached, rel=1e-4)
 
 
 def diffusers_tensors(model):

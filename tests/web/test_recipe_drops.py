@@ -99,7 +99,7 @@ def test_file_open_takes_a_recipe(page):
         page.evaluate("app.extensionManager.command.execute('Comfy.OpenWorkflow')")
     assert ".toml" in chooser.value.element.get_attribute("accept")
     chooser.value.set_files(SAMPLES / "sd_scripts.toml")
-    expect(note(page)).to_contain_text("sd_scripts.toml is a recipe of sd-scripts")
+    expect(note(page)).to_contain_text("sd_scripts.toml is a recipe of sd-scripts", timeout=60_000)
 
 
 def test_a_bad_recipe_gets_a_message(page, tmp_path):

@@ -46,7 +46,7 @@ def _add_keys(keys: Keys, document: Mapping[str, object]) -> None:
             "that have a network. For a slider, see the Slider template."
         )
 
-    name = str(config.get("name", ""))[:200]
+    name = str(config.get("name") or "")[:200]
     for section in (outer, {"config": config}, process):
         _add_section(keys, section, name)
     if len(processes) > 1:
