@@ -76,7 +76,8 @@ class Denoiser:
             latent = latent.unsqueeze(2)  # a picture is one frame
         return latent
 
-    def conditions(self, sample: Sample, clean: Tensor, guidance: float) -> Conditions:
+    def conditions(self, sample: Sample, clean: Tensor, guidance: float | None) -> Conditions:
+        """A `guidance` of None is that of Flux Disable Guidance. The sample's conditioning may set its own."""
         embedding, extras = map_leaves(sample.conditioning, Tensor, without_inference_mode)
         vision = extras.get("clip_vision_output")
         if isinstance(vision, dict):  # as the cache holds it

@@ -38,6 +38,8 @@ ADDED_SETTINGS: Identity = {
     "optimizer.min_lr_ratio": 0,
     "optimizer.joint_estimate": False,
     "optimizer.ema_warmup": True,
+    "optimizer.warmup_share": 0,
+    "loss.bypass_guidance": False,
     "loss.distilled_cfg": 0,
     "loss.adaptive_noise_scale": 0,
     "loss.multires_noise_iterations": 0,

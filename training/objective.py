@@ -58,7 +58,8 @@ class Objective:
         self._encode_text = encode_text or (lambda sample: sample)
         self._sigmas = SigmaDistribution(settings, denoiser.schedule, family)
         # A model with a guidance input is asked for as much guidance as its target has.
-        self._guidance = family.guidance * distilled_cfg if settings.guidance < 0 else settings.guidance
+        guidance = family.guidance * distilled_cfg if settings.guidance < 0 else settings.guidance
+        self._guidance = None if settings.bypass_guidance else guidance
 
     def loss(
         self, micro_batch: Sequence[NoisedSample], teacher_outputs: Outputs = (), unconditional_outputs: Outputs = ()

@@ -121,6 +121,9 @@ class LossSettings(Settings):
         bool,
         advanced("Squeeze the distribution between `lowest` and `highest`, as musubi does. Off cuts it there."),
     ] = False
+    bypass_guidance: Annotated[
+        bool, advanced("Train with the model's guidance input left out, as Flex.1 asks. Previews still use it.")
+    ] = False
 
 
 class TextSettings(Settings):

@@ -174,12 +174,13 @@ def _optimizers() -> Iterator[Rule]:
 def _rates() -> Iterator[Rule]:
     rateless = [title for title, recipe in OPTIMIZERS.items() if not recipe.takes_rate]
     rates = ["learning_rate", "text.adapter_learning_rate", "text.token_learning_rate", "optimizer.lora_plus"]
-    of_schedule = ["schedule", "warmup_steps", "min_lr_ratio", *_OF_ONE_SCHEDULE]
+    of_schedule = ["schedule", "warmup_steps", "warmup_share", "min_lr_ratio", *_OF_ONE_SCHEDULE]
     keys = [*rates, *(f"optimizer.{name}" for name in of_schedule)]
     yield Rule(keys, "the optimiser sets its own rate", [_is("optimizer.optimizer", *rateless)])
 
     for name, schedule in _OF_ONE_SCHEDULE.items():
         yield Rule([f"optimizer.{name}"], _only([schedule]), [_is_not("optimizer.schedule", schedule)])
+    yield Rule(["optimizer.warmup_steps"], "`warmup_share` takes its place", [_is_not("optimizer.warmup_share", 0)])
     yield Rule(["optimizer.min_lr_ratio"], "the schedule is constant", [_is("optimizer.schedule", "constant")])
 
     no_text_adapter = [_is("text.adapter", False), _is("adapter.continue_from", NO_FILE)]
@@ -199,6 +200,7 @@ def _loss() -> Iterator[Rule]:
     yield Rule(["loss.spread"], "only a logit-normal distribution has one", [not_normal])
     yield Rule(["loss.huber_delta"], "only the Huber loss uses it", [_is_not("loss.loss", "Huber")])
     yield Rule(["loss.adaptive_noise_scale"], "there is no `noise_offset`", [_is("loss.noise_offset", 0)])
+    yield Rule(["loss.guidance"], "`bypass_guidance` leaves it out", [_is("loss.bypass_guidance", True)])
     no_multires = _is("loss.multires_noise_iterations", 0)
     yield Rule(["loss.multires_noise_discount"], "`multires_noise_iterations` is 0", [no_multires])
     all_levels = [_is("loss.lowest", 0), _is("loss.highest", 1), _is("loss.expert", "no")]

@@ -41,6 +41,7 @@ _LABELS = {
     "adapter.helper": "Helper LoRA",
     "optimizer.optimizer": "Optimiser",
     "optimizer.warmup_steps": "Warm-up steps",
+    "optimizer.warmup_share": "Warm-up's share of the run",
     "optimizer.accumulation": "Gradient accumulation",
     "optimizer.clip_norm": "Gradient clipping",
     "optimizer.lora_plus": "LoRA+ ratio",

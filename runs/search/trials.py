@@ -16,7 +16,7 @@ from .ladder import Result
 from .plan import Leg, Plan, Trial
 
 # A rate trial is shorter than most warm-ups, under which it would try another rate than it is said to.
-_WITHOUT_SCHEDULE = {"optimizer.warmup_steps": 0, "optimizer.schedule": "constant"}
+_WITHOUT_SCHEDULE = {"optimizer.warmup_steps": 0, "optimizer.warmup_share": 0, "optimizer.schedule": "constant"}
 
 
 class Trials(Callback):

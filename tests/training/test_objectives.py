@@ -225,6 +225,13 @@ def test_the_guidance_value_reaches_the_model():
     assert calls[0][1]["guidance"].tolist() == [2.5]
 
 
+def test_bypassed_guidance_does_not_reach_the_model():
+    with kit.trainable(kit.model("flux"), loss=LossSettings(bypass_guidance=True)) as trainable:
+        calls = kit.network_calls(trainable)
+        trainable.backward(kit.batch(trainable, kit.data("flux", 1)))
+    assert calls[0][1].get("guidance") is None
+
+
 def sigmas(family, **settings):
     levels = SigmaDistribution(LossSettings(**settings), Schedule(kit.model(family)))
     return np.array([levels.sigma_at((index + 0.5) / 2000, 256) for index in range(2000)])

@@ -53,6 +53,12 @@ def test_schedules_equal_those_of_transformers(schedule):
     assert [schedule_factor(settings, done, 100) for done in range(100)] == pytest.approx(expected)
 
 
+def test_a_warm_up_by_share_is_that_of_so_many_steps():
+    by_share = OptimizerSettings(schedule="cosine", warmup_share=0.08, warmup_steps=50)
+    by_steps = OptimizerSettings(schedule="cosine", warmup_steps=10)
+    assert all(schedule_factor(by_share, done, 130) == schedule_factor(by_steps, done, 130) for done in range(130))
+
+
 def rates_under(make_scheduler, steps, peak):
     """As shares of the peak, in the order of other trainers: the scheduler steps after the optimiser."""
     optimizer = torch.optim.SGD([torch.zeros(1)], peak)

@@ -7,11 +7,12 @@ from .settings import OptimizerSettings
 
 def schedule_factor(settings: OptimizerSettings, steps_done: int, steps: int) -> float:
     """The next step's learning rate, as a share of the peak."""
-    if steps_done < settings.warmup_steps:
-        return (steps_done + 1) / settings.warmup_steps
+    warmup = int(settings.warmup_share * steps) if settings.warmup_share else settings.warmup_steps
+    if steps_done < warmup:
+        return (steps_done + 1) / warmup
     if settings.schedule == "constant":
         return 1
-    height = _height(settings, steps_done - settings.warmup_steps, max(1, steps - settings.warmup_steps))
+    height = _height(settings, steps_done - warmup, max(1, steps - warmup))
     return settings.min_lr_ratio + (1 - settings.min_lr_ratio) * height
 
 

@@ -90,3 +90,6 @@ class OptimizerSettings(Settings):
     ema_warmup: Annotated[
         bool, advanced("The average is short at first, so it soon forgets the untrained start. ai-toolkit's is not.")
     ] = True
+    warmup_share: Annotated[
+        float, advanced("Above 0, the warm-up takes this share of the run, in place of `warmup_steps`.", ge=0, le=1)
+    ] = 0
