@@ -16,9 +16,8 @@ BOTH_IN_A_STEP = "Each step has a batch of these beside its training batch, wher
 
 def carry(keys: Keys, kinds: Mapping[str, type]) -> dict[str, object]:
     """The values of those keys that the file has. The reader of that trainer's dataset files gives them meaning."""
-    readers = {bool: keys.flag, int: keys.whole, float: keys.number, str: keys.text}
     keys.judge(" ".join(kinds), Outcome.MAPPED, "in trainer_keys")
-    return {name: readers[kind](name) for name, kind in kinds.items() if name in keys}  # type: ignore[operator]
+    return {name: keys.of_kind(name, kind) for name, kind in kinds.items() if name in keys}
 
 
 def set_trainer_keys(keys: Keys, load: str, trainer: str, carried: Mapping[str, object]) -> None:

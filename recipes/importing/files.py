@@ -101,7 +101,7 @@ def find_data(written: str) -> Path | None:
     if not written.strip("./\\ "):
         return None
     try:
-        found = roots.find(written)
+        found: Path | None = roots.find(written)
     except OSError:
         found = roots.find_moved(written, roots.resolved[0])
     except ValueError:  # no path at all

@@ -2,7 +2,7 @@
 
 import math
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -121,6 +121,10 @@ class Keys:
         value = self.raw(name)
         return [self._as_text(name, part) for part in (value if isinstance(value, list) else [value]) if name in self]
 
+    def of_kind(self, name: str, kind: type) -> object:
+        readers: dict[type, Callable[[str], object]] = {bool: self.flag, int: self.whole, float: self.number}
+        return readers.get(kind, self.text)(name)
+
     def is_off(self, name: str, neutral: object = 0) -> bool:
         """Whether it is absent, or at the value that does nothing."""
         if name not in self:
@@ -168,8 +172,7 @@ class Keys:
     def copy(self, table: Mapping[str, tuple[str, bool | int | float]]) -> None:
         """Keys that mean the same as one setting: its name, and the trainer's default, whose type it has."""
         for name, (setting, default) in table.items():
-            read = {bool: self.flag, int: self.whole, float: self.number}[type(default)]
-            value = read(name, default)  # type: ignore[operator]
+            value = self.of_kind(name, type(default)) if name in self else default
             if value or default:
                 self.map(name, {setting: value})
             else:

@@ -86,7 +86,7 @@ def test_a_silent_file_gets_the_defaults_of_sd_scripts_and_not_grafts():
 
 
 def test_a_silent_file_gets_the_defaults_of_kohya_ss():
-    expected = {"train.learning_rate": 1e-4, "optimizer.schedule": "cosine", "optimizer.warmup_steps": 160}
+    expected = {"train.learning_rate": 1e-4, "optimizer.schedule": "cosine", "optimizer.warmup_share": 0.1}
     assert_gives(from_keys(LoRA_type="Standard"), expected | {"load.resolution": 512, "load.upscale": False})
 
 
@@ -125,7 +125,7 @@ def test_the_samples():
     ({"use_8bit_adam": True}, {"optimizer.optimizer": "AdamW8bit"}),
     ({"lr_scheduler": "polynomial", "lr_scheduler_power": 2, "learning_rate": 1e-4},
      {"optimizer.power": 2, "optimizer.min_lr_ratio": 1e-3}),
-    ({"lr_scheduler": "linear", "lr_warmup_steps": 0.05}, {"optimizer.warmup_steps": 80}),
+    ({"lr_scheduler": "linear", "lr_warmup_steps": 0.05}, {"optimizer.warmup_share": 0.05}),
     ({"max_train_steps": 10, "max_train_epochs": 3}, {"optimizer.epochs": 3}),
     ({"save_every_n_steps": 100, "save_last_n_steps": 250}, {"train.save_every": 100, "train.keep_checkpoints": 3}),
     ({"v_parameterization": True, "zero_terminal_snr": True},
@@ -153,6 +153,7 @@ def test_the_samples():
      {"loss.shift": round(math.e, 4), "loss.spread": 1.5}),
     ({"dit": "q.safetensors", "network_module": "networks.lora_qwen_image", "model_version": "edit-2511"},
      {"encode.reference_method": "index_timestep_zero"}),
+    ({"dit": "swan.safetensors", "network_module": "networks.lora_zimage"}, {"clip.type": "lumina2"}),
     ({"dit": "k.safetensors", "network_module": "networks.lora_flux"},
      {"model.unet_name": "flux1-dev-kontext_fp8_scaled.safetensors"}),
 ])
@@ -169,7 +170,8 @@ def test_kohyas_keys(keys, expected):
     ({"train": {"steps": 100, "gradient_accumulation_steps": 4}}, {"train.steps": 25, "optimizer.accumulation": 4}),
     ({"train": {"steps": 100}, "model": {"arch": "wan22_14b"}}, {"train.steps": 50}),
     ({"model": {"arch": "wan22_14b", "model_kwargs": {"train_high_noise": False}}}, {"loss.expert": "low noise"}),
-    ({"model": {"arch": "flex1"}}, {"model.ckpt_name": "Flex.1-alpha.safetensors"}),
+    ({"train": {"bypass_guidance_embedding": True}, "model": {"arch": "flex1"}},
+     {"loss.bypass_guidance": True, "model.ckpt_name": "Flex.1-alpha.safetensors"}),
     ({"train": {"diff_output_preservation": True, "diff_output_preservation_class": "man"}},
      {"loss.preservation_weight": 1, "load.class_words": "man"}),
     ({"train": {"timestep_type": "linear", "min_denoising_steps": 100}}, {"loss.highest": 0.9}),

@@ -9,9 +9,6 @@ UNSUPPORTED = {
     "iA3-Prodigy-sd15.json": {"LoRA_type"},
     "ia3-sd15.json": {"LoRA_type"},
     "flux1D - adamw8bit fp8.json": {"apply_t5_attn_mask"},
-    "SDXL - LoRA kudou-reira dadaptadam v1.0.json": {"lr_warmup"},
-    "SDXL - LoRA kudou-reira dadaptadam v1.1.json": {"lr_warmup"},
-    "locon-dadaptation-sdxl.json": {"lr_warmup"},
 }
 REFUSED = {
     "train_lora_flex2_24gb.yaml": "no loaders",  # ComfyUI gives this model too few channels
@@ -37,5 +34,5 @@ def test_an_example_of_ai_toolkit_loses_nothing_that_changes_what_is_learnt(path
         return
     # The example for OmniGen2 lacks a closing quote, so ai-toolkit cannot read it either.
     imported = from_text(path.name, path.read_text("utf-8").replace("/OmniGen2\n", '/OmniGen2"\n'))
-    assert unsupported(imported) == ({"train.bypass_guidance_embedding"} if "flex_24" in path.name else set())
+    assert unsupported(imported) == set()
     assert validation_errors(imported.graph) == {}

@@ -171,7 +171,7 @@ def _take_guidance(keys: Keys, architecture: Architecture) -> None:
     if architecture.model not in FLUX_MODELS:
         return
     if keys.flag("bypass_guidance_embedding"):
-        keys.unsupported("bypass_guidance_embedding", "The model's guidance input stays on, at 1.")
+        keys.map("bypass_guidance_embedding", {"loss.bypass_guidance": True})
     elif not keys.flag("do_guidance_loss"):
         keys.copy({"cfg_scale": ("loss.guidance", 1.0)})
 

@@ -32,11 +32,14 @@ def _flow(shift: float, sampling: str = "sigma", **more: object) -> dict[str, ob
 
 
 def _musubi(model: str, layers: Mapping[str, object] | None = None, **parts: Part) -> Architecture:
-    return Architecture(model, {"vae": _VAE, **(parts or {"text_encoder": _TEXT})}, layers or {}, _flow(1), False, True)
+    files = {"vae": _VAE} | (parts or {"text_encoder": _TEXT})
+    return Architecture(model, files, layers or {}, _flow(1), is_musubi=True)
 
 
 def _wan(model: str) -> Architecture:
-    return _musubi(model, t5=_TEXT, **{"clip": ("clip_vision", "clip_name")} if model == "Wan 2.1 I2V" else {})
+    if model == "Wan 2.1 I2V":
+        return _musubi(model, t5=_TEXT, clip=("clip_vision", "clip_name"))
+    return _musubi(model, t5=_TEXT)
 
 
 _SD1 = Architecture("SD1.5", {"vae": _VAE}, _WHOLE_BLOCKS, is_unet=True)
@@ -95,8 +98,7 @@ def take_architecture(keys: Keys) -> Architecture:
     file = last_part(recipe.choices.model or keys.text(model_key)).lower()
     clues = _musubi_clues(keys, file) if is_musubi else _sd_scripts_clues(keys, file)
 
-    table = _OF_MUSUBI if is_musubi else _OF_SD_SCRIPTS
-    architecture = next((row for pattern, row in table.items() if re.search(pattern, clues)), None)
+    architecture = _first_match(_OF_MUSUBI if is_musubi else _OF_SD_SCRIPTS, clues)
     if architecture is None:
         raise recipe.error(
             f"Graft has no loaders for its model ({clues.strip()[:100]}). If ComfyUI loads it, wire it to Train LoRA "
@@ -111,10 +113,23 @@ def take_architecture(keys: Keys) -> Architecture:
     return architecture
 
 
+def _first_match(table: Mapping[str, Architecture | None], clues: str) -> Architecture | None:
+    return next((row for pattern, row in table.items() if re.search(pattern, clues)), None)
+
+
 def _musubi_clues(keys: Keys, file: str) -> str:
+    """The file's name may tell which variant it is, but never overrules the keys: swan.safetensors is no Wan."""
     names = [keys.text(name) for name in ("network_module", "architecture", "task", "model_version")]
     flags = [name for name in ("edit", "edit_plus") if keys.flag(name)]
-    return " ".join([*names, *flags, file]).lower()
+    clues = " ".join([*names, *flags]).lower()
+    by_keys = _first_match(_OF_MUSUBI, clues)
+    with_file = _first_match(_OF_MUSUBI, f"{clues} {file}")
+    is_overruled = by_keys and not (with_file and _family(with_file) == _family(by_keys))
+    return clues if is_overruled else f"{clues} {file}"
+
+
+def _family(architecture: Architecture) -> str:
+    return re.split(r"\W", architecture.model)[0]
 
 
 def _sd_scripts_clues(keys: Keys, file: str) -> str:

@@ -148,13 +148,8 @@ def _take_schedule(keys: Keys, rate: float) -> None:
 def _take_warmup(keys: Keys) -> None:
     """Under 1, it is a share of the run's steps."""
     warmup = keys.number("lr_warmup_steps")
-    steps = keys.recipe.settings.get("train.steps")
-    if warmup >= 1:
-        keys.map("lr_warmup_steps", {"optimizer.warmup_steps": int(warmup)})
-    elif isinstance(steps, int):
-        keys.map("lr_warmup_steps", {"optimizer.warmup_steps": int(warmup * steps)})
-    else:
-        keys.unsupported("lr_warmup_steps", f"Set warmup_steps to {warmup:.0%} of the steps that the epochs come to.")
+    setting = {"optimizer.warmup_share": warmup} if warmup < 1 else {"optimizer.warmup_steps": int(warmup)}
+    keys.map("lr_warmup_steps", setting)
 
 
 def _take_torch_schedule(keys: Keys, rate: float) -> None:
