@@ -121,6 +121,14 @@ def test_workflows_and_pictures_open_as_before(page, tmp_path):
     assert "GraftTrainLora" in [own["class_type"] for own in queued_nodes(page)]
 
 
+def test_the_editor_opens_what_the_command_writes(page, tmp_path):
+    graph = from_file("sd_scripts.toml").graph
+    open_by_dropping(page, files.write(tmp_path, {"written.json": json.dumps(graph)}) / "written.json")
+    opened = page.evaluate("app.graphToPrompt().then((prompt) => prompt.output)")
+    assert opened.keys() == graph.keys()
+    assert all(opened[key]["inputs"].items() >= own["inputs"].items() for key, own in graph.items())
+
+
 def test_an_imported_graph_runs_to_a_saved_adapter(page, server, renderer, tmp_path):
     keys = json.loads((SAMPLES / "kohya_ss_lora.json").read_bytes())
     keys |= {"train_data_dir": "E:\\small\\img", "max_resolution": "64,64", "epoch": 1, "output_name": renderer}
