@@ -58,8 +58,8 @@ def wan22_vae():
 @torch.inference_mode()
 def hunyuan15_vae():
     """ComfyUI tells it by the channels of one layer, and builds it from a configuration of its own."""
-    sizes = {"block_out_channels": [32] * 5, "num_res_blocks": 1}
-    weights = {"decoder.conv_in.conv.weight": torch.zeros(32, 32, 3, 3, 3)}
+    sizes = {"block_out_channels": [64] * 5, "num_res_blocks": 1}
+    weights = {"decoder.conv_in.conv.weight": torch.zeros(64, 32, 3, 3, 3)}
     with ExitStack() as stack:
         for part in ("Encoder", "Decoder"):
             _shrunk(stack, f"comfy.ldm.hunyuan_video.vae_refiner.{part}", **sizes)

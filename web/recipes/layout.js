@@ -126,6 +126,8 @@ function exposedOf(nodes, graph) {
     });
   });
 
+  widgets.sort((a, b) => Number(a.input === "prompts") - Number(b.input === "prompts")); // the text box goes last
+
   const groups = Map.groupBy(widgets, ({ label, value }) => `${label}=${value}`).values();
   /** @type {Exposed[]} */
   const exposed = [];
