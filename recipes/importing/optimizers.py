@@ -22,7 +22,7 @@ ADAMW = Optimizer("AdamW", 0.01)
 ADAMW_8BIT = Optimizer("AdamW8bit", 0.01)
 LION = Optimizer("Lion")
 PRODIGY = Optimizer("Prodigy", arguments={"safeguard_warmup": False, "use_bias_correction": False})
-DADAPT_ADAM = Optimizer("DAdaptAdam", arguments={"decouple": False})
+DADAPT_ADAM = Optimizer("DAdaptAdam", arguments={"decouple": False, "use_bias_correction": False})
 ADAFACTOR = Optimizer("Adafactor (transformers)")
 
 

@@ -7,6 +7,7 @@ import math
 import files
 import kit
 import pytest
+import torch
 from recipe_kit import (
     SAMPLES,
     from_file,
@@ -23,6 +24,8 @@ from recipe_kit import (
 from graft.dataset.captions.texts import training_captions
 from graft.recipes.importing import Choices, NotARecipe, import_recipe
 from graft.recipes.importing.recipe import Outcome
+from graft.training.optimizers import OPTIMIZERS, parse_arguments
+from graft.training.optimizers.base import Hyperparameters
 
 FLUX = {"network_module": "networks.lora_flux", "model_prediction_type": "raw"}
 WAN = {"dit": "wan.safetensors", "network_module": "networks.lora_wan", "task": "t2v-14B"}
@@ -366,3 +369,19 @@ def test_the_layers_that_a_job_chooses_exist_in_its_model(arch, family):
         paths = [part.path for part in trainable.network.adapters]
     assert paths
     assert not [path for path in paths if "ff_i.experts" in path]
+
+
+@pytest.mark.parametrize("name", ["AdamW", "Prodigy", "DAdaptAdam", "Lion"])
+def test_an_optimiser_has_its_librarys_defaults_and_none_of_grafts(name):
+    inputs = from_keys(optimizer_type=name, learning_rate=1).graph["optimizer"]["inputs"]
+    recipe = OPTIMIZERS[inputs["optimizer"]]
+    hyper = Hyperparameters(1, inputs["weight_decay"], inputs["momentum"], parse_arguments(inputs["arguments"]))
+    parameters = [torch.nn.Parameter(torch.ones(2))]
+    assert recipe.build(parameters, 1, hyper).defaults == recipe.library()(parameters, lr=1, **recipe.fixed).defaults
+
+
+def test_padding_that_flux_masks_is_left_out():
+    assert from_keys(**FLUX).graph["t5"]["inputs"]["min_length"] == 512
+    masked = from_keys(**FLUX, apply_t5_attn_mask=True)
+    assert masked.graph["t5"]["inputs"]["min_length"] == 0
+    assert unsupported(masked) == set()

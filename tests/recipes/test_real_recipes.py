@@ -8,7 +8,6 @@ pytestmark = with_trainers
 UNSUPPORTED = {
     "iA3-Prodigy-sd15.json": {"LoRA_type"},
     "ia3-sd15.json": {"LoRA_type"},
-    "flux1D - adamw8bit fp8.json": {"apply_t5_attn_mask"},
 }
 REFUSED = {
     "train_lora_flex2_24gb.yaml": "no loaders",  # ComfyUI gives this model too few channels

@@ -177,9 +177,13 @@ def test_it_opens_readable_and_runs_to_an_adapter_and_a_preview(title, page, ser
     assert_nothing_overlaps_even_with_advanced_inputs(page)
 
 
-@pytest.mark.parametrize("words", kit.slow_but(["lora"], ["lora", "train"]))
+@pytest.mark.parametrize("words", ["lora", *kit.slow("train", "SDXL train")])
 def test_the_dialog_finds_them_by_what_they_do(words, page):
-    search_dialog(page, words)
+    search_dialog(page, "Practice")
+    expect(page.get_by_test_id("template-workflow-Practice")).to_be_attached()
+    expect(page.get_by_test_id("template-workflow-SDXL - train a LoRA")).to_have_count(0)
+    page.get_by_role("dialog").get_by_placeholder("Search").fill(words)
+    expect(page.get_by_test_id("template-workflow-Practice")).to_have_count(0)
     expect(page.get_by_test_id("template-workflow-SDXL - train a LoRA")).to_be_attached()
     editor.screenshot(page, f"dialog {words}")
     page.keyboard.press("Escape")

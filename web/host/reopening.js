@@ -3,7 +3,7 @@
 /** @import { EditorGraph } from "./types.js" */
 import { app } from "./comfyui.js";
 
-/** The editor then looks for missing model files, and the graph is fitted to the window. */
+/** The editor then looks for missing model files, and the graph's first row is fitted to the window. */
 export async function reopenAsTemplate() {
   const { workflow } = /** @type {typeof app.extensionManager & { workflow: { activeWorkflow: never } }} */ (
     app.extensionManager
@@ -11,7 +11,9 @@ export async function reopenAsTemplate() {
   const saved = /** @type {EditorGraph} */ (/** @type {unknown} */ (app.rootGraph.serialize()));
   await app.loadGraphData({ ...saved, id: undefined }, true, true, workflow.activeWorkflow);
 
-  const nodes = app.rootGraph.nodes;
+  // With several datasets, one under another, the whole graph would be too small to read.
+  const top = Math.min(...app.rootGraph.nodes.map(({ pos }) => pos[1]));
+  const nodes = app.rootGraph.nodes.filter(({ pos }) => pos[1] === top);
   const right = Math.max(...nodes.map(({ pos, size }) => pos[0] + size[0]));
   const bottom = Math.max(...nodes.map(({ pos, size }) => pos[1] + size[1]));
   app.canvas.ds.fitToBounds([0, 0, right, bottom]);

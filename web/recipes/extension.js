@@ -31,23 +31,10 @@ async function importRecipe(file) {
     if (!imported) return false;
     const { graph, note, downloads } = imported;
     await openGraph(graph, { title: file.name.replace(/\.\w+$/, ""), note, downloads });
-    showFirstRow();
   } catch (error) {
     toast("error", "Graft could not import the recipe", explain(error));
   }
   return true;
-}
-
-/** With several datasets, one under another, the whole graph would be too small to read. */
-function showFirstRow() {
-  const nodes = app.rootGraph.nodes;
-  const top = Math.min(...nodes.map(({ pos }) => pos[1]));
-  const firstRow = nodes.filter(({ pos }) => pos[1] === top);
-  if (firstRow.length === nodes.length) return;
-  const right = Math.max(...firstRow.map(({ pos, size }) => pos[0] + size[0]));
-  const bottom = Math.max(...firstRow.map(({ pos, size }) => pos[1] + size[1]));
-  app.canvas.ds.fitToBounds([0, 0, right, bottom]);
-  app.canvas.setDirty(true, true);
 }
 
 /**

@@ -144,6 +144,9 @@ def take_text_encoding(keys: Keys, architecture: Architecture) -> None:
         pads = "" if length == _CLIP_TOKENS else " and pads them to that"
         difference = f"Captions are encoded whole, as ComfyUI does prompts. kohya cuts them at {length} tokens{pads}."
         keys.map("max_token_length", {}, difference)
+    elif architecture.model.startswith("Flux.1") and keys.flag("apply_t5_attn_mask"):
+        # Both T5 and the model mask the padding, which comes to the same as having none.
+        keys.map("apply_t5_attn_mask", {"t5.min_length": 0, "t5.min_padding": 0})
     elif "t5xxl_max_token_length" in keys and architecture.model != "Chroma":  # which masks its padding
         keys.map("t5xxl_max_token_length", {"t5.min_length": keys.whole("t5xxl_max_token_length"), "t5.min_padding": 0})
         keys.refuse("apply_t5_attn_mask apply_lg_attn_mask", "The padding is not masked, as in ComfyUI's sampling.")
