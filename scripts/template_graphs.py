@@ -243,7 +243,7 @@ _OF_PICTURES = {
     "SDXL - train a LoRA": _unet("SDXL", 1024, 2),
     "Illustrious - train a LoRA": _illustrious(),
     "SD3.5 - train a LoRA": _pictures("SD3.5", 16, 2000, resolution=1024).with_noise_levels("even", shift=1),
-    "Flux.1 - train a LoRA": _pictures("Flux.1", 16, 2000),
+    "Flux.1 - train a LoRA": _pictures("Flux.1", 16, 2000).with_inputs("model", weight_dtype="fp8_e4m3fn"),
     "Chroma - train a LoRA": _pictures("Chroma", 16, 2000),
     "Flux.2 - train a LoRA": _pictures("Flux.2", 32, 3000).with_noise_levels("weighted"),
     "Flux.2 klein - train a LoRA": _pictures(

@@ -66,7 +66,8 @@ class Roots:
         if found is None:
             raise FileNotFoundError(
                 f"Could not find {typed} in ComfyUI's {self._names} folder. "
-                f"{self._suggestion(typed)}Copy it there, on the computer that runs ComfyUI, and type its name."
+                f"{self._suggestion(typed)}Drop your files on Load Dataset. Or copy them there, on the computer that "
+                "runs ComfyUI, and type the folder's name."
             )
         if not self.holds(found):
             raise self._refusal(found.resolve().as_posix())

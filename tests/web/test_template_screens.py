@@ -212,6 +212,13 @@ def test_comfyui_offers_each_missing_file(title, chromium, tmp_path):
             expect(page.get_by_role("button", name=f"Download {download.name}").first).to_be_visible()
         editor.screenshot(page, f"downloads {title}")
 
+        # The side panel is open now. It would draw the run's panel too, and leave that at its own width.
+        width = page.locator(".graft-live").evaluate("(panel) => panel.offsetWidth")
+        page.evaluate("app.canvas.selectItems(app.graph.nodes.filter((node) => node.type === 'GraftTrainLora'))")
+        expect(page.get_by_text("learning_rate", exact=True)).to_be_visible()
+        settle(page)
+        assert page.locator(".graft-live").evaluate("(panel) => panel.offsetWidth") == width
+
 
 @pytest.mark.slow
 @pytest.mark.skipif(os.name == "nt", reason="it stops the server by its process group")

@@ -90,6 +90,7 @@ export function addDisplayWidget(node, element, { name, type, minWidth, minHeigh
   const widget = node.addDOMWidget(name, type, element, {
     serialize: false, // not in the prompt
     getMinHeight: () => minHeight,
+    hideInPanel: true, // the side panel cannot show it, and would leave it at that panel's width
   });
   widget.serialize = false; // not in the workflow
   resizeToFit(node, minWidth);

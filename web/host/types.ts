@@ -53,6 +53,6 @@ export type GraphNode = LGraphNode &
       name: string,
       type: string,
       element: HTMLElement,
-      options: DOMWidgetOptions<string>,
+      options: DOMWidgetOptions<string> & { hideInPanel?: boolean },
     ): DOMWidget<HTMLElement, string>;
   };

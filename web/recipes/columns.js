@@ -9,8 +9,8 @@ const OTHER_WIDTHS = { MarkdownNote: 340, GraftLoadDataset: 320, PrimitiveString
 const GAP = 40;
 const TITLE_HEIGHT = 30;
 const NOTE_HEIGHTS = { least: 300, most: 880, perCharacter: 1.1 };
-const PICTURE_HEIGHT = 340;
-const PICTURE_NODES = ["SaveImage", "GraftCompareCheckpoints", "GraftClassImages"];
+/** @type {Record<string, number>} For pictures, and for the panel's messages. */
+const MORE_HEIGHT = { SaveImage: 340, GraftCompareCheckpoints: 340, GraftClassImages: 340, GraftTrainLora: 60 };
 // In the Vue renderer, whose rows are the higher ones.
 const SOCKET_HEIGHT = 24;
 const WIDGET_HEIGHT = 32;
@@ -58,7 +58,7 @@ function heightOf(node) {
     return Math.min(Math.max(least, Math.round(String(node.widgets?.[0]?.value).length * perCharacter)), most);
   }
   const textBoxes = node.widgets?.filter(({ type }) => type === "customtext").length ?? 0;
-  return node.computeSize()[1] + textBoxes * TEXT_BOX_HEIGHT + (PICTURE_NODES.includes(node.type) ? PICTURE_HEIGHT : 0);
+  return node.computeSize()[1] + textBoxes * TEXT_BOX_HEIGHT + (MORE_HEIGHT[node.type] ?? 0);
 }
 
 /** @param {GraphNode} node */
