@@ -64,7 +64,7 @@ def test_a_lokr_on_split_q_and_v_continues(loras):
     check_continues(lambda: kit.model("flux"), tensors, loras)
 
 
-@pytest.mark.parametrize("algorithm", ["LoRA", "LoHa", "LoKr", "OFT"])
+@pytest.mark.parametrize("algorithm", ["LoRA", "OFT", *kit.slow("LoHa", "LoKr")])
 def test_a_file_from_comfyuis_trainer_continues_with_its_bias_and_norm_changes(algorithm, loras):
     def build(**unused):
         return kit.model("sd15")

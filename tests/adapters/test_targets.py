@@ -161,7 +161,7 @@ def test_only_the_chosen_outputs_of_a_fused_layer_change_and_the_stock_loader_ag
     ]
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("algorithm", kit.slow_but(["LoRA", "LoKr", "OFT"], ALGORITHMS))
 def test_dropout_is_the_same_under_recomputation_and_resume(algorithm):
     inputs, common = (
         (kit.model("flux"), kit.data("flux")),
