@@ -203,8 +203,6 @@ def _loss() -> Iterator[Rule]:
     yield Rule(["loss.guidance"], "`bypass_guidance` leaves it out", [_is("loss.bypass_guidance", True)])
     no_multires = _is("loss.multires_noise_iterations", 0)
     yield Rule(["loss.multires_noise_discount"], "`multires_noise_iterations` is 0", [no_multires])
-    all_levels = [_is("loss.lowest", 0), _is("loss.highest", 1), _is("loss.expert", "no")]
-    yield Rule(["loss.squeeze_levels"], "all noise levels are trained", all_levels)
 
 
 def _text() -> Iterator[Rule]:

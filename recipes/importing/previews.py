@@ -10,7 +10,7 @@ _OPTION = re.compile(r"\s+--(?=[a-z])", re.IGNORECASE)
 _WHOLE_NUMBERS = {"w": "width", "h": "height", "s": "steps", "d": "seed", "f": "frames"}
 # Their previews need a picture to start from, which the dataset has.
 _GIVEN_A_PICTURE = ("Edit", "Kontext", "I2V")
-SAMPLED_AS_USUAL = "Previews are sampled as in ComfyUI's template for the model"
+SAMPLED_AS_USUAL = "Previews have the sampler and cfg that are usual for the model"
 
 
 def take_prompts(keys: Keys, names: str, lines: Sequence[str]) -> None:

@@ -385,3 +385,55 @@ def test_padding_that_flux_masks_is_left_out():
     masked = from_keys(**FLUX, apply_t5_attn_mask=True)
     assert masked.graph["t5"]["inputs"]["min_length"] == 0
     assert unsupported(masked) == set()
+
+
+def from_lora(**metadata):
+    return from_text("old.safetensors", lora_header(METADATA | metadata))
+
+
+def test_a_loras_v_prediction_is_read_from_its_modelspec():
+    imported = from_lora(**{"modelspec.prediction_type": "v", "ss_zero_terminal_snr": "True"})
+    assert values(imported, "prediction.sampling", "prediction.zsnr") == ["v_prediction", True]
+    assert unsupported(imported) == set()
+
+
+def test_a_lora_from_several_gpus_keeps_its_whole_batch():
+    sizes = {"ss_batch_size_per_device": "2", "ss_gradient_accumulation_steps": "2", "ss_total_batch_size": "16"}
+    assert values(from_lora(**sizes, ss_datasets="None"), "train.batch_size", "optimizer.accumulation") == [8, 2]
+
+
+def test_minimax_h3_has_its_scripts_own_shift_after_its_range():
+    h3 = {"dit": "h3.safetensors", "network_module": "networks.lora_minimax_h3", "task": "t2va"}
+    assert values(from_keys(**h3), "loss.distribution", "loss.shift") == ["even", 12]
+    assert values(from_keys(**h3, h3_shift_video=3, max_timestep=500), "loss.shift", "loss.highest") == [3, 0.75]
+
+
+def test_a_text_encoder_trains_though_the_one_before_it_does_not():
+    imported = from_keys(**FLUX, text_encoder_lr=[0, 1e-5], network_args=["train_t5xxl=True"])
+    assert values(imported, "text.adapter_learning_rate", "text.encoders") == [1e-5, "all"]
+    assert unsupported(imported) == {"text_encoder_lr"}
+
+
+def test_kohya_ss_restarts_once_an_epoch_if_its_cycles_are_empty():
+    keys = {"LoRA_type": "Standard", "lr_scheduler": "cosine_with_restarts", "epoch": 30}
+    assert values(from_keys(**keys, lr_scheduler_num_cycles=""), "optimizer.cycles") == [30]
+
+
+@pytest.mark.parametrize(("module", "task"), [("lora_hv_1_5", "i2v"), ("lora_minimax_h3", "ref2va")])
+def test_a_task_for_another_model_is_refused(module, task):
+    with pytest.raises(ValueError, match="no loaders"):
+        from_keys(dit="a.safetensors", network_module=f"networks.{module}", task=task)
+
+
+@pytest.mark.parametrize(("boundary", "wanted"), [(875, set()), (0.5, {"timestep_boundary"})])
+def test_only_the_experts_own_boundary_is_supported(boundary, wanted):
+    experts = WAN | {"task": "t2v-A14B", "dit_high_noise": "high.safetensors", "timestep_boundary": boundary}
+    assert unsupported(from_keys(**experts)) == wanted
+    assert "all the steps" in from_keys(**experts).note.markdown()
+
+
+def test_a_name_does_not_make_a_model_what_it_is_not():
+    de_turbo = from_job(model={"arch": "zimage:deturbo", "name_or_path": "ostris/Z-Image-De-Turbo"})
+    assert de_turbo.recipe.model_name == "Z-Image"
+    qwen = {"dit": "qwen_image_edit_2509.safetensors", "network_module": "networks.lora_qwen_image"}
+    assert from_keys(**qwen, model_version="original").recipe.model_name == "Qwen-Image"

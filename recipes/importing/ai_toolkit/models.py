@@ -49,7 +49,7 @@ _ARCHITECTURES = {
     "qwen_image_edit ": Architecture("Qwen-Image-Edit", BY_SIZE),
     "qwen_image_edit_plus .*2511": Architecture("Qwen-Image-Edit 2511", BY_SIZE),
     "qwen_image_edit_plus ": Architecture("Qwen-Image-Edit 2509", BY_SIZE),
-    "zimage .*turbo": Architecture("Z-Image Turbo", 3, _SPLIT),
+    "zimage .*(?<!de)(?<!de.)turbo": Architecture("Z-Image Turbo", 3, _SPLIT),
     "zimage ": Architecture("Z-Image", 3, _SPLIT),
     "krea2 .*turbo": Architecture("Krea 2 Turbo"),
     "krea2 ": Architecture("Krea 2"),

@@ -63,11 +63,13 @@ _OF_SD_SCRIPTS: dict[str, Architecture | None] = {
 }
 _OF_MUSUBI: dict[str, Architecture | None] = {
     "framepack|kandinsky|hidream|ideogram|layered|-fc|flf2v": None,
+    r"ref2va|(hv_1_5|hunyuan).*i2v": None,
     "i2v-a14b|wan2.2.*i2v": _wan("Wan 2.2 I2V"),
     "a14b|wan2.2": _wan("Wan 2.2"),
     "wan.*i2v": _wan("Wan 2.1 I2V"),
     r"wan.*1\.3b": _wan("Wan 2.1 1.3B"),
     "wan": _wan("Wan 2.1 14B"),
+    r"qwen.*\boriginal\b": _musubi("Qwen-Image", _WHOLE_BLOCKS),
     "qwen.*2511": _musubi("Qwen-Image-Edit 2511", _WHOLE_BLOCKS),
     "qwen.*(2509|edit_plus)": _musubi("Qwen-Image-Edit 2509", _WHOLE_BLOCKS),
     "qwen.*edit": _musubi("Qwen-Image-Edit", _WHOLE_BLOCKS),
@@ -76,7 +78,7 @@ _OF_MUSUBI: dict[str, Architecture | None] = {
     "klein": _musubi("Flux.2 klein"),
     "flux_?2": _musubi("Flux.2"),
     "flux|kontext": _musubi("Flux Kontext", text_encoder1=_TEXTS[1], text_encoder2=_TEXTS[0]),
-    "z_?image.*turbo": _musubi("Z-Image Turbo"),
+    r"z_?image.*(?<!de)(?<!de.)turbo": _musubi("Z-Image Turbo"),
     "z_?image": _musubi("Z-Image"),
     "krea": _musubi("Krea 2", {"adapter.layers": "everything"}),
     "minimax": _musubi("MiniMax H3"),
@@ -176,8 +178,12 @@ def _take_experts(keys: Keys) -> None:
     if "dit_high_noise" in keys:
         take_model(keys, "dit", "low_noise_model")
         take_model(keys, "dit_high_noise")
-        keys.map("dit_high_noise", {}, "Each expert gets its own adapter, and all the steps, one after the other.")
-        keys.automatic("timestep_boundary", "Each expert trains on the noise levels that it samples")
+        recipe.advice.append("Each expert gets its own adapter, and all the steps, one after the other.")
+        usual = 0.9 if recipe.model_name.endswith("I2V") else 0.875
+        if keys.number("timestep_boundary", usual) in (usual, 1000 * usual):
+            keys.automatic("timestep_boundary", "Each expert trains on the noise levels that it samples")
+        else:
+            keys.unsupported("timestep_boundary", f"The experts meet at {usual}, as they do in sampling.")
         return
     is_high = keys.number("min_timestep") > 0 or "high" in last_part(keys.text("dit")).lower()
     if not is_high:

@@ -106,6 +106,8 @@ def translate(keys: Keys) -> None:
     keys.discard(_NEVER_PASSED, "It does not pass these on")
     _translate_architecture(keys)
     _translate_network(keys)
+    if keys.raw("lr_scheduler_num_cycles") == "":  # which it takes for one in each epoch
+        keys.change("lr_scheduler_num_cycles", keys.whole("epoch", 1))
     for name in keys.names():  # it leaves out every field that is 0 or off, so that sd-scripts' default counts
         if "." not in name and keys.is_off(name):
             keys.change(name, None)

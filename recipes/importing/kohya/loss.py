@@ -8,6 +8,8 @@ from ..recipe import Outcome
 from .architectures import Architecture
 
 _TIMESTEPS = 1000
+_H3_VIDEO_SHIFT = 12
+_H3_AUDIO_SHIFT = 3
 _LACKING = "Graft's loss lacks this."
 _OF_UNETS = (
     "noise_offset noise_offset_random_strength adaptive_noise_scale multires_noise_iterations multires_noise_discount "
@@ -38,8 +40,11 @@ def take_loss(keys: Keys, architecture: Architecture) -> None:
         _take_prediction(keys)
         keys.map("", levels("even", 1))
         _take_range(keys)
+    elif architecture.model == "MiniMax H3":
+        _take_h3(keys)
     else:
         _take_flow(keys, architecture)
+    keys.harmless("num_timestep_buckets", "Each step draws its noise level by itself")
     keys.idle(f"{_OF_UNETS} {_OF_LEVELS} guidance_scale model_prediction_type", "Not used with this model or setting")
 
 
@@ -101,9 +106,19 @@ def _take_flow(keys: Keys, architecture: Architecture) -> None:
 
     if architecture.model in ("Flux.1", "HunyuanVideo"):
         keys.copy({"guidance_scale": ("loss.guidance", 1.0)})
-    if architecture.model == "MiniMax H3":
-        keys.map("h3_guidance_loss_scale", {"loss.distilled_cfg": keys.number("h3_guidance_loss_scale") or 1})
-    keys.harmless("num_timestep_buckets", "Each step draws its noise level by itself")
+
+
+def _take_h3(keys: Keys) -> None:
+    """Its script draws evenly between the two timesteps, and then applies a shift of its own."""
+    shift = keys.number("h3_shift_video", _H3_VIDEO_SHIFT)
+    if shift <= 0:
+        raise keys.error("h3_shift_video", "above 0")
+    keys.map("h3_shift_video timestep_sampling", levels("even", shift))
+    keys.refuse("h3_shift_audio", "The sound keeps the model's own shift.", neutral=_H3_AUDIO_SHIFT)
+    for name, setting, default in (("min_timestep", "loss.lowest", 0), ("max_timestep", "loss.highest", _TIMESTEPS)):
+        if not keys.is_off(name, default):
+            keys.map(name, {setting: _shifted(_as_level(keys.number(name)), shift)})
+    keys.map("h3_guidance_loss_scale", {"loss.distilled_cfg": keys.number("h3_guidance_loss_scale") or 1})
 
 
 def _take_sampling(keys: Keys, architecture: Architecture) -> None:
@@ -164,10 +179,18 @@ def _take_flow_range(keys: Keys) -> None:
     # Here they are places in a shifted table that starts at pure noise.
     shift = keys.number("discrete_flow_shift")
     lowest, highest = (
-        1 - min(max(keys.number(name, default), 0), _TIMESTEPS) / _TIMESTEPS
+        1 - _as_level(keys.number(name, default))
         for name, default in (("max_timestep", _TIMESTEPS), ("min_timestep", 0))
     )
     if shift <= 0:
         raise keys.error("discrete_flow_shift", "above 0")
     ends = {"loss.lowest": lowest, "loss.highest": highest}
-    keys.map(names, {name: round(shift * level / (1 + (shift - 1) * level), 4) for name, level in ends.items()})
+    keys.map(names, {name: _shifted(level, shift) for name, level in ends.items()})
+
+
+def _as_level(timestep: float) -> float:
+    return min(max(timestep / _TIMESTEPS, 0), 1)
+
+
+def _shifted(level: float, shift: float) -> float:
+    return round(shift * level / (1 + (shift - 1) * level), 4)

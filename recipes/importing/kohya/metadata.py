@@ -14,6 +14,8 @@ _RENAMED = {
     "vae_name": "vae",
     "batch_size_per_device": "train_batch_size",
     "debiased_estimation": "debiased_estimation_loss",
+    "minimax_h3_shift_video": "h3_shift_video",
+    "minimax_h3_shift_audio": "h3_shift_audio",
 }
 _RECORDS = (
     "session_id training_started_at training_finished_at sd_scripts_commit_hash steps epoch num_epochs "
@@ -35,6 +37,10 @@ _NOT_RECORDED = (
 def translate(keys: Keys, values: Mapping[str, object], tensors: Sequence[str]) -> None:
     for key, value in values.items():
         keys.add(key.removeprefix("ss_"), None if value == "None" else value, written=key)
+    if values.get("modelspec.prediction_type") == "v":  # for SDXL, nothing else records it
+        keys.rename("modelspec.prediction_type", "v_parameterization")
+        keys.change("v_parameterization", True)
+    _translate_total_batch(keys)
     keys.discard(" ".join([_RECORDS, *(key for key in values if not key.startswith("ss_"))]), _RECORD)
     if "ss_num_train_items" in values:  # only musubi-tuner counts those
         keys.rename("sd_model_name", "dit")
@@ -48,6 +54,13 @@ def translate(keys: Keys, values: Mapping[str, object], tensors: Sequence[str]) 
     _translate_datasets(keys)
     keys.assume({"network_train_unet_only": not any(name.startswith("lora_te") for name in tensors)})
     keys.recipe.advice.append(_NOT_RECORDED)
+
+
+def _translate_total_batch(keys: Keys) -> None:
+    """It alone tells of several GPUs."""
+    on_each = keys.whole("batch_size_per_device") * keys.whole("gradient_accumulation_steps", 1)
+    if 0 < on_each < keys.whole("total_batch_size"):
+        keys.derive("num_processes", keys.whole("total_batch_size") // on_each, "total_batch_size")
 
 
 def _translate_optimizer(keys: Keys) -> None:

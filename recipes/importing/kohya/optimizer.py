@@ -88,7 +88,7 @@ def _take_rates(keys: Keys, architecture: Architecture) -> float:
         arguments.map(plus, {"optimizer.lora_plus": arguments.number(plus)})
 
     text_rates = keys.numbers("text_encoder_lr") or [common]
-    if _trains_text(keys, architecture) and text_rates[0]:
+    if _trains_text(keys, architecture) and any(text_rates):
         _take_text(keys, text_rates, plus)
     keys.idle(_TEXT_RATES, "That text encoder is not trained")
     return rate
@@ -114,7 +114,9 @@ def _take_text(keys: Keys, rates: list[float], plus: str) -> None:
         arguments.map("train_t5xxl", {"text.encoders": "all"})
         rates = [*rates, keys.number("t5xxl_lr", rates[0])]
     difference = "All text encoders have that one rate." if len(set(rates)) > 1 else ""
-    keys.map(name, {"text.adapter_learning_rate": rates[0]}, difference)
+    keys.map(name, {"text.adapter_learning_rate": next(filter(None, rates))}, difference)
+    if not all(rates):
+        keys.unsupported(name, "The text encoder whose rate is 0 trains too.")
 
     text_plus = arguments.number("loraplus_text_encoder_lr_ratio") or arguments.number("loraplus_lr_ratio")
     if (text_plus or 1) != (arguments.number(plus) or 1):
