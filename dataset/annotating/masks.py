@@ -169,7 +169,8 @@ def _within(mask: np.ndarray, box: Box) -> np.ndarray:
 
 
 def _looks_inverted(mask: np.ndarray) -> bool:
-    edge = np.concatenate([mask[0], mask[:, 0], mask[:, -1]])  # not the bottom, which most people reach
+    top, left, right = mask[0], mask[:, 0], mask[:, -1]
+    edge = np.concatenate([top, left, right])  # not the bottom, which most people reach
     return bool(edge.mean() > 0.9 and (mask < _WHITE).mean() > 0.1)
 
 

@@ -81,7 +81,8 @@ def _alike_pairs(thumbnails: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
             indices = order[start : start + _BLOCK + _NEIGHBOURS]
             block = vectors[indices].float().numpy()
             for distance in range(1, _NEIGHBOURS + 1):
-                is_alike = np.einsum("ij,ij->i", block[:-distance], block[distance:]) >= _ALIKE
+                earlier, later = block[:-distance], block[distance:]
+                is_alike = np.einsum("ij,ij->i", earlier, later) >= _ALIKE
                 pairs.append(np.stack([indices[:-distance], indices[distance:]])[:, is_alike])
         pictures, views = np.divmod(np.concatenate(pairs, axis=1), len(_VIEWS))
         # Two crops that match say nothing of what was cut from both.

@@ -56,9 +56,13 @@ class History:
         """For a run that goes on from this step with these pictures."""
         positions = {picture: position for position, picture in enumerate(pictures)}
         moved = np.array([positions.get(picture, -1) for picture in self.pictures])
-        visits = self.visits[self.visits["step"] <= step]
-        visits["picture"] = moved[visits["picture"]]
-        return History(pictures, visits[visits["picture"] >= 0], self.stride)
+        is_done = self.visits["step"] <= step
+        visits = self.visits[is_done]
+        old_positions = visits["picture"]
+        new_positions = moved[old_positions]
+        visits["picture"] = new_positions
+        is_kept = new_positions >= 0
+        return History(pictures, visits[is_kept], self.stride)
 
     def write(self, path: Path) -> None:
         content = {

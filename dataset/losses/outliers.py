@@ -50,10 +50,12 @@ class Comparison:
 
 def compare(history: History) -> Comparison | None:
     """None if too few pictures have been seen often enough."""
-    is_judged = np.bincount(history.visits["picture"], minlength=len(history.pictures)) >= _FEWEST_VISITS
+    visited = history.visits["picture"]
+    is_judged = np.bincount(visited, minlength=len(history.pictures)) >= _FEWEST_VISITS
     if is_judged.sum() < _FEWEST_PICTURES:
         return None
-    visits = history.visits[is_judged[history.visits["picture"]]]
+    is_kept = is_judged[visited]
+    visits = history.visits[is_kept]
     positions, owners, counts = np.unique(visits["picture"], return_inverse=True, return_counts=True)
 
     noise = np.searchsorted(np.sort(visits["sigma"]), visits["sigma"]) / len(visits)  # each sigma's quantile
@@ -89,7 +91,9 @@ def _residuals(visits: np.ndarray, noise: np.ndarray) -> np.ndarray:
 
     level = 2 * noise - 1
     time = np.interp(visits["step"], (visits["step"].min(), visits["step"].max()), (-1, 1))
-    octave = np.round(np.log2(visits["size"] / np.median(visits["size"])))  # buckets of one resolution count alike
+    sizes = visits["size"]
+    relative_size = sizes / np.median(sizes)
+    octave = np.round(np.log2(relative_size))  # buckets of one resolution count alike
     over_sigma = np.polynomial.chebyshev.chebvander(level, _SIGMA_DEGREE)
     terms = np.column_stack([over_sigma, time, time**2, time**3, time * level, octave, octave * level])
     coefficients, *_ = np.linalg.lstsq(terms, figures, rcond=None)

@@ -46,8 +46,9 @@ def page(chromium, server, renderer):
 
 
 def search_dialog(page, words):
-    page.get_by_role("button", name="Templates").click()
+    page.get_by_role("button", name="Templates").first.click()
     page.get_by_role("dialog").get_by_placeholder("Search").fill(words)
+    page.evaluate("new Promise((resolve) => setTimeout(resolve, 700))")  # the list changes once the typing has paused
 
 
 def open_from_dialog(page, title):
