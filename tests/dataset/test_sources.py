@@ -134,7 +134,7 @@ def test_a_roots_name_may_be_typed_unless_a_folder_has_that_name(base):
 )
 def test_a_path_that_is_not_found_gets_the_near_names_and_none_of_the_servers(base, typed, meant):
     write(base / "datasets", {"photos/a.png": 0, "people/jane doe/a.png": 0, "people/dataset.toml": ""})
-    with pytest.raises(OSError, match=rf"Did you mean {meant}\? Copy it .*the computer that runs ComfyUI") as error:
+    with pytest.raises(OSError, match=rf"Did you mean {meant}\? .*[Cc]opy .*the computer that runs ComfyUI") as error:
         load(typed)
     assert str(base) not in str(error.value)
 

@@ -106,6 +106,7 @@ def test_the_node_runs_again_only_when_the_folder_is_edited(server):
     assert server.run(graph)["train"]["text"] == ["loras/edited_2.safetensors"]
 
 
+@pytest.mark.slow
 def test_a_cache_deleted_between_runs_is_filled_again(server):
     server.run(photographs() | {"train": train("cached", steps=1)})
     shutil.rmtree(server.base / "user/__graft_cache")

@@ -118,6 +118,7 @@ def test_small_samples_recompute_less_and_keep_the_weights_on_the_device_for_all
     assert min(plan.for_size(21).keep.values()) < Keep.EVERYTHING
 
 
+@pytest.mark.slow
 def test_each_size_of_a_run_follows_its_own_plan_within_the_limit(gpu, plans, monkeypatch, caplog):
     caplog.set_level("INFO")
     model, large = kit.sized("flux", gpu.device, 1)

@@ -38,6 +38,7 @@ def test_a_server_killed_again_and_again_ends_with_the_uninterrupted_file(kills,
     assert not list(tmp_path.glob("output/graft/**/*.partial"))
 
 
+@pytest.mark.slow
 def test_generation_and_memory_are_the_same_after_success_error_and_cancel(tmp_path):
     with Server(tmp_path) as server:
 

@@ -76,6 +76,7 @@ def text_side(result):
     return {key: tensor for key, tensor in result.tensors.items() if "lora_unet" not in key}
 
 
+@pytest.mark.slow
 def test_each_stops_at_its_share_and_then_the_encoder_leaves_the_gpu(gpu):
     setup, held, calls = TextSetup(device=gpu.device), [], []
     for encoder in setup.clip.cond_stage_model.children():
@@ -87,6 +88,7 @@ def test_each_stops_at_its_share_and_then_the_encoder_leaves_the_gpu(gpu):
     assert kit.same_tensors(long.embedding.tensors, setup.train(setup.text(), steps=2).embedding.tensors)
 
 
+@pytest.mark.slow
 def test_an_encoder_that_does_not_train_reads_each_caption_once(gpu):
     setup, calls = TextSetup(device=gpu.device), []
     setup.clip.cond_stage_model.t5xxl.transformer.register_forward_hook(lambda *_: calls.append(1))

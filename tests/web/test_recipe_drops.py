@@ -5,7 +5,6 @@ import shutil
 
 import editor
 import files
-import kit
 import pytest
 import small_models
 from drops import drop
@@ -14,7 +13,7 @@ from playwright.sync_api import expect
 from recipe_kit import SAMPLES, from_file, lora_header
 from safetensors.torch import load_file
 
-slow = pytest.mark.slow
+pytestmark = pytest.mark.slow  # test_template_screens.py has a quick one, on its own server
 
 EMPTY_CANVAS = (900, 950)
 LORA = {"ss_base_model_version": "sd_v1", "ss_network_dim": "8", "ss_optimizer": "torch.optim.adamw.AdamW"}
@@ -31,7 +30,7 @@ def server(tmp_path_factory):
         yield running
 
 
-@pytest.fixture(scope="module", params=kit.slow_but(["canvas"], ["canvas", "vue"]))
+@pytest.fixture(scope="module", params=["canvas", "vue"])
 def renderer(request):
     return request.param
 
@@ -63,9 +62,7 @@ def note(page):
     return page.locator(".comfy-markdown, .comfy-markdown-content").filter(has_text="is a recipe of").last
 
 
-@pytest.mark.parametrize(
-    "name", ["kohya_ss_lokr.json", *kit.slow("sd_scripts.toml", "musubi.toml", "ai_toolkit.yaml", "lora")]
-)
+@pytest.mark.parametrize("name", ["kohya_ss_lokr.json", "sd_scripts.toml", "musubi.toml", "ai_toolkit.yaml", "lora"])
 def test_a_dropped_recipe_opens_in_a_new_tab_with_its_values_and_its_note(page, renderer, name, tmp_path):
     path = SAMPLES / name
     if name == "lora":
@@ -88,7 +85,6 @@ def test_a_dropped_recipe_opens_in_a_new_tab_with_its_values_and_its_note(page, 
     editor.screenshot(page, f"import-{path.stem}-{renderer}")
 
 
-@slow
 def test_the_files_text_stays_text_in_the_note(page, tmp_path):
     markup = ["<b>bold</b>", "![a](b.png)", "[link](b)", "www.example.invalid", "*star*", "_low_", "`code`", "&amp;"]
     keys = {"network_dim": 4, "output_name": "a\n# big", **dict.fromkeys(markup, 1)}
@@ -97,7 +93,6 @@ def test_the_files_text_stays_text_in_the_note(page, tmp_path):
     expect(note(page).locator("a, img, b, em, code, h1")).to_have_count(0)
 
 
-@slow
 def test_file_open_takes_a_recipe(page):
     editor.close_all_tabs(page)
     with page.expect_file_chooser() as chooser:
@@ -107,13 +102,11 @@ def test_file_open_takes_a_recipe(page):
     expect(note(page)).to_contain_text("sd_scripts.toml is a recipe of sd-scripts", timeout=60_000)
 
 
-@slow
 def test_a_bad_recipe_gets_a_message(page, tmp_path):
     drop(page, EMPTY_CANVAS, files.write(tmp_path, {"bad.toml": "network_dim = 'many'"}) / "bad.toml")
     expect(page.get_by_text("bad.toml: network_dim should be a number")).to_be_visible()
 
 
-@slow
 def test_workflows_and_pictures_open_as_before(page, tmp_path):
     graph = json.dumps({"1": node("EmptyLatentImage", width=640, height=512, batch_size=1)})
     written = {"plain.json": graph, "held.safetensors": lora_header(LORA | {"prompt": graph}), "a.png": 1}
@@ -128,7 +121,6 @@ def test_workflows_and_pictures_open_as_before(page, tmp_path):
     assert "GraftTrainLora" in [own["class_type"] for own in queued_nodes(page)]
 
 
-@slow
 def test_the_editor_opens_what_the_command_writes(page, tmp_path):
     graph = from_file("sd_scripts.toml").graph
     open_by_dropping(page, files.write(tmp_path, {"written.json": json.dumps(graph)}) / "written.json")
@@ -137,7 +129,6 @@ def test_the_editor_opens_what_the_command_writes(page, tmp_path):
     assert all(opened[key]["inputs"].items() >= own["inputs"].items() for key, own in graph.items())
 
 
-@slow
 def test_an_imported_graph_runs_to_a_saved_adapter(page, server, renderer, tmp_path):
     keys = json.loads((SAMPLES / "kohya_ss_lora.json").read_bytes())
     keys |= {"train_data_dir": "E:\\small\\img", "max_resolution": "64,64", "epoch": 1, "output_name": renderer}

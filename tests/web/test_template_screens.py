@@ -13,8 +13,10 @@ import kit
 import pytest
 import template_kit
 from bootstrap import ROOT
+from drops import drop
 from harness import Server
 from playwright.sync_api import expect
+from recipe_kit import SAMPLES
 from serve import PRACTICE
 from template_graphs import TEMPLATES
 from template_kit import SMALL
@@ -176,6 +178,14 @@ def test_it_opens_readable_and_runs_to_an_adapter_and_a_preview(title, page, ser
     settle(page)
     editor.screenshot(page, f"{title} {renderer} ran")
     assert_nothing_overlaps_even_with_advanced_inputs(page)
+
+
+def test_a_dropped_recipe_opens_as_a_template_does(page):
+    editor.close_all_tabs(page)
+    drop(page, (700, 800), SAMPLES / "kohya_ss_lokr.json")
+    expect(page.get_by_text("kohya_ss_lokr.json is a recipe of kohya_ss").first).to_be_visible(timeout=60_000)
+    page.wait_for_function("app.rootGraph.subgraphs.size === 1 && app.rootGraph.nodes.length === 4")
+    assert "LoKr" in [own["inputs"].get("algorithm") for own in queued_graph(page).values()]
 
 
 @pytest.mark.parametrize("words", ["lora", *kit.slow("train", "SDXL train")])
