@@ -8,13 +8,13 @@ from pathlib import Path
 import psutil
 from comfy_api.latest import io, ui
 
+from ..dataset.media.buckets import Size
 from ..host.progress import log, progress_bar
 from ..host.protocols import CLIP, ModelPatcher
 from ..runs import choosing
 from ..runs.compare import Comparison, compare_checkpoints
 from ..runs.folder import RunFolder
 from ..runs.pairs import partners
-from ..sampling.automatic import Size
 from ..sampling.inputs import PreviewInputs
 from ..storage import file_metadata
 from .absent import Absent

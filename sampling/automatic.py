@@ -6,12 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import PurePath
 
 from ..dataset.data import Data
+from ..dataset.media.buckets import Size
 from ..host.identity import source_file_name
 from ..host.protocols import ModelPatcher
 from ..host.schedule import Schedule
 from .settings import AUTOMATIC, SamplerSettings
-
-type Size = tuple[int, int]  # width and height, in pixels
 
 
 @dataclass(frozen=True)

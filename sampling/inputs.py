@@ -8,6 +8,7 @@ from ..adapters.settings import NO_FILE
 from ..dataset.data import Data
 from ..dataset.given import EditChoices
 from ..dataset.items import Dataset
+from ..dataset.media.buckets import Size
 from ..host.conditioning import Conditioner
 from ..host.conditioning.geometry import check_audio_vae, is_for_audio
 from ..host.encoding.encoders import require_clip
@@ -17,7 +18,7 @@ from ..host.progress import progress_bar
 from ..host.protocols import CLIP, VAE, ClipVision, ModelPatcher
 from ..host.sampling import beyond_the_view
 from ..storage import digest
-from .automatic import Size, commonest_size, left_automatic, suited
+from .automatic import commonest_size, left_automatic, suited
 from .experts import Expert, handover_step
 from .own_samples import own_samples, with_trigger
 from .previews import Decoder, Previews

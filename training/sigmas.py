@@ -23,6 +23,10 @@ _TEXT_TO_VIDEO_BOUNDARY = 0.875
 _IMAGE_TO_VIDEO_BOUNDARY = 0.9
 
 
+def expert_boundary(is_image_to_video: bool) -> float:
+    return _IMAGE_TO_VIDEO_BOUNDARY if is_image_to_video else _TEXT_TO_VIDEO_BOUNDARY
+
+
 class SigmaDistribution:
     def __init__(self, settings: LossSettings, schedule: Schedule, family: Family | None = None) -> None:
         self._settings = settings
@@ -32,7 +36,7 @@ class SigmaDistribution:
 
         self._lowest = settings.lowest
         self._highest = settings.highest
-        boundary = _IMAGE_TO_VIDEO_BOUNDARY if schedule.is_image_to_video else _TEXT_TO_VIDEO_BOUNDARY
+        boundary = expert_boundary(schedule.is_image_to_video)
         if settings.expert == "high noise":
             self._lowest = max(self._lowest, boundary)
         elif settings.expert == "low noise":

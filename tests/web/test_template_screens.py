@@ -128,7 +128,7 @@ def press_run(page, server):
 
 def run_small(page, server, title, name):
     template_kit.write_dataset(title, server.base / "datasets" / name)
-    sizes = {"GraftClassImages.width": 64, "GraftClassImages.height": 64, "GraftPreviewSettings.seconds": 0}
+    sizes = {"GraftClassImages.width": 64, "GraftClassImages.height": 64}
     if title.startswith("ACE-Step"):
         sizes["GraftPreviewSettings.seconds"] = 2
     if title.startswith(("Slider", "Compare")):  # which have no pictures to take the size from

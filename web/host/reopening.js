@@ -2,14 +2,12 @@
 
 /** @import { EditorGraph } from "./types.js" */
 import { app } from "./comfyui.js";
+import { tabs } from "./workflows.js";
 
 /** The editor then looks for missing model files, and the graph's first row is fitted to the window. */
 export async function reopenAsTemplate() {
-  const { workflow } = /** @type {typeof app.extensionManager & { workflow: { activeWorkflow: never } }} */ (
-    app.extensionManager
-  );
   const saved = /** @type {EditorGraph} */ (/** @type {unknown} */ (app.rootGraph.serialize()));
-  await app.loadGraphData({ ...saved, id: undefined }, true, true, workflow.activeWorkflow);
+  await app.loadGraphData({ ...saved, id: undefined }, true, true, /** @type {never} */ (tabs().activeWorkflow));
 
   // With several datasets, one under another, the whole graph would be too small to read.
   const top = Math.min(...app.rootGraph.nodes.map(({ pos }) => pos[1]));

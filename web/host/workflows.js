@@ -76,6 +76,6 @@ function pathOf(title) {
   return `workflows/${title}.json`;
 }
 
-function tabs() {
+export function tabs() {
   return /** @type {typeof app.extensionManager & { workflow: WorkflowTabs }} */ (app.extensionManager).workflow;
 }

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from ....training.sigmas import expert_boundary
 from ...graphs import node
 from ..files import last_part, take_model, take_part
 from ..keys import Keys
@@ -179,7 +180,7 @@ def _take_experts(keys: Keys) -> None:
         take_model(keys, "dit", "low_noise_model")
         take_model(keys, "dit_high_noise")
         recipe.advice.append("Each expert gets its own adapter, and all the steps, one after the other.")
-        usual = 0.9 if recipe.model_name.endswith("I2V") else 0.875
+        usual = expert_boundary(recipe.model_name.endswith("I2V"))
         if keys.number("timestep_boundary", usual) in (usual, 1000 * usual):
             keys.automatic("timestep_boundary", "Each expert trains on the noise levels that it samples")
         else:
